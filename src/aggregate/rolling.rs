@@ -1,0 +1,84 @@
+//! An aggregate over a changing set of panes, so that the next overlapping window costs only the difference.
+
+use super::samples::Samples;
+use super::{Accumulator, write_number};
+use crate::config::Function;
+
+pub enum Rolling {
+    /// Counts, sums and multisets can simply be subtracted.
+    Invertible(Accumulator),
+    /// Each pane's least or greatest value.
+    Extremes(Samples),
+    /// Sketches cannot forget, so the panes are merged for each read.
+    Merged,
+}
+
+impl Rolling {
+    pub fn new(function: Function) -> Rolling {
+        match function {
+            Function::Min | Function::Max => Rolling::Extremes(Samples::default()),
+            Function::Distinct { sketch: Some(_) } | Function::Quantile { sketch: Some(_), .. } => Rolling::Merged,
+            _ => Rolling::Invertible(Accumulator::new(function)),
+        }
+    }
+
+    pub fn enter(&mut self, pane: &Accumulator) {
+        match (self, pane) {
+            (Rolling::Invertible(total), _) => total.merge(pane),
+            (Rolling::Extremes(all), Accumulator::Min(Some(value)) | Accumulator::Max(Some(value))) => {
+                all.add(*value, 1);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn leave(&mut self, pane: &Accumulator) {
+        use Accumulator as A;
+        match (self, pane) {
+            (Rolling::Invertible(A::Count(count)), A::Count(less)) => *count -= less,
+            (Rolling::Invertible(A::Sum(sum)), A::Sum(less)) => sum.subtract(less),
+            (Rolling::Invertible(A::Items(items)), A::Items(less)) => items.subtract(less),
+            (Rolling::Invertible(A::Samples(samples)), A::Samples(less)) => samples.subtract(less),
+            (Rolling::Extremes(all), A::Min(Some(value)) | A::Max(Some(value))) => all.remove(*value, 1),
+            _ => {}
+        }
+    }
+
+    /// Merges `more` into a pane that has entered.
+    pub fn grow(&mut self, pane: &mut Accumulator, more: Accumulator) {
+        if let Rolling::Extremes(_) = self {
+            self.leave(pane);
+            pane.absorb(more);
+            self.enter(pane);
+        } else {
+            self.enter(&more);
+            pane.absorb(more);
+        }
+    }
+
+    /// `panes` gives those that have entered and not left.
+    pub fn write<'a, Panes>(&mut self, function: Function, panes: impl FnOnce() -> Panes, to: &mut String)
+    where
+        Panes: Iterator<Item = &'a Accumulator>,
+    {
+        match self {
+            Rolling::Invertible(total) => total.write(function, to),
+            Rolling::Extremes(all) => {
+                write_number(if function == Function::Min { all.least() } else { all.most() }, to)
+            }
+            Rolling::Merged => {
+                let mut total = Accumulator::new(function);
+                panes().for_each(|pane| total.merge(pane));
+                total.write(function, to);
+            }
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Rolling::Invertible(total) => total.heap_bytes(),
+            Rolling::Extremes(all) => all.heap_bytes(),
+            Rolling::Merged => 0,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+use super::*;
+use crate::config::Fraction;
+
+fn numbers(texts: &[&str]) -> Vec<Operand> {
+    texts.iter().map(|text| Operand::Number(Number::parse(text).unwrap())).collect()
+}
+
+/// Folds `operands` in groups, each of which goes through the wire format before it is merged.
+fn result(function: Function, operands: &[Operand], group: usize) -> String {
+    let mut total = Accumulator::new(function);
+    for operands in operands.chunks(group) {
+        let mut part = Accumulator::new(function);
+        for operand in operands {
+            part.add(operand);
+        }
+        total.absorb(postcard::from_bytes(&postcard::to_stdvec(&part).unwrap()).unwrap());
+    }
+    let mut json = String::new();
+    total.write(function, &mut json);
+    json
+}
+
+#[test]
+fn sums_neither_wrap_nor_drift() {
+    for group in 1..4 {
+        let sum = |texts: &[&str]| result(Function::Sum, &numbers(texts), group);
+        assert_eq!(sum(&["9223372036854775807", "9223372036854775807", "1"]), "18446744073709551615");
+        assert_eq!(sum(&["18446744073709551615"; 3]), "55340232221128654845");
+        assert_eq!(sum(&["0.1"; 10]), "1");
+        assert_eq!(sum(&["1e100", "0.25", "-1e100", "2"]), "2.25");
+        assert_eq!(sum(&["9007199254740993", "1e-30"]), "9007199254740994");
+    }
+}
+
+#[test]
+fn no_values_give_null_as_in_sql() {
+    let quantile = Function::Quantile { q: Fraction::new(0.5), sketch: None };
+    for function in [Function::Sum, Function::Min, Function::Max, Function::Mean, quantile] {
+        assert_eq!(result(function, &[Operand::Missing], 1), "null");
+    }
+    assert_eq!(result(Function::Top { k: 3 }, &[Operand::Missing], 1), "[]");
+}
+
+#[test]
+fn quantiles_take_the_value_at_the_rank_below() {
+    let at = |q, texts: &[&str]| result(Function::Quantile { q: Fraction::new(q), sketch: None }, &numbers(texts), 2);
+    assert_eq!(at(0.5, &["40", "10", "30", "20"]), "20");
+    assert_eq!(at(0.9, &["1", "3", "5", "9"]), "5");
+}
+
+#[test]
+fn sketches_keep_their_stated_error_however_they_are_grouped() {
+    let sketch = Some(Fraction::new(0.01));
+    for count in [10_u32, 700, 5000, 60_000] {
+        let items: Vec<_> = (0..count).map(|item| Operand::Text(item.to_string().into())).collect();
+        let values: Vec<_> = (0..count).map(|value| Operand::Number(f64::from(value).into())).collect();
+        let p95 = Function::Quantile { q: Fraction::new(0.95), sketch };
+        for (function, operands, exact, error) in
+            [(Function::Distinct { sketch }, items, count, 0.03), (p95, values, (count - 1) * 95 / 100, 0.01)]
+        {
+            let whole = result(function, &operands, usize::MAX);
+            assert_eq!(whole, result(function, &operands, 333));
+            assert!((whole.parse::<f64>().unwrap() / f64::from(exact) - 1.0).abs() <= error, "{whole} for {exact}");
+        }
+    }
+}
+
+#[test]
+fn a_bin_holds_its_values_and_its_middle_is_near_them() {
+    let bins = Bins::new(Some(Fraction::new(0.01)));
+    let values = [-1e200, -3.7, -1.0, 0.0, 1e-9, 0.999, 1.0, 1.02, 250.0, 1e288];
+    assert!(values.map(|value| bins.of(value)).is_sorted_by(|a, b| a < b));
+    for value in values {
+        let (least, most) = bins.bounds(bins.of(value));
+        assert!((least..=most).contains(&value));
+        assert!((bins.middle(bins.of(value)) - value).abs() <= 0.01 * value.abs());
+    }
+}

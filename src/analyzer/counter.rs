@@ -1,0 +1,68 @@
+//! `counter`: one number for each key and bucket, at `<prefix>:<key>:<2026-09-30T10:07>`.
+
+use async_trait::async_trait;
+use compact_str::CompactString;
+
+use super::kind::{Kind, MOST_AT_ONCE, Scope};
+use super::{Redis, Value};
+use crate::Result;
+use crate::aggregate::Sum;
+use crate::config::Analyzer;
+use crate::event::Number;
+use crate::stage::Cell;
+use crate::time::Time;
+
+pub struct Counter {
+    root: String,
+    /// How much of a bucket's start it takes to tell buckets apart: to the minute, the second or the millisecond.
+    stamp_length: usize,
+}
+
+impl Counter {
+    pub fn new(settings: &Analyzer) -> Counter {
+        let pattern = match settings.bucket.millis() {
+            millis if millis % 60_000 == 0 => "2026-09-30T10:07",
+            millis if millis % 1000 == 0 => "2026-09-30T10:07:30",
+            _ => "2026-09-30T10:07:30.500",
+        };
+        Counter { root: settings.root(), stamp_length: pattern.len() }
+    }
+}
+
+#[async_trait]
+impl Kind for Counter {
+    fn lua(&self) -> &'static str {
+        "TYPES = { 'none' }
+         apply = function(name, first)
+           -- INCRBY refuses fractions and overflow, and changes nothing when it does.
+           if type(redis.pcall('INCRBY', ARGV[name], ARGV[first])) == 'table' then call('INCRBYFLOAT', ARGV[name], ARGV[first]) end
+         end"
+    }
+
+    fn names(&self, key: &str, bucket: Time) -> Vec<String> {
+        let mut name = format!("{}{key}:{:.3}", self.root, bucket.timestamp());
+        name.truncate(self.root.len() + key.len() + 1 + self.stamp_length);
+        vec![name]
+    }
+
+    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
+        let mut total = String::new();
+        cell.total.write(&mut total);
+        values.push(total.into());
+    }
+
+    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
+        let mut total = Sum::default();
+        for names in scope.names(self).chunks(5 * MOST_AT_ONCE) {
+            for count in
+                redis.command::<Vec<Option<String>>>(redis::cmd("MGET").arg(names)).await?.into_iter().flatten()
+            {
+                let number = Number::parse(&count).ok().or_else(|| count.parse::<f64>().ok().map(Number::from));
+                total.add(number.ok_or_else(|| {
+                    crate::Error::Refused(format!("another program wrote a key under {}", self.root))
+                })?);
+            }
+        }
+        Ok(Value::Number(total.into()))
+    }
+}

@@ -1,0 +1,167 @@
+//! The fence: the next offset that an analyzer expects from every input partition. Each write compares and moves it
+//! in the script that applies it, so a write that is repeated, or comes from an old owner, changes nothing.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+
+use super::kind::{parse_cell_id, push_cell};
+use super::{Analyzer, Inner};
+use crate::config::ensure_unchanged;
+use crate::kafka::TopicFacts;
+use crate::position::{Offset, Partition};
+use crate::stage::Slice;
+use crate::time::Time;
+use crate::{Error, Result};
+
+/// Of the keys' layout and of the fence's fields.
+const FORMAT_VERSION: u32 = 1;
+const SWEEP_CELLS: usize = 2000;
+const SWEEP_SAMPLES: usize = 10_000;
+
+/// Where a worker starts an analyzer on one partition.
+#[derive(Clone, Debug)]
+pub struct Adoption {
+    pub partition: Partition,
+    pub topic_id: String,
+    pub found: Option<Offset>,
+    pub start: Offset,
+    /// While the fence is below this, the analyzer is being rebuilt.
+    pub committed: Offset,
+    /// Set where Kafka no longer holds all that the rebuild needs.
+    pub complete_from: Option<Time>,
+}
+
+/// An analyzer as the worker sees it. `resets` is the number of the last reset that the journal knows.
+#[async_trait]
+pub trait Fenced: Send + Sync {
+    /// The fence on each of `partitions`. If Redis holds data that cannot be trusted, it is deleted first.
+    async fn fences(&self, topics: &[TopicFacts], partitions: &[Partition], resets: u64)
+    -> Result<Vec<Option<Offset>>>;
+
+    async fn adopt(&self, adoptions: &[Adoption]) -> Result<()>;
+
+    /// Safe to repeat. Fails as stale if the fence is neither at the slice's start nor at its end.
+    async fn apply(&self, slice: &Slice, resets: u64) -> Result<()>;
+
+    /// Deletes what has expired.
+    async fn sweep(&self) -> Result<()>;
+}
+
+impl Inner {
+    pub(super) fn check_stored(&self, version: &str, definition: &str) -> Result<()> {
+        let name = &self.settings.name;
+        if version.parse() != Ok(FORMAT_VERSION) {
+            return Err(Error::Refused(format!(
+                "the analyzer `{name}` has format version {version} and this build reads {FORMAT_VERSION}; upgrade Tidemark"
+            )));
+        }
+        if definition == self.definition_text {
+            Ok(())
+        } else {
+            ensure_unchanged("analyzer", name, definition, &self.definition)
+        }
+    }
+
+    fn moved(&self) -> Error {
+        Error::Stale(format!("the fence of the analyzer `{}` is not where this worker left it", self.settings.name))
+    }
+}
+
+fn or_empty(time: Option<Time>) -> String {
+    time.map(|time| time.millis().to_string()).unwrap_or_default()
+}
+
+#[async_trait]
+impl Fenced for Analyzer {
+    async fn fences(
+        &self,
+        topics: &[TopicFacts],
+        partitions: &[Partition],
+        resets: u64,
+    ) -> Result<Vec<Option<Offset>>> {
+        let Inner { redis, scripts, settings, keys, definition_text, .. } = &*self.0;
+        redis.check().await?;
+        let mut call = scripts.open.call(keys);
+        let count: u32 = topics.iter().map(|topic| topic.partitions).sum();
+        call.arg(FORMAT_VERSION).arg(definition_text).arg(settings.bucket.millis()).arg(count).arg(resets);
+        let fence = loop {
+            match redis.run::<HashMap<String, String>>(&scripts.open, &call).await? {
+                fence if fence.is_empty() => self.sweep().await?,
+                fence => break fence,
+            }
+        };
+        let field = |name: &str| fence.get(name).map_or("", String::as_str);
+        self.0.check_stored(field("version"), field("definition"))?;
+        if let Some(topic) =
+            topics.iter().find(|topic| !["", &topic.id].contains(&field(&format!("topic:{}", topic.name))))
+        {
+            return Err(Error::Refused(format!(
+                "the analyzer `{0}` was filled from another topic named {1}, whose offsets mean nothing in this one; \
+                 delete its data with `tidemark drop analyzer {0}`",
+                settings.name, topic.name
+            )));
+        }
+        Ok(partitions.iter().map(|partition| field(&format!("next:{partition}")).parse().ok().map(Offset)).collect())
+    }
+
+    async fn adopt(&self, adoptions: &[Adoption]) -> Result<()> {
+        let mut call = self.0.scripts.adopt.call(&self.0.keys);
+        for Adoption { partition, topic_id, found, start, committed, complete_from } in adoptions {
+            let [found, goal] =
+                [*found, Some(*committed).filter(|goal| goal > start)].map(|at| at.map(|at| at.to_string()));
+            call.arg(partition.to_string()).arg(&partition.topic).arg(topic_id);
+            call.arg(found.unwrap_or_default())
+                .arg(start.0)
+                .arg(goal.unwrap_or_default())
+                .arg(or_empty(*complete_from));
+        }
+        if self.0.redis.run(&self.0.scripts.adopt, &call).await? { Ok(()) } else { Err(self.0.moved()) }
+    }
+
+    async fn apply(&self, slice: &Slice, resets: u64) -> Result<()> {
+        let Inner { redis, scripts, settings, keys, kind, .. } = &*self.0;
+        let oldest_kept = slice.clock.map(|clock| (clock - settings.keep).floor(settings.bucket));
+        let mut call = scripts.write.call(keys);
+        call.arg(resets)
+            .arg(settings.keep.millis())
+            .arg(or_empty(oldest_kept))
+            .arg(or_empty(slice.newest))
+            .arg(slice.moves.len());
+        for step in &slice.moves {
+            call.arg(step.partition.to_string()).arg(step.from.0).arg(step.to.0);
+        }
+        let mut cells: Vec<_> = slice.cells.iter().collect();
+        cells.sort_by_key(|(bucket, _)| *bucket);
+        let mut values = Vec::new();
+        for bucket in cells.chunk_by(|a, b| a.0 == b.0) {
+            call.arg(bucket[0].0.millis()).arg(bucket.len());
+            for (start, cell) in bucket {
+                push_cell(&mut call, &**kind, *start, &cell.key);
+                kind.values(cell, &mut values);
+                call.arg(cell.events).arg(values.len());
+                for value in values.drain(..) {
+                    call.arg(value.as_bytes());
+                }
+            }
+        }
+        if redis.run(&scripts.write, &call).await? { Ok(()) } else { Err(self.0.moved()) }
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        let Inner { redis, scripts, settings, keys, kind, .. } = &*self.0;
+        let mut expired: Vec<String> = Vec::new();
+        loop {
+            let mut call = scripts.sweep.call(keys);
+            call.arg(SWEEP_SAMPLES).arg(SWEEP_CELLS);
+            for (bucket, key) in expired.iter().filter_map(|id| parse_cell_id(id)) {
+                push_cell(&mut call, &**kind, bucket, &key);
+                call.arg((bucket + settings.bucket).millis());
+            }
+            expired = redis.run(&scripts.sweep, &call).await?;
+            if expired.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+}

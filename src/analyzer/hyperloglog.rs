@@ -1,0 +1,73 @@
+//! Merges HyperLogLogs in Redis's encoding, and estimates as `PFCOUNT` does (Ertl, 2017).
+
+const REGISTERS: usize = 1 << 14;
+/// The bits of a hash that are left once its register is chosen.
+const RANK_BITS: usize = 50;
+const HEADER_BYTES: usize = 16;
+
+pub struct Union(Vec<u8>);
+
+impl Default for Union {
+    fn default() -> Union {
+        Union(vec![0; REGISTERS])
+    }
+}
+
+impl Union {
+    /// `None` if it is no HyperLogLog.
+    pub fn merge(&mut self, sketch: &[u8]) -> Option<()> {
+        let (header, body) = sketch.split_first_chunk::<HEADER_BYTES>()?;
+        match header {
+            [b'H', b'Y', b'L', b'L', 0, ..] => self.merge_dense(body),
+            [b'H', b'Y', b'L', b'L', 1, ..] => self.merge_sparse(body),
+            _ => None,
+        }
+    }
+
+    /// Six bits a register, the lowest first.
+    fn merge_dense(&mut self, body: &[u8]) -> Option<()> {
+        for (registers, &[low, middle, high]) in self.0.chunks_exact_mut(4).zip(body.as_chunks().0) {
+            let bits = u32::from_le_bytes([low, middle, high, 0]);
+            for (place, register) in registers.iter_mut().enumerate() {
+                *register = (*register).max((bits >> (6 * place)) as u8 & 63);
+            }
+        }
+        (body.len() == REGISTERS / 4 * 3).then_some(())
+    }
+
+    /// Runs: `00llllll` and `01llllll llllllll` of zeros, `1vvvvvll` of a value. All are stored less one.
+    fn merge_sparse(&mut self, body: &[u8]) -> Option<()> {
+        let (mut bytes, mut at) = (body.iter().copied(), 0);
+        while let Some(code) = bytes.next() {
+            at += 1 + match code >> 6 {
+                0 => usize::from(code),
+                1 => usize::from(u16::from_be_bytes([code & 63, bytes.next()?])),
+                _ => {
+                    let (value, more) = ((code >> 2 & 31) + 1, usize::from(code & 3));
+                    self.0.get_mut(at..=at + more)?.iter_mut().for_each(|register| *register = value.max(*register));
+                    more
+                }
+            };
+        }
+        (at == REGISTERS).then_some(())
+    }
+
+    pub fn estimate(&self) -> u64 {
+        let mut histogram = [0.0; 64];
+        self.0.iter().for_each(|register| histogram[usize::from(*register)] += 1.0);
+        // The paper also corrects for full registers, which take some 2^64 visitors to fill.
+        let registers = REGISTERS as f64;
+        let ranks = histogram[1..=RANK_BITS].iter().rev().fold(0.0, |sum, count| (sum + count) / 2.0);
+        let empty = registers * sigma(histogram[0] / registers);
+        (registers * registers / (2.0 * std::f64::consts::LN_2) / (ranks + empty)).round() as u64
+    }
+}
+
+/// x + the sum over k ≥ 1 of x^(2^k) · 2^(k − 1).
+fn sigma(x: f64) -> f64 {
+    if x == 1.0 {
+        return f64::INFINITY;
+    }
+    let terms = std::iter::successors(Some((x * x, 1.0)), |(power, weight)| Some((power * power, 2.0 * weight)));
+    x + terms.take_while(|(power, _)| *power > 0.0).map(|(power, weight)| power * weight).sum::<f64>()
+}

@@ -1,0 +1,153 @@
+//! What the five kinds have in common.
+
+use async_trait::async_trait;
+use compact_str::{CompactString, ToCompactString};
+use redis::Cmd;
+
+use super::counter::Counter;
+use super::pv::PageViews;
+use super::quantile::Quantile;
+use super::topk::TopK;
+use super::uv::Visitors;
+use super::{Question, Redis, Value};
+use crate::Result;
+use crate::config::{Analyzer, AnalyzerKind};
+use crate::stage::Cell;
+use crate::time::Time;
+
+/// Makes every bucket's start positive and 15 digits long, so that cells sort by time.
+const STAMP_SHIFT: i64 = 100_000_000_000_000;
+/// Keeps any one command or pipeline of a query short.
+pub const MOST_AT_ONCE: usize = 2000;
+
+#[async_trait]
+pub trait Kind: Send + Sync {
+    /// Defines `TYPES`, the type that each of a new cell's Redis keys may already have; `apply(name, first, last,
+    /// is_new)`, whose numbers index ARGV; and `trim(name, finish, most)` if a cell has more than its first key.
+    fn lua(&self) -> &'static str;
+
+    /// The set of all keys that hold data, where the layout has one.
+    fn key_index(&self) -> Option<String> {
+        None
+    }
+
+    /// The Redis keys of one cell.
+    fn names(&self, key: &str, bucket: Time) -> Vec<String>;
+
+    /// The values that `apply` gets.
+    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>);
+
+    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value>;
+
+    /// How many of the scope's keys have data in its range.
+    async fn count_keys(&self, _: &Redis, scope: &Scope<'_>) -> Result<usize> {
+        Ok(scope.keys().len())
+    }
+}
+
+/// What one query covers.
+pub struct Scope<'a> {
+    pub question: &'a Question,
+    pub from: Time,
+    pub to: Time,
+    /// The buckets and keys that may hold data in the range.
+    pub cells: Vec<(Time, CompactString)>,
+}
+
+impl Scope<'_> {
+    pub fn keys(&self) -> Vec<&str> {
+        let mut keys: Vec<&str> = self.cells.iter().map(|(_, key)| key.as_str()).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
+    /// The first Redis key of each cell.
+    pub fn names(&self, kind: &dyn Kind) -> Vec<String> {
+        self.cells.iter().map(|(bucket, key)| kind.names(key, *bucket).swap_remove(0)).collect()
+    }
+
+    /// For each key, how many members of its sorted set are scored with a time in the range.
+    pub async fn count_by_time(&self, redis: &Redis, name: impl Fn(&str) -> String) -> Result<Vec<u64>> {
+        let mut counts = Vec::new();
+        for keys in self.keys().chunks(MOST_AT_ONCE) {
+            let mut commands = redis::pipe();
+            for key in keys {
+                commands.zcount(name(key), self.from.millis(), self.to.millis() - 1);
+            }
+            counts.extend(redis.pipeline::<u64>(&commands).await?);
+        }
+        Ok(counts)
+    }
+}
+
+pub fn of(settings: &Analyzer) -> Box<dyn Kind> {
+    match settings.kind {
+        AnalyzerKind::Counter => Box::new(Counter::new(settings)),
+        AnalyzerKind::Pv => Box::new(PageViews { root: settings.root() }),
+        AnalyzerKind::Uv => Box::new(Visitors { root: settings.root() }),
+        AnalyzerKind::Topk => Box::new(TopK { root: settings.root(), bucket: settings.bucket, k: settings.k as usize }),
+        AnalyzerKind::Quantile => Box::new(Quantile::new(settings)),
+    }
+}
+
+pub fn text(value: impl ToCompactString) -> CompactString {
+    value.to_compact_string()
+}
+
+/// A cell's entry in the index of cells.
+pub fn cell_id(bucket: Time, key: &str) -> String {
+    format!("{:015}:{key}", bucket.millis() + STAMP_SHIFT)
+}
+
+pub fn parse_cell_id(id: &str) -> Option<(Time, CompactString)> {
+    let (stamp, key) = id.split_once(':')?;
+    Some((Time::from_millis(stamp.parse::<i64>().ok()? - STAMP_SHIFT), key.into()))
+}
+
+pub fn push_cell(call: &mut Cmd, kind: &dyn Kind, bucket: Time, key: &str) {
+    call.arg(cell_id(bucket, key)).arg(key).arg(kind.names(key, bucket));
+}
+
+pub struct Script {
+    pub source: String,
+    hash: String,
+}
+
+impl Script {
+    pub fn call(&self, keys: &[String]) -> Cmd {
+        let mut call = redis::cmd("EVALSHA");
+        call.arg(&self.hash).arg(keys.len()).arg(keys);
+        call
+    }
+}
+
+pub struct Scripts {
+    pub open: Script,
+    pub adopt: Script,
+    pub write: Script,
+    pub sweep: Script,
+    pub state: Script,
+    pub reset: Script,
+}
+
+impl Scripts {
+    pub fn new(kind: &dyn Kind) -> Scripts {
+        // With a shebang, a script is refused before it starts when memory is full, unless its flags say otherwise.
+        let script = |flags: &str, body: &str| {
+            let (shared, own) = (include_str!("lua/shared.lua"), kind.lua());
+            let source = format!(
+                "#!lua {flags}\nlocal STAMP_SHIFT, TYPES, apply, trim = {STAMP_SHIFT}\n{shared}\n{own}\n{body}"
+            );
+            Script { hash: redis::Script::new(&source).get_hash().to_owned(), source }
+        };
+        Scripts {
+            open: script("flags=allow-oom", include_str!("lua/open.lua")),
+            adopt: script("flags=allow-oom", include_str!("lua/adopt.lua")),
+            write: script("", include_str!("lua/write.lua")),
+            sweep: script("flags=allow-oom", include_str!("lua/sweep.lua")),
+            state: script("flags=no-writes", include_str!("lua/state.lua")),
+            reset: script("flags=allow-oom", include_str!("lua/reset.lua")),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+-- Makes the fence if it is missing, and returns it. Data that no sound fence describes must be swept away first.
+-- ARGV: version, definition, bucket, number of input partitions, number of the last reset.
+if is_sound() and tonumber(call('HGET', fence, 'resets')) < tonumber(ARGV[5]) then
+  -- Redis went back to before a reset, so it holds what must be forgotten.
+  call('HSET', fence, 'torn', 1)
+end
+if not is_sound() then
+  if call('EXISTS', cells) == 1 then return {} end
+  call('DEL', fence, deadlines)
+  call('HSET', fence, 'version', ARGV[1], 'definition', ARGV[2], 'bucket', ARGV[3], 'resets', ARGV[5], 'adopted', 0, 'behind', 0)
+end
+if call('HGET', fence, 'definition') == ARGV[2] then call('HSET', fence, 'partitions', ARGV[4]) end
+return call('HGETALL', fence)

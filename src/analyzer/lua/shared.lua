@@ -1,0 +1,56 @@
+-- Every script begins with this, then with its analyzer's kind, which defines TYPES and may define apply and trim.
+--
+-- A cell is what one key holds in one bucket. In ARGV it is its entry in `cells`, its key, and one Redis key for each
+-- of TYPES. Offsets stay strings throughout, because Lua's numbers would round them.
+local fence, cells, deadlines, keys = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local call = redis.call
+
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- unpack fails at 8,000 values. 3,000 is whole pairs and triples.
+local function call_in_parts(command, key, list, first, last, each)
+  for from = first, last, 3000 do
+    local reply = call(command, key, unpack(list, from, math.min(from + 2999, last)))
+    if each then each(reply, from) end
+  end
+end
+
+local function live_until(key, deadline)
+  if call('PEXPIREAT', key, deadline, 'NX') == 0 then call('PEXPIREAT', key, deadline, 'GT') end
+end
+
+-- Whether the fence describes the data: it is there, and no script has failed half way since.
+local function is_sound()
+  local state = call('HMGET', fence, 'definition', 'torn')
+  return state[1] and not state[2]
+end
+
+-- All before this has expired, by the stream's clock or by TTL.
+local function kept_from(time)
+  local state = call('HMGET', fence, 'kept_from', 'bucket', 'last_bucket', 'last_deadline')
+  local from, bucket = tonumber(state[1]) or -math.huge, tonumber(state[2])
+  local is_all_gone = state[4] and tonumber(state[4]) <= time
+  for _, start in ipairs(is_all_gone and { state[3] } or call('ZRANGEBYSCORE', deadlines, '-inf', time)) do
+    from = math.max(from, start + bucket)
+  end
+  return from
+end
+
+-- Stores it, so that the deadlines which have passed can go.
+local function raise_kept_from(time, least)
+  local from = math.max(kept_from(time), least)
+  if from > (tonumber(call('HGET', fence, 'kept_from')) or -math.huge) then call('HSET', fence, 'kept_from', from) end
+  call('ZREMRANGEBYSCORE', deadlines, '-inf', time)
+  return from
+end
+
+-- Removes up to `most` samples before `finish` from `by_time` and from `other`, and returns how many.
+local function trim_samples(by_time, other, finish, most)
+  local old = call('ZRANGEBYSCORE', by_time, '-inf', '(' .. finish, 'LIMIT', 0, most)
+  if other then call_in_parts('ZREM', other, old, 1, #old) end
+  if #old > 0 then call('ZREMRANGEBYRANK', by_time, 0, #old - 1) end
+  return #old
+end

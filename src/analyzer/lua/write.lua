@@ -1,0 +1,95 @@
+-- Compares the fence, applies one slice, and moves the fence. Returns false if the fence is elsewhere.
+-- ARGV: number of the last reset, keep, oldest bucket that the clock keeps or '', newest event or '';
+--       the count of moves, each a partition, from and to;
+--       then buckets, each its start and its count of cells, and after each cell its events, a count, and so many values.
+if not is_sound() or tonumber(call('HGET', fence, 'resets')) < tonumber(ARGV[1]) then return false end
+local first_bucket = 6 + 3 * ARGV[5]
+local is_next, is_applied = true, true
+for at = 6, first_bucket - 1, 3 do
+  local found = call('HGET', fence, 'next:' .. ARGV[at])
+  is_next, is_applied = is_next and found == ARGV[at + 1], is_applied and found == ARGV[at + 2]
+end
+-- A lost reply, or another owner's write of the same records.
+if is_applied then return true end
+if not is_next then return false end
+
+local time, width, names = now(), tonumber(call('HGET', fence, 'bucket')), #TYPES
+local from = raise_kept_from(time, tonumber(ARGV[3]) or -math.huge)
+
+-- Nothing is rolled back if a script fails, so all that could fail is checked before the first change.
+local buckets, left_out, at = {}, 0, first_bucket
+while at <= #ARGV do
+  local bucket, count = { start = ARGV[at], places = {}, ids = {}, is_new = {} }, tonumber(ARGV[at + 1])
+  local is_kept = tonumber(bucket.start) >= from
+  at = at + 2
+  for cell = 1, count do
+    bucket.places[cell], bucket.ids[cell] = at, ARGV[at]
+    if not is_kept then left_out = left_out + ARGV[at + names + 2] end
+    at = at + names + 4 + ARGV[at + names + 3]
+  end
+  if is_kept then
+    buckets[#buckets + 1] = bucket
+    call_in_parts('ZMSCORE', cells, bucket.ids, 1, count, function(known, first)
+      for index = 1, #known do bucket.is_new[first + index - 1] = not known[index] end
+    end)
+    for cell, place in ipairs(bucket.places) do
+      for name = 1, bucket.is_new[cell] and names or 0 do
+        local found = call('TYPE', ARGV[place + 1 + name]).ok
+        if found ~= 'none' and found ~= TYPES[name] then
+          return redis.error_reply('FOREIGN another program wrote the key ' .. cjson.encode(ARGV[place + 1 + name]) ..
+            '; delete it, or give the analyzer another prefix')
+        end
+      end
+    end
+  end
+end
+
+-- If a command fails all the same, this stays, and the analyzer is rebuilt instead of counting twice.
+call('HSET', fence, 'torn', 1)
+for _, bucket in ipairs(buckets) do
+  local deadline = call('ZSCORE', deadlines, bucket.start)
+  if not deadline then
+    deadline = string.format('%.0f', math.max(time, bucket.start + width) + ARGV[2])
+    call('ZADD', deadlines, deadline, bucket.start)
+    live_until(deadlines, deadline)
+    for field, value in pairs({ last_bucket = bucket.start, last_deadline = deadline }) do
+      if tonumber(value) > (tonumber(call('HGET', fence, field)) or -math.huge) then call('HSET', fence, field, value) end
+    end
+  end
+  local new_cells, new_keys = {}, {}
+  for cell, place in ipairs(bucket.places) do
+    local first = place + names + 4
+    apply(place + 2, first, first + ARGV[first - 1] - 1, bucket.is_new[cell])
+    if bucket.is_new[cell] then
+      for name = 1, names do
+        if TYPES[name] == 'none' then call('PEXPIREAT', ARGV[place + 1 + name], deadline)
+        else live_until(ARGV[place + 1 + name], deadline) end
+      end
+      new_keys[#new_keys + 1] = ARGV[place + 1]
+      new_cells[#new_cells + 1] = '0'
+      new_cells[#new_cells + 1] = ARGV[place]
+    end
+  end
+  if #new_cells > 0 then
+    call_in_parts('ZADD', cells, new_cells, 1, #new_cells)
+    live_until(cells, deadline)
+    if keys then
+      call_in_parts('SADD', keys, new_keys, 1, #new_keys)
+      live_until(keys, deadline)
+    end
+  end
+end
+
+for move = 6, first_bucket - 1, 3 do
+  call('HSET', fence, 'next:' .. ARGV[move], ARGV[move + 2])
+  local goal = call('HGET', fence, 'goal:' .. ARGV[move])
+  if goal and tonumber(ARGV[move + 2]) >= tonumber(goal) then
+    call('HINCRBY', fence, 'behind', -call('HDEL', fence, 'goal:' .. ARGV[move]))
+  end
+end
+if (tonumber(ARGV[4]) or -math.huge) > (tonumber(call('HGET', fence, 'newest')) or -math.huge) then
+  call('HSET', fence, 'newest', ARGV[4])
+end
+if left_out > 0 then call('HINCRBY', fence, 'left_out', left_out) end
+call('HDEL', fence, 'torn')
+return true

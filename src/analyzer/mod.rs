@@ -1,0 +1,95 @@
+//! Rolling figures in Redis: counters, page views, unique visitors, top-K and quantiles, all by event time.
+//!
+//! Each kind has a file, with its writes beside its queries. All of them write behind one fence, which makes an
+//! increment count once however often it is sent. `tidemark query analyzer` reads through [`Analyzer::query`].
+//!
+//! ```no_run
+//! use tidemark::analyzer::{Analyzer, Question};
+//!
+//! # async fn example() -> tidemark::Result<()> {
+//! let errors = Analyzer::open(&tidemark::Config::load("tidemark.toml")?, "errors")?;
+//! let answer = errors.query(&Question::now().key("/checkout")).await?;
+//! println!("{:?} from {} to {}", answer.value.number(), answer.from, answer.to);
+//! # Ok(())
+//! # }
+//! ```
+
+mod connection;
+mod counter;
+mod fence;
+mod hyperloglog;
+mod kind;
+mod pv;
+mod quantile;
+mod query;
+mod reset;
+mod topk;
+mod uv;
+
+use std::sync::Arc;
+
+pub(crate) use connection::Redis;
+pub(crate) use fence::{Adoption, Fenced};
+pub use query::{Answer, Question, Ranked, Value};
+pub(crate) use reset::journal_prefix;
+
+use crate::Result;
+use crate::config::{self, Config};
+use crate::kafka::Cluster;
+use kind::{Kind, Scripts};
+
+/// One `[analyzer.*]` of a configuration. Clones share their connection.
+#[derive(Clone)]
+pub struct Analyzer(Arc<Inner>);
+
+struct Inner {
+    settings: config::Analyzer,
+    definition: serde_json::Value,
+    /// `definition` as it is stored.
+    definition_text: String,
+    kind: Box<dyn Kind>,
+    scripts: Scripts,
+    /// The fence, the index of cells, the buckets' deadlines, and the index of keys if the kind has one.
+    keys: Vec<String>,
+    redis: Arc<Redis>,
+    kafka: Arc<Cluster>,
+}
+
+impl Analyzer {
+    /// It connects on first use, and again after a failure.
+    pub fn open(config: &Config, name: &str) -> Result<Analyzer> {
+        let settings = config::find("analyzer", &config.analyzers, name)?;
+        Ok(Analyzer::new(config, settings, Redis::new(config)?.into(), Cluster::new(config).into()))
+    }
+
+    pub(crate) fn new(
+        config: &Config,
+        settings: &config::Analyzer,
+        redis: Arc<Redis>,
+        kafka: Arc<Cluster>,
+    ) -> Analyzer {
+        Analyzer::defined(settings.clone(), settings.definition(&config.streams[&settings.stream]), redis, kafka)
+    }
+
+    fn defined(
+        settings: config::Analyzer,
+        definition: serde_json::Value,
+        redis: Arc<Redis>,
+        kafka: Arc<Cluster>,
+    ) -> Analyzer {
+        let kind = kind::of(&settings);
+        // The dot keeps these apart from every data key, whatever text its key is.
+        let own =
+            ["fence", "cells", "deadlines"].map(|name| format!("{}:{}.{name}", settings.prefix, settings.kind.name()));
+        Analyzer(Arc::new(Inner {
+            settings,
+            definition_text: definition.to_string(),
+            definition,
+            scripts: Scripts::new(&*kind),
+            keys: own.into_iter().chain(kind.key_index()).collect(),
+            kind,
+            redis,
+            kafka,
+        }))
+    }
+}

@@ -1,0 +1,192 @@
+//! `quantile`: a histogram for each metric and bucket, at `<prefix>:quantile:<metric>:b:<bucket number>`.
+//!
+//! A sketched one has nothing more. An exact one also keeps every sample, by time in `…:ts` and by value in `…:v`. Its
+//! histograms lead a query to the one bin that holds the answer, so only that bin and the range's ragged ends are read.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use compact_str::{CompactString, format_compact};
+use futures::{StreamExt, TryStreamExt};
+
+use super::kind::{Kind, MOST_AT_ONCE, Scope, text};
+use super::{Redis, Value};
+use crate::Result;
+use crate::aggregate::Bins;
+use crate::config::{Analyzer, Fraction};
+use crate::event::Number;
+use crate::stage::Cell;
+use crate::time::{Span, Time};
+
+const HISTOGRAMS_AT_ONCE: usize = 64;
+const SCANS_AT_ONCE: usize = 32;
+
+pub struct Quantile {
+    root: String,
+    bucket: Span,
+    bins: Bins,
+    is_exact: bool,
+}
+
+/// A member begins with its sample's time and value, so that either set tells both.
+fn sample(member: &str) -> Option<(i64, f64)> {
+    let mut parts = member.splitn(3, ':');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+}
+
+/// The samples that a sorted set scores from `least` to `most`, both inclusive, read a page at a time.
+async fn scan(
+    redis: &Redis,
+    name: String,
+    (mut least, most): (f64, f64),
+    score: fn(&(i64, f64)) -> f64,
+) -> Result<Vec<(i64, f64)>> {
+    let (mut samples, mut ties) = (Vec::new(), 0);
+    loop {
+        let page: Vec<String> =
+            redis.command(&redis::Cmd::zrangebyscore_limit(&name, least, most, ties, MOST_AT_ONCE as isize)).await?;
+        samples.extend(page.iter().filter_map(|member| sample(member)));
+        let Some(last) = samples.last().map(score).filter(|_| page.len() == MOST_AT_ONCE) else { return Ok(samples) };
+        (least, ties) = (last, (samples.len() - samples.partition_point(|sample| score(sample) < last)) as isize);
+    }
+}
+
+impl Quantile {
+    pub fn new(settings: &Analyzer) -> Quantile {
+        Quantile {
+            root: settings.root(),
+            bucket: settings.bucket,
+            bins: Bins::new(settings.sketch),
+            is_exact: settings.sketch.is_none(),
+        }
+    }
+
+    fn set(&self, metric: &str, suffix: &str) -> String {
+        format!("{}{metric}:{suffix}", self.root)
+    }
+
+    async fn histogram(&self, redis: &Redis, scope: &Scope<'_>) -> Result<BTreeMap<i32, u64>> {
+        let is_whole = |bucket: Time| scope.from <= bucket && bucket + self.bucket <= scope.to;
+        let (whole, ragged): (Vec<_>, Vec<_>) = scope.cells.iter().partition(|(bucket, _)| is_whole(*bucket));
+        let mut histogram = BTreeMap::new();
+        for cells in whole.chunks(HISTOGRAMS_AT_ONCE) {
+            let mut commands = redis::pipe();
+            for (bucket, metric) in cells {
+                commands.hgetall(&self.names(metric, *bucket)[0]);
+            }
+            for (bin, count) in redis.pipeline::<Vec<(i32, u64)>>(&commands).await?.into_iter().flatten() {
+                *histogram.entry(bin).or_default() += count;
+            }
+        }
+        let scans: Vec<_> = (ragged.into_iter())
+            .map(|(bucket, metric)| {
+                let (from, to) = (scope.from.max(*bucket), scope.to.min(*bucket + self.bucket));
+                scan(redis, self.set(metric, "ts"), (from.millis() as f64, (to.millis() - 1) as f64), |sample| {
+                    sample.0 as f64
+                })
+            })
+            .collect();
+        let mut scans = futures::stream::iter(scans).buffer_unordered(SCANS_AT_ONCE);
+        while let Some(samples) = scans.try_next().await? {
+            samples.iter().for_each(|(_, value)| *histogram.entry(self.bins.of(*value)).or_default() += 1);
+        }
+        Ok(histogram)
+    }
+
+    /// The value of this rank among the bin's samples in the range.
+    async fn pick(&self, redis: &Redis, scope: &Scope<'_>, bin: i32, rank: u64) -> Result<f64> {
+        let (least, most) = self.bins.bounds(bin);
+        let (mut present, mut extremes) = (Vec::new(), Vec::new());
+        for metrics in scope.keys().chunks(MOST_AT_ONCE / 2) {
+            let mut commands = redis::pipe();
+            for name in metrics.iter().map(|metric| self.set(metric, "v")) {
+                commands.zrangebyscore_limit(&name, least, most, 0, 1).zrevrangebyscore_limit(&name, most, least, 0, 1);
+            }
+            let ends = redis.pipeline::<Vec<String>>(&commands).await?;
+            present.extend(
+                metrics.iter().zip(ends.chunks(2)).filter(|(_, ends)| !ends[0].is_empty()).map(|(metric, _)| *metric),
+            );
+            extremes.extend(ends.iter().flatten().filter_map(|member| Some(sample(member)?.1)));
+        }
+        // Whole numbers put very many samples in a bin, but all alike.
+        if extremes.iter().all(|value| *value == extremes[0]) {
+            return Ok(extremes.first().copied().unwrap_or(self.bins.middle(bin)));
+        }
+        let scans: Vec<_> =
+            present.iter().map(|metric| scan(redis, self.set(metric, "v"), (least, most), |sample| sample.1)).collect();
+        let samples = futures::stream::iter(scans).buffer_unordered(SCANS_AT_ONCE).try_concat().await?;
+        let range = scope.from.millis()..scope.to.millis();
+        let mut values: Vec<f64> =
+            samples.into_iter().filter(|(time, _)| range.contains(time)).map(|(_, value)| value).collect();
+        values.sort_unstable_by(f64::total_cmp);
+        // A reset between two reads can leave the bin with fewer samples than were counted.
+        Ok(values.get(rank as usize).or(values.last()).copied().unwrap_or(extremes[0]))
+    }
+}
+
+#[async_trait]
+impl Kind for Quantile {
+    fn lua(&self) -> &'static str {
+        "TYPES = keys and { 'none', 'zset', 'zset' } or { 'none' }
+         apply = function(name, first, last)
+           local samples = first + 1 + 2 * ARGV[first]
+           for at = first + 1, samples - 1, 2 do call('HINCRBY', ARGV[name], ARGV[at], ARGV[at + 1]) end
+           local by_time, by_value, count = {}, {}, 0
+           for at = samples, last, 3 do
+             by_time[count + 1], by_time[count + 2] = ARGV[at], ARGV[at + 2]
+             by_value[count + 1], by_value[count + 2] = ARGV[at + 1], ARGV[at + 2]
+             count = count + 2
+           end
+           call_in_parts('ZADD', ARGV[name + 1], by_value, 1, count)
+           call_in_parts('ZADD', ARGV[name + 2], by_time, 1, count)
+         end
+         trim = keys and function(name, finish, most) return trim_samples(ARGV[name + 2], ARGV[name + 1], finish, most) end"
+    }
+
+    fn key_index(&self) -> Option<String> {
+        self.is_exact.then(|| format!("{}metrics", self.root))
+    }
+
+    fn names(&self, key: &str, bucket: Time) -> Vec<String> {
+        let histogram = self.set(key, &format!("b:{}", bucket.millis() / self.bucket.millis()));
+        if self.is_exact { vec![histogram, self.set(key, "v"), self.set(key, "ts")] } else { vec![histogram] }
+    }
+
+    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
+        values.push(text(cell.bins.len()));
+        values.extend(cell.bins.iter().flat_map(|(bin, count)| [text(bin), text(count)]));
+        for (time, value, record) in &cell.samples {
+            let (time, value) = (text(time.millis()), text(value));
+            let member = format_compact!("{time}:{value}:{record}");
+            values.extend([time, value, member]);
+        }
+    }
+
+    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
+        let histogram = self.histogram(redis, scope).await?;
+        let Some(mut rank) = Fraction::new(scope.question.q.unwrap_or(0.5)).rank(histogram.values().sum()) else {
+            return Ok(Value::None);
+        };
+        for (bin, count) in histogram {
+            if rank < count {
+                let value =
+                    if self.is_exact { self.pick(redis, scope, bin, rank).await? } else { self.bins.middle(bin) };
+                return Ok(Value::Number(Number::from(value).into()));
+            }
+            rank -= count;
+        }
+        unreachable!("the rank is below the sum of the counts")
+    }
+
+    async fn count_keys(&self, redis: &Redis, scope: &Scope<'_>) -> Result<usize> {
+        if !self.is_exact {
+            return Ok(scope.keys().len());
+        }
+        Ok(scope
+            .count_by_time(redis, |metric| self.set(metric, "ts"))
+            .await?
+            .into_iter()
+            .filter(|samples| *samples > 0)
+            .count())
+    }
+}

@@ -1,0 +1,264 @@
+//! Asking an analyzer. A query never writes, and never passes off missing data as a low figure.
+
+use compact_str::CompactString;
+use serde::Serialize;
+
+use super::kind::{MOST_AT_ONCE, Scope, cell_id, parse_cell_id};
+use super::{Analyzer, Inner};
+use crate::config::AnalyzerKind;
+use crate::time::Time;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug)]
+enum When {
+    At(Option<Time>),
+    Latest,
+    Between(Option<Time>, Option<Time>),
+}
+
+/// What to ask. Without a key, the answer is over all keys together.
+#[derive(Clone, Debug)]
+pub struct Question {
+    when: When,
+    pub(crate) key: Option<String>,
+    pub(crate) q: Option<f64>,
+    pub(crate) item: Option<String>,
+}
+
+impl Question {
+    fn new(when: When) -> Question {
+        Question { when, key: None, q: None, item: None }
+    }
+
+    /// The rolling window that ends now.
+    pub fn now() -> Question {
+        Question::new(When::At(None))
+    }
+
+    /// The rolling window that ends at `time`, exclusive.
+    pub fn at(time: Time) -> Question {
+        Question::new(When::At(Some(time)))
+    }
+
+    /// The rolling window that ends just after the newest event.
+    pub fn latest() -> Question {
+        Question::new(When::Latest)
+    }
+
+    /// From `from`, inclusive, to `to`, exclusive. An open bound goes as far as there is data.
+    pub fn between(from: Option<Time>, to: Option<Time>) -> Question {
+        Question::new(When::Between(from, to))
+    }
+
+    /// One page, category or metric.
+    pub fn key(self, key: impl Into<String>) -> Question {
+        Question { key: Some(key.into()), ..self }
+    }
+
+    /// The quantile, clamped to the range from 0 to 1. It is 0.5 unless set.
+    pub fn q(self, q: f64) -> Question {
+        Question { q: Some(q), ..self }
+    }
+
+    /// One top-K item's score and rank, whatever that is.
+    pub fn item(self, item: impl Into<String>) -> Question {
+        Question { item: Some(item.into()), ..self }
+    }
+}
+
+/// An analyzer's figure, and what it covers.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The key that was asked for.
+    pub key: Option<String>,
+    /// Inclusive. A bucketed analyzer widens a range to whole buckets.
+    pub from: Time,
+    /// Exclusive.
+    pub to: Time,
+    /// The figure.
+    pub value: Value,
+    /// Over all keys: how many have data in the range.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<usize>,
+    /// Set where the answer is empty because all data is older.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+/// A figure.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Value {
+    /// A quantile of no samples.
+    None,
+    /// A count, a sum of weights or a quantile.
+    Number(serde_json::Number),
+    /// The highest score first, and ties by name.
+    Top(Vec<Ranked>),
+}
+
+/// One item of a top-K.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Ranked {
+    /// Its name.
+    pub item: String,
+    /// The sum of its weights.
+    pub score: serde_json::Number,
+    /// From 1, with no gaps.
+    pub rank: u64,
+}
+
+impl Value {
+    /// The figure, unless it is a list or there is none.
+    pub fn number(&self) -> Option<f64> {
+        if let Value::Number(number) = self { number.as_f64() } else { None }
+    }
+}
+
+/// What the fence says of the data.
+#[derive(Clone, Copy, Debug)]
+pub struct State {
+    pub kept_from: Option<Time>,
+    pub complete_from: Option<Time>,
+    pub newest: Option<Time>,
+    /// Events that were older than `keep` when they came.
+    pub left_out: u64,
+}
+
+impl Analyzer {
+    /// Fails as [`Error::Incomplete`] during a rebuild, and as [`Error::NotKept`] for a range that has expired.
+    pub async fn query(&self, question: &Question) -> Result<Answer> {
+        let inner = &*self.0;
+        inner.check(question)?;
+        // A rolling window over one key needs nothing from the fence first, so both go in one round trip.
+        let (before, (from, to)) = match question.when {
+            When::At(at) => (None, inner.rolling(at.unwrap_or_else(Time::now))),
+            When::Latest => {
+                let state = self.state().await?;
+                (Some(state), inner.rolling(state.newest.map_or_else(Time::now, Time::next)))
+            }
+            When::Between(from, to) => {
+                let state = self.state().await?;
+                (Some(state), inner.between(from, to, state).await?)
+            }
+        };
+        before.map_or(Ok(()), |state| inner.ensure_kept(from, state))?;
+        let scope = Scope { question, from, to, cells: inner.cells(question, from, to).await? };
+        let (value, mut state) = tokio::try_join!(inner.kind.read(&inner.redis, &scope), self.state())?;
+        let keys = if question.key.is_none() { Some(inner.kind.count_keys(&inner.redis, &scope).await?) } else { None };
+        // A longer read may have been overtaken by a sweep or a rebuild.
+        if keys.is_some() || matches!(inner.settings.kind, AnalyzerKind::Topk | AnalyzerKind::Quantile) {
+            state = self.state().await?;
+        }
+        inner.ensure_kept(from, state)?;
+        let hint = state
+            .newest
+            .filter(|newest| *newest < from)
+            .map(|newest| format!("the newest event is at {newest}; try --at latest"));
+        Ok(Answer { key: question.key.clone(), from, to, value, keys, hint })
+    }
+
+    pub(crate) async fn state(&self) -> Result<State> {
+        type Reply = Option<(String, String, bool, Option<i64>, Option<i64>, Option<i64>, Option<u64>)>;
+        let Inner { redis, scripts, keys, settings, .. } = &*self.0;
+        let incomplete = |why| Error::Incomplete(format!("the analyzer `{}` is incomplete: {why}", settings.name));
+        let (version, definition, is_rebuilding, kept_from, newest, complete_from, left_out) = redis
+            .run::<Reply>(&scripts.state, &scripts.state.call(keys))
+            .await?
+            .ok_or_else(|| incomplete("it is new, or Redis has lost it; `tidemark run` builds it from Kafka"))?;
+        self.0.check_stored(&version, &definition)?;
+        if is_rebuilding {
+            return Err(incomplete("it is being rebuilt from Kafka; ask again shortly"));
+        }
+        let [kept_from, newest, complete_from] =
+            [kept_from, newest, complete_from].map(|millis| millis.map(Time::from_millis));
+        Ok(State { kept_from, complete_from, newest, left_out: left_out.unwrap_or(0) })
+    }
+}
+
+impl Inner {
+    pub(super) fn check(&self, question: &Question) -> Result<()> {
+        let (name, kind) = (&self.settings.name, self.settings.kind);
+        let wrong = match question {
+            Question { q: Some(q), .. } if q.is_nan() => "needs a number from 0 to 1 as --q",
+            Question { q: Some(_), .. } if kind != AnalyzerKind::Quantile => "is no quantile; leave --q out",
+            Question { item: Some(_), .. } if kind != AnalyzerKind::Topk => "is no topk; leave --item out",
+            Question { key: Some(key), .. } if self.settings.key.is_none() && key != crate::stage::ONLY_KEY => {
+                "has no `key`, so its one key is \"all\""
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(format!("the analyzer `{name}` {wrong}")))
+    }
+
+    fn rolling(&self, at: Time) -> (Time, Time) {
+        let to = self.widen(at, at).1;
+        self.widen(to - self.settings.window, to)
+    }
+
+    fn widen(&self, from: Time, to: Time) -> (Time, Time) {
+        if self.settings.is_bucketed() {
+            (from.floor(self.settings.bucket), to.ceil(self.settings.bucket))
+        } else {
+            (from, to)
+        }
+    }
+
+    async fn between(&self, from: Option<Time>, to: Option<Time>, state: State) -> Result<(Time, Time)> {
+        let end = to.unwrap_or_else(|| state.newest.map_or_else(Time::now, Time::next).max(from.unwrap_or(Time::MIN)));
+        let start = match from.or(state.kept_from.max(state.complete_from.map(|from| from.ceil(self.settings.bucket))))
+        {
+            Some(start) => start,
+            None => self.buckets().await?.into_iter().min().unwrap_or(end),
+        };
+        Ok(self.widen(start.min(end), end))
+    }
+
+    fn ensure_kept(&self, from: Time, state: State) -> Result<()> {
+        let (name, keep) = (&self.settings.name, self.settings.keep);
+        if let Some(kept) = state.kept_from.filter(|kept| from < *kept) {
+            return Err(Error::NotKept(format!(
+                "the analyzer `{name}` no longer keeps {from}: it has data from {kept} on; ask for a later range, or raise `keep` from {keep}"
+            )));
+        }
+        if let Some(complete) = state.complete_from.filter(|complete| from < *complete) {
+            return Err(Error::Incomplete(format!(
+                "the analyzer `{name}` is incomplete before {complete}, because Kafka no longer held those events; ask for a later range"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The starts of the buckets that have been written and have not timed out.
+    pub(super) async fn buckets(&self) -> Result<Vec<Time>> {
+        let starts: Vec<i64> = self.redis.command(&redis::Cmd::zrange(&self.keys[2], 0, -1)).await?;
+        Ok(starts.into_iter().map(Time::from_millis).collect())
+    }
+
+    async fn cells(&self, question: &Question, from: Time, to: Time) -> Result<Vec<(Time, CompactString)>> {
+        let (bucket, first) = (self.settings.bucket, from.floor(self.settings.bucket));
+        let Some(key) = question.key.as_deref() else { return self.all_cells(first, to).await };
+        let buckets: Vec<Time> = if to - from <= self.settings.keep {
+            (first.millis()..to.millis()).step_by(bucket.millis() as usize).map(Time::from_millis).collect()
+        } else {
+            self.buckets().await?.into_iter().filter(|start| (first..to).contains(start)).collect()
+        };
+        Ok(buckets.into_iter().map(|start| (start, key.into())).collect())
+    }
+
+    async fn all_cells(&self, from: Time, to: Time) -> Result<Vec<(Time, CompactString)>> {
+        const PAGE: usize = 5 * MOST_AT_ONCE;
+        let (mut cells, mut after, before) =
+            (Vec::new(), format!("[{}", cell_id(from, "")), format!("({}", cell_id(to, "")));
+        loop {
+            let page: Vec<String> = self
+                .redis
+                .command(&redis::Cmd::zrangebylex_limit(&self.keys[1], &after, &before, 0, PAGE as isize))
+                .await?;
+            cells.extend(page.iter().filter_map(|id| parse_cell_id(id)));
+            let Some(last) = page.get(PAGE - 1) else { return Ok(cells) };
+            after = format!("({last}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! `topk`: a sorted set of scores for each category and bucket, at `<prefix>:topk:<category>:b:<bucket number>`.
+//!
+//! A query is exact without reading whole buckets (Fagin's threshold algorithm): it reads each from the top, and stops
+//! once no item that it has not met could rank among those it needs.
+
+use async_trait::async_trait;
+use compact_str::CompactString;
+use foldhash::{HashMap, HashSet};
+
+use super::kind::{Kind, MOST_AT_ONCE, Scope, text};
+use super::{Ranked, Redis, Value};
+use crate::Result;
+use crate::event::Number;
+use crate::stage::Cell;
+use crate::time::{Span, Time};
+
+/// The most entries that one round trip asks for.
+const MOST_ENTRIES: usize = 20_000;
+
+pub struct TopK {
+    pub root: String,
+    pub bucket: Span,
+    pub k: usize,
+}
+
+/// The buckets of a query, read to some depth.
+struct Descent<'a> {
+    redis: &'a Redis,
+    /// Those that have more entries, each with the entries read so far and the last score.
+    open: Vec<(String, HashMap<String, f64>, f64)>,
+    depth: usize,
+    /// Each item's score in the buckets that are read to their end.
+    closed: HashMap<String, f64>,
+    /// The whole score of each item that has been met.
+    totals: HashMap<String, f64>,
+}
+
+impl Descent<'_> {
+    /// No item that has not been met scores more.
+    fn threshold(&self) -> f64 {
+        if self.open.is_empty() { f64::NEG_INFINITY } else { self.open.iter().map(|(_, _, last)| last.max(0.0)).sum() }
+    }
+
+    /// `wanted` is looked up even if no bucket has come to it yet.
+    async fn deepen(&mut self, entries: usize, wanted: Option<&str>) -> Result<()> {
+        let mut met: HashSet<String> = wanted.map(String::from).into_iter().collect();
+        let mut buckets = std::mem::take(&mut self.open).into_iter().peekable();
+        while buckets.peek().is_some() {
+            let part: Vec<_> = buckets.by_ref().take(MOST_ENTRIES.div_ceil(entries)).collect();
+            let mut commands = redis::pipe();
+            for (name, ..) in &part {
+                commands.zrevrange_withscores(name, self.depth as isize, (self.depth + entries - 1) as isize);
+            }
+            for ((name, mut scores, _), page) in
+                part.into_iter().zip(self.redis.pipeline::<Vec<(String, f64)>>(&commands).await?)
+            {
+                let last = page.get(entries - 1).map(|(_, score)| *score);
+                met.extend(page.iter().map(|(item, _)| item).filter(|item| !self.totals.contains_key(*item)).cloned());
+                scores.extend(page);
+                match last {
+                    Some(last) => self.open.push((name, scores, last)),
+                    None => scores.into_iter().for_each(|(item, score)| *self.closed.entry(item).or_default() += score),
+                }
+            }
+        }
+        self.depth += entries;
+        self.total(met.into_iter().collect()).await
+    }
+
+    async fn total(&mut self, items: Vec<String>) -> Result<()> {
+        for items in items.chunks((MOST_ENTRIES / self.open.len().max(1)).clamp(1, MOST_AT_ONCE)) {
+            let mut totals: Vec<Option<f64>> = items.iter().map(|item| self.closed.get(item).copied()).collect();
+            let (mut commands, mut asked) = (redis::pipe(), Vec::new());
+            for (name, scores, _) in &self.open {
+                let mut unknown = Vec::new();
+                for (index, item) in items.iter().enumerate() {
+                    match scores.get(item) {
+                        Some(score) => *totals[index].get_or_insert(0.0) += score,
+                        None => unknown.push(index),
+                    }
+                }
+                if !unknown.is_empty() {
+                    commands
+                        .cmd("ZMSCORE")
+                        .arg(name)
+                        .arg(unknown.iter().map(|index| &items[*index]).collect::<Vec<_>>());
+                    asked.extend(unknown);
+                }
+            }
+            let answers = self.redis.pipeline::<Vec<Option<f64>>>(&commands).await?.into_iter().flatten();
+            for (index, score) in asked.into_iter().zip(answers).filter_map(|(index, score)| Some((index, score?))) {
+                *totals[index].get_or_insert(0.0) += score;
+            }
+            self.totals.extend(items.iter().zip(totals).filter_map(|(item, total)| Some((item.clone(), total?))));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Kind for TopK {
+    fn lua(&self) -> &'static str {
+        "TYPES = { 'none' }
+         apply = function(name, first, last)
+           for at = first, last, 2 do call('ZINCRBY', ARGV[name], ARGV[at], ARGV[at + 1]) end
+         end"
+    }
+
+    fn names(&self, key: &str, bucket: Time) -> Vec<String> {
+        vec![format!("{}{key}:b:{}", self.root, bucket.millis() / self.bucket.millis())]
+    }
+
+    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
+        values.extend(cell.items.iter().flat_map(|(item, weight)| [text(weight), item.clone()]));
+    }
+
+    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
+        let open = scope.names(self).into_iter().map(|name| (name, HashMap::default(), f64::INFINITY)).collect();
+        let mut descent = Descent { redis, open, depth: 0, closed: HashMap::default(), totals: HashMap::default() };
+        let wanted = scope.question.item.as_deref();
+        loop {
+            descent.deepen((2 * descent.depth).clamp(self.k + 5, MOST_AT_ONCE), wanted).await?;
+            if wanted.is_some_and(|item| !descent.totals.contains_key(item)) {
+                return Ok(Value::Top(Vec::new()));
+            }
+            // An item that has not been met could tie with one at the threshold, and come first by name.
+            let threshold = descent.threshold();
+            let mut sure: Vec<_> = descent.totals.iter().filter(|(_, total)| **total > threshold).collect();
+            let is_enough = wanted.map_or(sure.len() >= self.k, |item| descent.totals[item] > threshold);
+            if is_enough || descent.open.is_empty() {
+                sure.sort_unstable_by(|a, b| b.1.total_cmp(a.1).then(a.0.cmp(b.0)));
+                let ranked =
+                    sure.into_iter().zip(1..).filter(|((item, _), _)| wanted.is_none_or(|wanted| wanted == *item));
+                let top = ranked.take(self.k).map(|((item, score), rank)| Ranked {
+                    item: item.clone(),
+                    score: Number::from(*score).into(),
+                    rank,
+                });
+                return Ok(Value::Top(top.collect()));
+            }
+        }
+    }
+}

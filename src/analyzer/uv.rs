@@ -1,0 +1,70 @@
+//! `uv`: a HyperLogLog for each page and bucket, at `<prefix>:uv:<page>:<start in ms>`. Its standard error is 0.81%.
+
+use async_trait::async_trait;
+use compact_str::CompactString;
+
+use super::hyperloglog::Union;
+use super::kind::{Kind, Scope};
+use super::{Redis, Value};
+use crate::stage::Cell;
+use crate::time::Time;
+use crate::{Error, Result};
+
+/// Redis merges this many in a few milliseconds. More are fetched and merged here, which blocks nobody.
+const MOST_MERGED_BY_REDIS: usize = 200;
+
+pub struct Visitors {
+    pub root: String,
+}
+
+#[async_trait]
+impl Kind for Visitors {
+    fn lua(&self) -> &'static str {
+        "TYPES = { 'none', 'set' }
+         apply = function(name, first, last, is_new)
+           call_in_parts('PFADD', ARGV[name], ARGV, first, last)
+           if is_new then call('SADD', ARGV[name + 1], ARGV[name]) end
+         end
+         trim = function(name) return call('SREM', ARGV[name + 1], ARGV[name]) end"
+    }
+
+    fn key_index(&self) -> Option<String> {
+        Some(format!("{}pages", self.root))
+    }
+
+    fn names(&self, key: &str, bucket: Time) -> Vec<String> {
+        vec![
+            [&self.root, key, ":", itoa::Buffer::new().format(bucket.millis())].concat(),
+            [&self.root, key, ":buckets"].concat(),
+        ]
+    }
+
+    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
+        values.extend(cell.items.keys().cloned());
+    }
+
+    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
+        let names = scope.names(self);
+        let visitors: u64 = match names.first() {
+            None => 0,
+            // Counting one key alone would write its cache, so the first is named twice.
+            Some(first) if names.len() <= MOST_MERGED_BY_REDIS => {
+                redis.command(redis::cmd("PFCOUNT").arg(first).arg(&names)).await?
+            }
+            Some(_) => {
+                let mut union = Union::default();
+                for names in names.chunks(500) {
+                    for sketch in
+                        redis.command::<Vec<Option<Vec<u8>>>>(redis::cmd("MGET").arg(names)).await?.iter().flatten()
+                    {
+                        union.merge(sketch).ok_or_else(|| {
+                            Error::Refused(format!("another program wrote a key under {}", self.root))
+                        })?;
+                    }
+                }
+                union.estimate()
+            }
+        };
+        Ok(Value::Number(visitors.into()))
+    }
+}

@@ -1,0 +1,128 @@
+//! `tidemark check`, `reset` and `drop`.
+
+use super::output::{Output, printable};
+use crate::cassandra::TableName;
+use crate::config::find;
+use crate::query::Queries;
+use crate::worker::{ingest_group, publish_group};
+use crate::{Error, Result};
+
+pub async fn check(queries: &Queries, offline: bool) -> Result<()> {
+    let (mut output, config) = (Output::new(), &queries.config);
+    let counts = [
+        ("streams", config.streams.len()),
+        ("series", config.series.len()),
+        ("windows", config.windows.len()),
+        ("analyzers", config.analyzers.len()),
+    ];
+    let detail = counts.map(|(what, count)| format!("{what}: {count}")).join(", ");
+    if output.is_terminal {
+        output.say(&format!("ok      configuration `{}` ({detail})", config.name))?;
+    } else {
+        output.json("configuration", &serde_json::json!({ "name": config.name, "ok": true, "detail": detail }))?;
+    }
+    output.flush()?;
+    if offline {
+        return Ok(());
+    }
+    let findings = queries.check().await;
+    for finding in &findings {
+        if output.is_terminal {
+            let verdict = if finding.ok { "ok" } else { "FAILED" };
+            output.say(&printable(&format!(
+                "{verdict:<7} {} at {} ({})",
+                finding.service, finding.address, finding.detail
+            )))?;
+            finding.warnings.iter().try_for_each(|warning| output.say(&format!("warning {}", printable(warning))))?;
+        } else {
+            output.json("service", finding)?;
+        }
+    }
+    output.flush()?;
+    let failed: Vec<_> =
+        findings.iter().filter(|one| !one.ok).map(|one| format!("{} at {}", one.service, one.address)).collect();
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Refused(format!("the check failed for {}", failed.join(" and "))))
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Reset {
+    /// Forget one key, or one top-K item of it; later events count again
+    Analyzer {
+        name: String,
+        /// The page, category or metric
+        #[arg(long, value_name = "K", allow_hyphen_values = true)]
+        key: String,
+        /// Only this item of a top-K
+        #[arg(long, value_name = "I", allow_hyphen_values = true)]
+        item: Option<String>,
+    },
+}
+
+impl Reset {
+    pub async fn run(self, queries: &Queries) -> Result<()> {
+        let Reset::Analyzer { name, key, item } = self;
+        queries.analyzer_named(&name)?.reset(&key, item.as_deref()).await?;
+        tracing::info!("the analyzer `{name}` has forgotten {:?}", item.unwrap_or(key));
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Deletion {
+    #[command(subcommand)]
+    what: What,
+    /// Really delete it; this cannot be undone
+    #[arg(long, global = true)]
+    yes: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum What {
+    /// A series' items; it fills again with new events only
+    Series { name: String },
+    /// A window's stored results; it fills again with new windows only
+    Window { name: String },
+    /// An analyzer's keys; it is built again from what Kafka holds
+    Analyzer { name: String },
+    /// All output topics, offsets, tables and Redis keys; the input topics stay
+    Deployment,
+}
+
+impl Deletion {
+    pub async fn run(self, queries: &Queries) -> Result<()> {
+        let config = &queries.config;
+        let label = match &self.what {
+            What::Series { name } => find("series", &config.series, name).map(|_| format!("the series `{name}`")),
+            What::Window { name } => find("window", &config.windows, name).map(|_| format!("the window `{name}`")),
+            What::Analyzer { name } => queries.analyzer_named(name).map(|_| format!("the analyzer `{name}`")),
+            What::Deployment => Ok(format!("the deployment `{}`", config.name)),
+        }?;
+        if !self.yes {
+            return Err(Error::Invalid(format!("this deletes all data of {label} for good; add --yes to do so")));
+        }
+        let groups: Vec<_> =
+            config.streams.keys().map(|stream| ingest_group(config, stream)).chain([publish_group(config)]).collect();
+        let groups = queries.kafka.stopped_groups(groups).await?;
+        match &self.what {
+            What::Series { name } => queries.cassandra().await?.drop_tables(&TableName::series(name)).await?,
+            What::Window { name } => queries.cassandra().await?.drop_tables(&TableName::window(name)).await?,
+            What::Analyzer { name } => queries.analyzer_named(name)?.delete().await?,
+            What::Deployment => {
+                // Kafka goes first: its offsets must not outlive the data that they stand for.
+                queries.kafka.delete_deployment(config, &groups).await?;
+                for name in config.analyzers.keys() {
+                    queries.analyzer_named(name)?.delete().await?;
+                }
+                if config.uses_cassandra() {
+                    queries.cassandra().await?.drop_deployment().await?;
+                }
+            }
+        }
+        tracing::info!("dropped {label}");
+        Ok(())
+    }
+}

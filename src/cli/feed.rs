@@ -1,0 +1,44 @@
+//! `tidemark feed`.
+
+use super::input::Source;
+use crate::config::Field;
+use crate::event::{MOST_EVENT_BYTES, Picker};
+use crate::kafka::TopicPlan;
+use crate::query::Queries;
+use crate::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Feed {
+    #[command(flatten)]
+    source: Source,
+    /// The field to use as each record's key, which keeps its events on one partition
+    #[arg(long, value_name = "FIELD")]
+    key: Option<String>,
+}
+
+impl Feed {
+    /// A line that is no usable event is sent all the same, and the worker makes it a dead letter.
+    pub async fn run(self, queries: &Queries) -> Result<()> {
+        let topic = &queries.config.stream(self.source.stream.as_deref())?.topics[0];
+        let mut picker = Picker::default();
+        let key = self.key.map(Field::try_from).transpose().map_err(Error::Invalid)?.map(|field| picker.want(&field));
+        let lines = self.source.open(true)?;
+        queries.kafka.create_topics(&[TopicPlan::input(topic)]).await?;
+        let most_bytes = queries.kafka.record_limit(topic).await?.saturating_sub(1024).min(MOST_EVENT_BYTES);
+        let (sender, mut sent) = (queries.kafka.sender()?, 0_u64);
+        let outcome = lines.each(|line| {
+            let key = key.and_then(|slot| Some(picker.pick(line.text).ok()?.get(slot)?.key().ok()?.into_owned()));
+            if line.text.len() + key.as_ref().map_or(0, String::len) > most_bytes {
+                return Err(Error::Refused(format!(
+                    "line {} is larger than the {most_bytes} bytes that an event in {topic} can have; the lines before it were sent",
+                    line.number
+                )));
+            }
+            sent += 1;
+            sender.send(topic, key.as_deref().map(str::as_bytes), line.text)
+        });
+        sender.drain().and(outcome)?;
+        tracing::info!("sent {sent} records to {topic}");
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! The `tidemark` command.
+
+mod admin;
+mod advise;
+mod feed;
+mod input;
+mod output;
+mod query;
+mod replay;
+mod run;
+mod status;
+mod watch;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+
+use crate::query::Queries;
+use crate::{Config, Error, Result, worker};
+
+const DEFAULT_CONFIG: &str = "tidemark.toml";
+
+#[derive(Parser)]
+#[command(version, about, after_help = EXAMPLES)]
+struct Cli {
+    /// The configuration [default: tidemark.toml]
+    #[arg(long, short, global = true, value_name = "FILE", env = "TIDEMARK_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  tidemark advise events.jsonl --time ts          how late are these events?
+  tidemark replay events.jsonl                    try the windows, with no services
+  tidemark feed events.jsonl && tidemark run      the real thing
+  tidemark query window views_5m --key /home --from -1h
+  tidemark watch late --from-start";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a worker; start more of them to scale out
+    Run(worker::Options),
+    /// Check the configuration, then each service
+    Check {
+        /// Check the configuration alone
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Produce JSON Lines to a stream's first topic
+    Feed(feed::Feed),
+    /// Follow an output topic, committed records only
+    Watch(watch::Watch),
+    /// Run JSON Lines through the windows, with no services
+    Replay(input::Source),
+    /// Show how late events arrive, and what each watermark would cost
+    Advise(advise::Advise),
+    /// Show each partition's offsets, watermark and ledger, and what holds windows back
+    Status,
+    /// Read a series, a window's results or an analyzer
+    #[command(subcommand, after_help = query::TIMES)]
+    Query(query::Query),
+    /// Make an analyzer forget a key
+    #[command(subcommand)]
+    Reset(admin::Reset),
+    /// Delete stored data, so that its name can start afresh
+    Drop(admin::Deletion),
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = tracing_subscriber::EnvFilter::try_from_env("TIDEMARK_LOG").unwrap_or_else(|_| "tidemark=info".into());
+    let is_terminal = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_ansi(is_terminal)
+        .init();
+    match execute(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", output::printable(&error.to_string()));
+            ExitCode::from(if matches!(error, Error::Invalid(_) | Error::Unknown(_)) { 2 } else { 1 })
+        }
+    }
+}
+
+fn load(path: Option<PathBuf>) -> Result<Config> {
+    Config::load(path.unwrap_or(DEFAULT_CONFIG.into()))
+}
+
+fn execute(Cli { config, command }: Cli) -> Result<()> {
+    let command = match command {
+        Command::Advise(advise) => return advise.run(config),
+        Command::Replay(source) => return replay::run(&load(config)?, &source),
+        command => command,
+    };
+    let queries = Queries::new(Arc::new(load(config)?))?;
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::io("starting threads"))?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Run(options) => run::run(queries.config.clone(), options).await,
+            Command::Check { offline } => admin::check(&queries, offline).await,
+            Command::Feed(feed) => feed.run(&queries).await,
+            Command::Watch(watch) => watch.run(&queries).await,
+            Command::Status => status::print(&queries.status().await?),
+            Command::Query(query) => query.run(&queries).await,
+            Command::Reset(reset) => reset.run(&queries).await,
+            Command::Drop(deletion) => deletion.run(&queries).await,
+            Command::Advise(_) | Command::Replay(_) => unreachable!("these need no services"),
+        }
+    });
+    // The process is about to end, and closing clients politely would wait for services that may be down.
+    runtime.shutdown_background();
+    std::mem::forget(queries);
+    outcome
+}

@@ -1,0 +1,68 @@
+//! `tidemark status`.
+
+use bytesize::ByteSize;
+
+use super::output::{Output, or_dash, printable};
+use crate::Result;
+use crate::query::Status;
+use crate::stage::Ledger;
+
+pub fn print(status: &Status) -> Result<()> {
+    let mut output = Output::new();
+    if output.is_terminal {
+        show(status, &mut output)?;
+    } else {
+        status.partitions.iter().try_for_each(|one| output.json("partition", one))?;
+        status.streams.iter().try_for_each(|one| output.json("stream", one))?;
+        status.publisher.iter().try_for_each(|one| output.json("publisher", one))?;
+        status.analyzers.iter().try_for_each(|one| output.json("analyzer", one))?;
+    }
+    output.flush()
+}
+
+fn show(status: &Status, output: &mut Output) -> Result<()> {
+    for stream in &status.streams {
+        output.say(&format!("Stream {}", stream.stream))?;
+        let rows = status.partitions.iter().filter(|one| one.stream == stream.stream).map(|one| {
+            let Ledger { read, accepted, dead, skipped, too_late, lost } = one.ledger;
+            let place = [format!("{}:{}", one.topic, one.partition), or_dash(one.committed), one.lag.to_string()];
+            let time = [or_dash(one.watermark), format!("{:?}", one.silence).to_lowercase()];
+            [&place[..], &time, &[read, accepted, dead, skipped, too_late, lost].map(|count| count.to_string())]
+                .concat()
+        });
+        let heading = [
+            "partition",
+            "committed",
+            "lag",
+            "watermark",
+            "state",
+            "read",
+            "accepted",
+            "dead",
+            "skipped",
+            "too late",
+            "lost",
+        ];
+        output.table(&heading, rows)?;
+        for (what, holder, otherwise) in [
+            ("Publishing", &stream.publishing_held_by, "follows the wall clock: every partition is idle"),
+            ("Finality", &stream.finality_held_by, "is held by no partition: all are dormant"),
+        ] {
+            let held = holder.as_ref().map(|by| format!("is held by {}:{}: {}", by.topic, by.partition, by.reason));
+            output.say(&format!("{what} {}.", held.as_deref().unwrap_or(otherwise)))?;
+        }
+        output.say("")?;
+    }
+    if let Some(publisher) = &status.publisher {
+        let crowded = if publisher.is_crowded { ", so partitions that lead are waiting" } else { "" };
+        let size = ByteSize(publisher.state_bytes as u64);
+        output
+            .say(&format!("Publishing lags by {} messages. Open windows take about {size}{crowded}.", publisher.lag))?;
+    }
+    for one in &status.analyzers {
+        let (newest, kept, left_out) = (or_dash(one.newest), or_dash(one.kept_from), or_dash(one.left_out));
+        let fine = || format!("newest event {newest}, kept from {kept}, {left_out} events too old to count");
+        output.say(&format!("Analyzer {}: {}.", one.analyzer, printable(&one.problem.clone().unwrap_or_else(fine))))?;
+    }
+    Ok(())
+}

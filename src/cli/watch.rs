@@ -1,0 +1,77 @@
+//! `tidemark watch`.
+
+use base64::Engine;
+use serde_json::json;
+
+use super::output::Output;
+use crate::Result;
+use crate::kafka::{Broker, Fetched, Place, TopicFacts};
+use crate::query::Queries;
+use crate::stage::Topic;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Which {
+    /// Corrections, retractions and too-late events
+    Late,
+    /// Every result record
+    Results,
+    /// Unusable records
+    Dead,
+}
+
+#[derive(clap::Args)]
+pub struct Watch {
+    topic: Which,
+    /// Begin with the oldest record, not with the next one
+    #[arg(long)]
+    from_start: bool,
+    /// Stop where the topic ends now
+    #[arg(long)]
+    until_end: bool,
+}
+
+impl Watch {
+    pub async fn run(self, queries: &Queries) -> Result<()> {
+        let topic = match self.topic {
+            Which::Late => Topic::Late,
+            Which::Results => Topic::Results,
+            Which::Dead => Topic::Dead,
+        };
+        let partitions = TopicFacts::all_partitions(&queries.kafka.topics(&[topic.name(&queries.config.name)]).await?);
+        let mut reader =
+            queries.kafka.reader(partitions, if self.from_start { Place::Start } else { Place::End }).await?()?;
+        let mut output = Output::new();
+        while !(self.until_end && reader.is_at_end()) {
+            reader.read(|record| match (self.topic, record.value) {
+                (Which::Dead, _) => output.json("dead", &describe_dead(record)),
+                (_, Some(json)) => output.json_text(json),
+                (_, None) => Ok(()),
+            })?;
+            output.flush()?;
+        }
+        reader.close();
+        Ok(())
+    }
+}
+
+fn describe_dead(record: &Fetched<'_>) -> serde_json::Value {
+    let headers = (record.headers)();
+    let header = |name: &str| {
+        let (_, value) = headers.iter().rfind(|(found, _)| found.strip_prefix("tidemark.") == Some(name))?;
+        Some(String::from_utf8_lossy(value.as_deref()?))
+    };
+    let number = |name| header(name).and_then(|text| text.parse::<i64>().ok());
+    let mut line = json!({
+        "reason": header("reason"),
+        "source": { "topic": header("topic"), "partition": number("partition"), "offset": number("offset") },
+        "key": record.key.map(String::from_utf8_lossy),
+        "value": record.value.map(String::from_utf8_lossy),
+    });
+    if let Some(bytes) = record.value.filter(|bytes| str::from_utf8(bytes).is_err()) {
+        line["value_base64"] = base64::engine::general_purpose::STANDARD.encode(bytes).into();
+    }
+    if header("truncated").is_some() {
+        line["truncated"] = true.into();
+    }
+    line
+}

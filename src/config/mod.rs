@@ -1,0 +1,146 @@
+//! The TOML file, checked. A [`Config`] that exists is valid: every name resolves and every default is filled in.
+
+mod analyzer;
+mod definition;
+mod filter;
+mod names;
+mod series;
+mod services;
+mod source;
+mod stream;
+mod values;
+mod window;
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+pub use analyzer::{Analyzer, AnalyzerKind};
+pub use definition::ensure_unchanged;
+pub use filter::{Comparison, Condition, Filter, Literal};
+pub use names::table as table_name;
+pub use series::{Series, Ttl};
+pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Worker};
+pub use stream::{Start, Stream, TimeSettings, TimeUnit};
+pub use values::{Fraction, Function, Value};
+pub use window::{Corrections, Shape, Window};
+
+use crate::{Error, Result};
+
+/// A deployment: its services, its streams, and what is made of them.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub(crate) name: String,
+    #[serde(default)]
+    pub(crate) kafka: Kafka,
+    #[serde(default)]
+    pub(crate) cassandra: Cassandra,
+    #[serde(default)]
+    pub(crate) redis: Redis,
+    #[serde(default)]
+    pub(crate) http: Http,
+    #[serde(default)]
+    pub(crate) worker: Worker,
+    #[serde(default, rename = "stream")]
+    pub(crate) streams: IndexMap<String, Stream>,
+    #[serde(default)]
+    pub(crate) series: IndexMap<String, Series>,
+    #[serde(default, rename = "window")]
+    pub(crate) windows: IndexMap<String, Window>,
+    #[serde(default, rename = "analyzer")]
+    pub(crate) analyzers: IndexMap<String, Analyzer>,
+}
+
+impl Config {
+    /// Reads and checks a file, taking `${VAR}` from the environment.
+    pub fn load(path: impl AsRef<Path>) -> Result<Config> {
+        let path = path.as_ref();
+        let text = source::read(path).map_err(|cause| {
+            Error::Invalid(format!(
+                "cannot read {}: {cause}; name the configuration with --config FILE",
+                path.display()
+            ))
+        })?;
+        source::parse(&text, &path.display().to_string(), &|name| std::env::var(name).ok())
+    }
+
+    /// Checks TOML text, taking `${VAR}` from the environment.
+    pub fn parse(text: &str) -> Result<Config> {
+        source::parse(text, "configuration", &|name| std::env::var(name).ok())
+    }
+
+    pub(crate) fn uses_cassandra(&self) -> bool {
+        !self.series.is_empty() || !self.windows.is_empty()
+    }
+
+    pub(crate) fn uses_redis(&self) -> bool {
+        !self.analyzers.is_empty()
+    }
+
+    pub(crate) fn keyspace(&self) -> String {
+        self.cassandra.keyspace.clone().unwrap_or_else(|| names::cql(&self.name))
+    }
+
+    /// The named stream, or the only one.
+    pub(crate) fn stream(&self, name: Option<&str>) -> Result<&Stream> {
+        match name {
+            Some(name) => find("stream", &self.streams, name),
+            None if self.streams.len() == 1 => Ok(&self.streams[0]),
+            None => Err(Error::Invalid(format!("name the stream: there are {}", names::list(self.streams.keys())))),
+        }
+    }
+
+    pub(crate) fn windows_of<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = &'a Window> {
+        self.windows.values().filter(|window| window.stream == stream.name)
+    }
+
+    pub(crate) fn series_of<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = &'a Series> {
+        self.series.values().filter(|series| series.stream == stream.name)
+    }
+
+    pub(crate) fn analyzers_of<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = &'a Analyzer> {
+        self.analyzers.values().filter(|analyzer| analyzer.stream == stream.name)
+    }
+}
+
+/// Looks a name up, and says what there is when it is missing.
+pub fn find<'a, T>(what: &str, all: &'a IndexMap<String, T>, name: &str) -> Result<&'a T> {
+    all.get(name).ok_or_else(|| {
+        let known = if all.is_empty() { "none".to_owned() } else { names::list(all.keys()) };
+        Error::Unknown(format!("there is no {what} named {name:?}; the configuration has {known}"))
+    })
+}
+
+/// A dotted path into an event.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(try_from = "String")]
+pub struct Field(String);
+
+impl Field {
+    const MOST_PARTS: usize = 32;
+
+    pub fn path(&self) -> &str {
+        &self.0
+    }
+
+    /// The same path, inside `parent`.
+    pub fn inside(&self, parent: Option<&Field>) -> Field {
+        parent.map_or_else(|| self.clone(), |parent| Field(format!("{}.{}", parent.0, self.0)))
+    }
+}
+
+impl TryFrom<String> for Field {
+    type Error = String;
+
+    fn try_from(path: String) -> Result<Field, String> {
+        if path.is_empty() || path.split('.').count() > Field::MOST_PARTS {
+            return Err(format!("a field is a path of 1 to {} parts, such as \"user.id\"", Field::MOST_PARTS));
+        }
+        Ok(Field(path))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+//! The checks that span tables: names are usable, refer to something, and do not collide in a store.
+
+use std::collections::HashMap;
+
+use super::Config;
+
+/// The longest keyspace or table name that every Cassandra accepts.
+const LONGEST: usize = 48;
+
+/// The path of the key at fault, and the cause.
+type Problem = (Vec<String>, String);
+
+pub fn list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
+/// A name as Cassandra allows it.
+pub fn cql(name: &str) -> String {
+    name.to_lowercase().replace('-', "_")
+}
+
+/// A table's name. One that would be too long ends in a hash of the whole.
+pub fn table(prefix: &str, name: &str) -> String {
+    let table = format!("{prefix}_{}", cql(name));
+    if table.len() <= LONGEST {
+        return table;
+    }
+    format!("{}_{:08x}", &table[..LONGEST - 9], xxhash_rust::xxh3::xxh3_64(table.as_bytes()) as u32)
+}
+
+fn problem<T>(path: &[&str], cause: impl Into<String>) -> Result<T, Problem> {
+    Err((path.iter().map(|&part| part.to_owned()).collect(), cause.into()))
+}
+
+fn check_name(path: &[&str], name: &str) -> Result<(), Problem> {
+    let usable = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    if name.is_empty() || name.len() > LONGEST || !name.chars().all(usable) {
+        return problem(path, format!("{name:?} cannot be a name; use 1 to {LONGEST} letters, digits, `_` and `-`"));
+    }
+    Ok(())
+}
+
+/// Gives every table its name and its stream.
+pub fn resolve(config: &mut Config) -> Result<(), Problem> {
+    check_name(&["name"], &config.name)?;
+    if let Some(keyspace) = config.cassandra.keyspace.as_ref().filter(|name| cql(name) != **name) {
+        return problem(&["cassandra", "keyspace"], format!("write the keyspace as {:?}", cql(keyspace)));
+    }
+    check_name(&["cassandra", "keyspace"], &config.keyspace())?;
+    if config.cassandra.username.is_some() != config.cassandra.password.is_some() {
+        return problem(&["cassandra"], "set both `username` and `password`, or neither");
+    }
+    if config.streams.is_empty() {
+        return problem(&[], "there is no stream; add a table such as [stream.views] with topics = [\"page-views\"]");
+    }
+    for (name, stream) in &mut config.streams {
+        check_name(&["stream", name], name)?;
+        stream.name.clone_from(name);
+        if let Err((key, cause)) = stream.check(&config.name) {
+            return problem(&["stream", name, key], cause);
+        }
+    }
+
+    let streams = &config.streams;
+    let mut taken = HashMap::new();
+    let mut link = |table: &'static str, name: &str, stream: &mut String| {
+        check_name(&[table, name], name)?;
+        if let Some(other) = taken.insert((table, cql(name)), name.to_owned()) {
+            return problem(&[table, name], format!("a store could not tell this name from `{other}`; rename one"));
+        }
+        if stream.is_empty() && streams.len() == 1 {
+            stream.clone_from(&streams[0].name);
+        }
+        if !streams.contains_key(stream) {
+            return problem(&[table, name, "stream"], format!("set `stream` to one of {}", list(streams.keys())));
+        }
+        Ok(name.to_owned())
+    };
+    for (name, window) in &mut config.windows {
+        window.name = link("window", name, &mut window.stream)?;
+    }
+    for (name, series) in &mut config.series {
+        series.name = link("series", name, &mut series.stream)?;
+        if let Err((key, cause)) = series.check() {
+            return problem(&["series", name, key], cause);
+        }
+    }
+    let mut roots: Vec<(String, &str)> = Vec::new();
+    for (name, analyzer) in &mut config.analyzers {
+        analyzer.name = link("analyzer", name, &mut analyzer.stream)?;
+        if analyzer.prefix.is_empty() {
+            analyzer.prefix = format!("{}:{name}", config.name);
+        }
+        let root = analyzer.root();
+        if let Some((_, other)) = roots.iter().find(|(taken, _)| taken.starts_with(&root) || root.starts_with(taken)) {
+            let cause = format!("its Redis keys could collide with those of the analyzer `{other}`; change a `prefix`");
+            return problem(&["analyzer", name, "prefix"], cause);
+        }
+        roots.push((root, name));
+    }
+    Ok(())
+}

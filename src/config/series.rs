@@ -1,0 +1,91 @@
+//! `[series.*]`: how items are laid out in Cassandra.
+
+use serde::Deserialize;
+
+use super::source::Form;
+use super::{Field, Filter};
+use crate::time::Span;
+
+const MOST_SHARDS: u16 = 256;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Series {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(default)]
+    pub stream: String,
+    #[serde(default, rename = "where")]
+    pub filter: Filter,
+    pub bucket: Span,
+    pub index: Option<Field>,
+    #[serde(default = "one")]
+    pub shards: u16,
+    #[serde(default)]
+    layout: Layout,
+    pub ttl: Option<Ttl>,
+    pub item: Option<Field>,
+    pub previous: Option<Field>,
+    pub time: Option<Field>,
+    pub id: Option<Field>,
+}
+
+fn one() -> u16 {
+    1
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Layout {
+    #[default]
+    Rows,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Form<PerItem>")]
+pub enum Ttl {
+    Seconds(u32),
+    Field(Field),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PerItem {
+    field: Field,
+}
+
+impl TryFrom<Form<PerItem>> for Ttl {
+    type Error = String;
+
+    fn try_from(form: Form<PerItem>) -> Result<Ttl, String> {
+        match form {
+            Form::Text(text) => Ok(Ttl::Seconds(text.parse::<Span>()?.millis().unsigned_abs().div_ceil(1000) as u32)),
+            Form::Long(PerItem { field }) => Ok(Ttl::Field(field)),
+            _ => Err("`ttl` is a duration such as \"30d\", or { field = \"ttl_seconds\" }".into()),
+        }
+    }
+}
+
+impl Series {
+    /// All that decides where a row is, and so cannot change under one name.
+    pub fn definition(&self) -> serde_json::Value {
+        serde_json::json!({ "bucket": self.bucket, "shards": self.shards, "index": self.index, "layout": self.layout })
+    }
+
+    /// Returns the key at fault and the cause.
+    pub(super) fn check(&self) -> Result<(), (&'static str, String)> {
+        if self.bucket == Span::ZERO {
+            return Err(("bucket", "`bucket` must be more than \"0s\"".into()));
+        }
+        if !(1..=MOST_SHARDS).contains(&self.shards) {
+            return Err(("shards", format!("`shards` goes from 1 to {MOST_SHARDS}")));
+        }
+        if self.previous.is_some() && (self.item.is_none() || self.time.is_none() || self.id.is_none()) {
+            return Err((
+                "previous",
+                "a change feed needs `item`, `time` and `id` too, to find the row to move".into(),
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! `[stream.*]`: which topics are read, and how their time is told.
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Field;
+use super::source::one_or_more;
+use crate::time::Span;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Stream {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(deserialize_with = "one_or_more")]
+    pub topics: Vec<String>,
+    pub time: Option<Field>,
+    pub id: Option<Field>,
+    pub watermark_delay: Span,
+    pub start: Start,
+    pub idle_after: Span,
+    dormant_after: Option<Span>,
+    pub finalize_idle: bool,
+    pub max_future: Span,
+    time_unit: Option<TimeUnit>,
+    time_format: Option<String>,
+    #[serde(deserialize_with = "time_zone")]
+    time_zone: Option<TimeZone>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    Earliest,
+    Latest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum TimeUnit {
+    S,
+    Ms,
+    Us,
+    Ns,
+}
+
+/// What settles a timestamp that could be read in several ways.
+#[derive(Clone, Debug, Default)]
+pub struct TimeSettings {
+    pub unit: Option<TimeUnit>,
+    pub format: Option<String>,
+    pub zone: Option<TimeZone>,
+}
+
+impl Default for Stream {
+    fn default() -> Stream {
+        Stream {
+            name: String::new(),
+            topics: Vec::new(),
+            time: None,
+            id: None,
+            watermark_delay: Span::from_seconds(10),
+            start: Start::Earliest,
+            idle_after: Span::from_seconds(10),
+            dormant_after: None,
+            finalize_idle: false,
+            max_future: Span::from_seconds(3600),
+            time_unit: None,
+            time_format: None,
+            time_zone: None,
+        }
+    }
+}
+
+impl Stream {
+    pub fn dormant_after(&self) -> Span {
+        self.dormant_after.unwrap_or(Span::from_seconds(300).max(self.idle_after))
+    }
+
+    pub fn time_settings(&self) -> TimeSettings {
+        TimeSettings { unit: self.time_unit, format: self.time_format.clone(), zone: self.time_zone.clone() }
+    }
+
+    /// Returns the key at fault and the cause.
+    pub(super) fn check(&self, deployment: &str) -> Result<(), (&'static str, String)> {
+        if self.topics.is_empty() {
+            return Err(("topics", "missing key `topics`, such as topics = [\"page-views\"]".into()));
+        }
+        for (index, topic) in self.topics.iter().enumerate() {
+            let legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+            let own = ["results", "late", "dead", "partials", "journal"].map(|suffix| format!("{deployment}.{suffix}"));
+            let cause = match topic {
+                _ if topic.is_empty() || topic.len() > 249 || !topic.chars().all(legal) => {
+                    "is not a topic name; Kafka allows letters, digits, `.`, `_` and `-`"
+                }
+                _ if self.topics[..index].contains(topic) => "is listed twice",
+                _ if own.contains(topic) => "is written by this deployment; read it from one with another `name`",
+                _ => continue,
+            };
+            return Err(("topics", format!("{topic:?} {cause}")));
+        }
+        for (key, span) in [("idle_after", self.idle_after), ("max_future", self.max_future)] {
+            if span == Span::ZERO {
+                return Err((key, format!("`{key}` must be more than \"0s\"")));
+            }
+        }
+        if self.dormant_after() < self.idle_after {
+            return Err((
+                "dormant_after",
+                format!("`dormant_after` must be at least `idle_after`, {}", self.idle_after),
+            ));
+        }
+        if let Some(format) = &self.time_format {
+            let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+            if let Err(cause) = jiff::fmt::strtime::format(format, &sample) {
+                return Err(("time_format", format!("{format:?} is not a strftime format: {cause}")));
+            }
+            if self.time_unit.is_some() {
+                return Err(("time_unit", "set `time_unit` or `time_format`, not both".into()));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn time_zone<'de, D: Deserializer<'de>>(from: D) -> Result<Option<TimeZone>, D::Error> {
+    let name = String::deserialize(from)?;
+    TimeZone::get(&name).map(Some).map_err(|_| {
+        serde::de::Error::custom(format!(
+            "{name:?} is not a time zone; use an IANA name such as \"Europe/Berlin\" or \"UTC\""
+        ))
+    })
+}

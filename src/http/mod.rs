@@ -1,0 +1,54 @@
+//! What probes and programs call: `/healthz`, and read-only JSON under `/v1`.
+
+mod access;
+mod api;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::Config;
+use crate::query::Queries;
+use crate::{Error, Result};
+use access::Access;
+use api::Refusal;
+
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
+
+/// Serves until the handle is dropped. There is none if the default port is taken, as by another worker on this host.
+pub async fn serve(config: Arc<Config>) -> Result<Option<AbortOnDropHandle<()>>> {
+    let address = config.http.listen.unwrap_or(DEFAULT_ADDRESS);
+    let listener = match TcpListener::bind(address).await {
+        Err(error) if config.http.listen.is_none() => {
+            tracing::warn!(
+                "cannot listen on {address} ({error}), so this worker runs without HTTP; set `listen` in [http]"
+            );
+            return Ok(None);
+        }
+        bound => bound.map_err(Error::io(format!("cannot listen on {address}, the `listen` of [http]")))?,
+    };
+    let address = listener.local_addr().map_err(Error::io("listening"))?;
+    let access = Arc::new(Access::new(&config.http, address));
+    let router = Router::new()
+        .nest("/v1", api::routes().route_layer(axum::middleware::from_fn_with_state(access, access::guard)))
+        .route("/healthz", get("ok\n"))
+        .fallback(async || {
+            Refusal(
+                StatusCode::NOT_FOUND,
+                "try /v1/status, /v1/series/NAME, /v1/window/NAME or /v1/analyzer/NAME".into(),
+            )
+        })
+        .method_not_allowed_fallback(async || {
+            Refusal(StatusCode::METHOD_NOT_ALLOWED, "everything here is read with GET".into())
+        })
+        .with_state(Arc::new(Queries::new(config)?));
+    tracing::info!("serving http://{address}");
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    Ok(Some(AbortOnDropHandle::new(tokio::spawn(async { drop(axum::serve(listener, router).await) }))))
+}

@@ -1,0 +1,176 @@
+//! What every Kafka client of a deployment shares: its settings, and how its errors read.
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+
+use super::Commit;
+use crate::config::Config;
+use crate::position::{Offset, Partition};
+use crate::{Error, Result};
+
+/// For a request that a healthy broker answers at once.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// Twice the largest event, which leaves room for what a late record or dead letter adds.
+pub const MOST_RECORD_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub deployment: String,
+    pub address: String,
+    user: crate::config::Kafka,
+}
+
+impl Settings {
+    pub fn new(config: &Config) -> Settings {
+        Settings {
+            deployment: config.name.clone(),
+            address: config.kafka.brokers.join(","),
+            user: config.kafka.clone(),
+        }
+    }
+
+    /// The user's properties win over `own`; the configuration has refused those that must not.
+    pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        own: &[(&str, &str)],
+        context: C,
+    ) -> Result<T> {
+        let shared = [
+            ("bootstrap.servers", self.address.as_str()),
+            ("client.id", "tidemark"),
+            ("allow.auto.create.topics", "false"),
+            ("enable.metrics.push", "false"),
+            ("socket.nagle.disable", "true"),
+            ("socket.keepalive.enable", "true"),
+            ("retry.backoff.ms", "10"),
+            ("reconnect.backoff.ms", "20"),
+            ("reconnect.backoff.max.ms", "1000"),
+        ];
+        let users = self.user.properties.iter().map(|(name, value)| (name.as_str(), value.expose()));
+        let mut config = ClientConfig::new();
+        for (name, value) in shared.into_iter().chain(own.iter().copied()).chain(users) {
+            config.set(name, value);
+        }
+        config.set_log_level(RDKafkaLogLevel::Warning);
+        config.create_with_context(context).map_err(|error| {
+            let cause = if let KafkaError::ClientConfig(_, cause, ..) = error { cause } else { error.to_string() };
+            Error::Invalid(format!("the Kafka client refuses the `properties` of [kafka]: {cause}"))
+        })
+    }
+
+    pub fn unavailable(&self, cause: impl Display) -> Error {
+        Error::unavailable("Kafka", &self.address, cause)
+    }
+}
+
+/// librdkafka reports why a connection failed apart from the request that then times out. This keeps the reason.
+#[derive(Clone, Default)]
+pub struct Witness(Arc<Mutex<Option<(KafkaError, String)>>>);
+
+impl Witness {
+    pub fn note(&self, error: KafkaError, reason: String) {
+        *self.0.lock().expect("no holder panics") = Some((error, reason));
+    }
+
+    pub fn take(&self) -> Option<(KafkaError, String)> {
+        self.0.lock().expect("no holder panics").take()
+    }
+
+    pub fn explain(&self, settings: &Settings, error: impl Display) -> Error {
+        use RDKafkaErrorCode::{Authentication, SSL};
+        match self.take() {
+            Some((cause, reason)) if matches!(cause.rdkafka_error_code(), Some(Authentication | SSL)) => {
+                Error::Refused(format!(
+                    "Kafka at {} refused the credentials or the certificate; check the `properties` of [kafka]: {reason}",
+                    settings.address
+                ))
+            }
+            Some((_, reason)) => settings.unavailable(reason),
+            None => settings.unavailable(error),
+        }
+    }
+}
+
+impl ClientContext for Witness {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if !matches!(
+            error.rdkafka_error_code(),
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
+        ) {
+            tracing::debug!("librdkafka: {error}: {reason}");
+            self.note(error, reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for Witness {}
+
+pub fn partition_list<'a>(entries: impl IntoIterator<Item = (&'a Partition, rdkafka::Offset)>) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in entries {
+        list.add_partition_offset(&partition.topic, partition.number, offset).expect("no offset here is negative");
+    }
+    list
+}
+
+pub fn commits(list: &TopicPartitionList, partitions: &[Partition]) -> Result<Vec<Option<Commit>>, KafkaError> {
+    let commit = |partition: &Partition| {
+        let Some(entry) = list.find_partition(&partition.topic, partition.number) else { return Ok(None) };
+        entry.error()?;
+        let rdkafka::Offset::Offset(offset) = entry.offset() else { return Ok(None) };
+        // The client panics on metadata that is not UTF-8, which only another program can have written.
+        let metadata = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| entry.metadata().to_owned()));
+        Ok(Some(Commit { offset: Offset(offset), metadata: metadata.unwrap_or_default() }))
+    };
+    partitions.iter().map(commit).collect()
+}
+
+/// Runs a call of the blocking client off the async threads.
+pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    match tokio::task::spawn_blocking(call).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => Err(Error::Stale("the process is shutting down".into())),
+    }
+}
+
+/// Keeps the first failed delivery.
+#[derive(Clone, Default)]
+pub struct Deliveries {
+    pub connection: Witness,
+    pub failure: Witness,
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.connection.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.connection.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, record)) = result {
+            let first = self.failure.take();
+            let reason = || format!("a record for {} was not delivered: {error}", rdkafka::Message::topic(record));
+            let (error, reason) = first.unwrap_or_else(|| (error.clone(), reason()));
+            self.failure.note(error, reason);
+        }
+    }
+}

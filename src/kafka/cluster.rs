@@ -1,0 +1,198 @@
+//! Lookups on a real cluster.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rdkafka::admin::{AdminClient, AdminOptions};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+
+use super::client::{REQUEST_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
+use super::describe::describe;
+use super::member::GroupMember;
+use super::reader::Reader;
+use super::{Broker, Commit, Member, Place, Sender, TopicFacts};
+use crate::config::Config;
+use crate::position::{Offset, Partition};
+use crate::stage::Topic;
+use crate::time::Time;
+use crate::{Error, Result};
+
+type Observer = Arc<BaseConsumer<Witness>>;
+
+/// Connects on first use.
+pub struct Cluster {
+    pub(super) settings: Settings,
+    /// By group. They never join it.
+    observers: Mutex<HashMap<String, Observer>>,
+    admin: OnceLock<AdminClient<Witness>>,
+}
+
+impl Cluster {
+    pub fn new(config: &Config) -> Cluster {
+        Cluster { settings: Settings::new(config), observers: Mutex::default(), admin: OnceLock::new() }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.settings.address
+    }
+
+    pub fn sender(&self) -> Result<Sender> {
+        Sender::new(&self.settings, &[])
+    }
+
+    /// Starts at `from`, and knows where the partitions end now.
+    pub async fn reader(
+        &self,
+        partitions: Vec<Partition>,
+        from: Place,
+    ) -> Result<impl FnOnce() -> Result<Reader> + Send + use<>> {
+        let (from, ends) = (self.offsets(&partitions, from).await?, self.offsets(&partitions, Place::End).await?);
+        let settings = self.settings.clone();
+        Ok(move || Reader::new(&settings, partitions, &from, &ends))
+    }
+
+    pub(super) fn admin(&self) -> Result<(&AdminClient<Witness>, AdminOptions)> {
+        if self.admin.get().is_none() {
+            self.admin.set(self.settings.create(&[], Witness::default())?).ok();
+        }
+        let options =
+            AdminOptions::new().request_timeout(Some(4 * REQUEST_TIMEOUT)).operation_timeout(Some(3 * REQUEST_TIMEOUT));
+        Ok((self.admin.get().expect("it was just set"), options))
+    }
+
+    fn observer(&self, group: &str) -> Result<Observer> {
+        let mut observers = self.observers.lock().expect("no holder panics");
+        if !observers.contains_key(group) {
+            let own = [("group.id", group), ("enable.auto.commit", "false"), ("isolation.level", "read_uncommitted")];
+            let own = if group.is_empty() { &own[1..] } else { &own };
+            observers.insert(group.to_owned(), Arc::new(self.settings.create(own, Witness::default())?));
+        }
+        Ok(observers[group].clone())
+    }
+
+    /// Makes a blocking request, in the name of `group` unless that is empty.
+    pub(super) async fn ask<T: Send + 'static, E: std::fmt::Display>(
+        &self,
+        group: &str,
+        request: impl FnOnce(&BaseConsumer<Witness>) -> Result<T, E> + Send + 'static,
+    ) -> Result<T> {
+        let (observer, settings) = (self.observer(group)?, self.settings.clone());
+        blocking(move || {
+            let answer = request(&observer);
+            // Nothing else empties the client's queue of logs and errors.
+            let wait = Duration::from_millis(answer.is_err().into());
+            while observer.poll(wait).is_some() {}
+            if answer.is_ok() {
+                observer.context().take();
+            }
+            answer.map_err(|error| observer.context().explain(&settings, error))
+        })
+        .await
+    }
+
+    /// `None` for a topic that does not exist.
+    pub async fn describe(&self, names: &[String]) -> Result<Vec<Option<TopicFacts>>> {
+        let names = names.to_vec();
+        self.ask("", move |observer| describe(observer.client().native_client(), &names)).await
+    }
+
+    fn journal_topic(&self) -> String {
+        Topic::Journal.name(&self.settings.deployment)
+    }
+}
+
+#[async_trait]
+impl Broker for Cluster {
+    fn join(&self, group: &str, topics: &[String]) -> Result<Box<dyn Member>> {
+        Ok(Box::new(GroupMember::join(&self.settings, group, topics)?))
+    }
+
+    async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>> {
+        let missing = |name| Error::Incomplete(format!("the topic {name} does not exist; `tidemark run` creates it"));
+        self.describe(names)
+            .await?
+            .into_iter()
+            .zip(names)
+            .map(|(topic, name)| topic.ok_or_else(|| missing(name)))
+            .collect()
+    }
+
+    async fn offsets(&self, partitions: &[Partition], place: Place) -> Result<Vec<Offset>> {
+        let wanted = match place {
+            Place::Start => rdkafka::Offset::Beginning,
+            Place::End => rdkafka::Offset::End,
+            Place::Time(time) => rdkafka::Offset::Offset(time.millis().max(0)),
+        };
+        // Asked first, so that a record which arrives in between is not passed over.
+        let ends = if let Place::Time(_) = place { Some(self.offsets(partitions, Place::End).await?) } else { None };
+        let partitions = partitions.to_vec();
+        self.ask("", move |observer| {
+            let found = observer
+                .offsets_for_times(partition_list(partitions.iter().map(|one| (one, wanted))), REQUEST_TIMEOUT)?;
+            let offsets =
+                commits(&found, &partitions)?.into_iter().enumerate().map(|(index, found)| match (found, &ends) {
+                    (Some(found), _) => Ok(found.offset),
+                    (None, Some(ends)) => Ok(ends[index]),
+                    (None, None) => Err(KafkaError::OffsetFetch(rdkafka::error::RDKafkaErrorCode::LeaderNotAvailable)),
+                });
+            offsets.collect::<Result<_, KafkaError>>()
+        })
+        .await
+    }
+
+    async fn oldest_timestamp(&self, partition: &Partition) -> Result<Option<Time>> {
+        let open = self.reader(vec![partition.clone()], Place::Start).await?;
+        blocking(move || {
+            let mut oldest = None;
+            open()?.read_all(|record| {
+                oldest = record.timestamp;
+                ControlFlow::Break(())
+            })?;
+            Ok(oldest)
+        })
+        .await
+    }
+
+    async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>> {
+        let partitions = partitions.to_vec();
+        self.ask(group, move |observer| {
+            let list = partition_list(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)));
+            commits(&observer.committed_offsets(list, REQUEST_TIMEOUT)?, &partitions)
+        })
+        .await
+    }
+
+    async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()> {
+        let (admin, options) = self.admin()?;
+        let trimmed = admin.delete_records(&partition_list([(partition, rdkafka::Offset::Offset(offset.0))]), &options);
+        let checked = trimmed.await.and_then(|list| list.elements().iter().try_for_each(|entry| entry.error()));
+        checked.map_err(|error| self.settings.unavailable(error))
+    }
+
+    async fn journal(&self) -> Result<Vec<(String, String)>> {
+        let open = self.reader(vec![Partition::new(&self.journal_topic(), 0)], Place::Start).await?;
+        blocking(move || {
+            let mut entries = Vec::new();
+            open()?.read_all(|record| {
+                let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+                entries.push((text(record.key), text(record.value)));
+                ControlFlow::Continue(())
+            })?;
+            Ok(entries)
+        })
+        .await
+    }
+
+    async fn write_journal(&self, entries: Vec<(String, String)>) -> Result<()> {
+        let (sender, topic) = (self.sender()?, self.journal_topic());
+        blocking(move || {
+            entries.iter().try_for_each(|(key, value)| sender.send_to_first_partition(&topic, key, value))?;
+            sender.drain()
+        })
+        .await
+    }
+}

@@ -1,0 +1,148 @@
+//! Reads records a thousand at a time from a queue of their own, which costs half as much as polling for each.
+//!
+//! Group events stay on the consumer's queue. So the worker can stay in its group while it reads nothing.
+
+use std::ffi::{CStr, CString};
+use std::ptr;
+use std::time::Duration;
+
+use rdkafka::bindings as c;
+use rdkafka::client::NativeClient;
+use rdkafka::types::RDKafkaRespErr;
+
+use super::{Delivery, Fetched, Receiver};
+use crate::position::{Offset, Partition};
+use crate::stage::Header;
+use crate::time::Time;
+use crate::{Error, Result};
+
+const RECORDS_A_READ: usize = 1000;
+
+/// Must be dropped before its client.
+pub struct RecordQueue {
+    queue: *mut c::rd_kafka_queue_t,
+    messages: Vec<*mut c::rd_kafka_message_t>,
+}
+
+impl RecordQueue {
+    pub fn new(client: &NativeClient) -> RecordQueue {
+        // SAFETY: the client is alive.
+        RecordQueue {
+            queue: unsafe { c::rd_kafka_queue_new(client.ptr()) },
+            messages: vec![ptr::null_mut(); RECORDS_A_READ],
+        }
+    }
+
+    /// Sends these partitions' records here. Stopping a partition's fetcher undoes it.
+    pub fn gather(&self, client: &NativeClient, partitions: &[Partition]) {
+        for partition in partitions {
+            let topic = CString::new(partition.topic.as_str()).expect("a checked topic name");
+            // SAFETY: the client is alive, and the handle is released once; the forwarding outlives it.
+            unsafe {
+                let own = c::rd_kafka_queue_get_partition(client.ptr(), topic.as_ptr(), partition.number);
+                if !own.is_null() {
+                    c::rd_kafka_queue_forward(own, self.queue);
+                    c::rd_kafka_queue_destroy(own);
+                }
+            }
+        }
+    }
+
+    pub fn read(&mut self, wait: Duration, partitions: &[Partition], receiver: &mut Receiver<'_>) -> Result<()> {
+        // A read waits until it is full, so only a read of one may wait.
+        let mut count = self.fill(Duration::ZERO, RECORDS_A_READ);
+        if count == 0 && !wait.is_zero() {
+            count = self.fill(wait, 1);
+        }
+        let (mut result, mut last) = (Ok(()), None);
+        for &message in &self.messages[..count] {
+            // SAFETY: `fill` gave these messages to us, and each is destroyed once, after its last use.
+            unsafe {
+                if result.is_ok() {
+                    result = deliver(&*message, partitions, &mut last, receiver);
+                }
+                c::rd_kafka_message_destroy(message);
+            }
+        }
+        result
+    }
+
+    fn fill(&mut self, wait: Duration, most: usize) -> usize {
+        // SAFETY: the vector has room for `most` pointers.
+        let count = unsafe {
+            c::rd_kafka_consume_batch_queue(self.queue, wait.as_millis() as i32, self.messages.as_mut_ptr(), most)
+        };
+        count.max(0) as usize
+    }
+}
+
+impl Drop for RecordQueue {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours.
+        unsafe { c::rd_kafka_queue_destroy(self.queue) }
+    }
+}
+
+/// The topic handle and partition of the last message, and their index. Records come in runs.
+type Last = Option<(*mut c::rd_kafka_topic_t, i32, Option<usize>)>;
+
+/// `message` must come from librdkafka.
+#[inline]
+unsafe fn deliver(
+    message: &c::rd_kafka_message_t,
+    partitions: &[Partition],
+    last: &mut Last,
+    receiver: &mut Receiver<'_>,
+) -> Result<()> {
+    // SAFETY: the message's pointers are valid for their lengths while it lives.
+    unsafe {
+        let is_end = message.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF;
+        if message.err != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR && !is_end {
+            let cause = CStr::from_ptr(c::rd_kafka_message_errstr(message)).to_string_lossy();
+            return Err(Error::Stale(format!("reading from Kafka failed: {cause}")));
+        }
+        let index = match *last {
+            Some((topic, number, index)) if (topic, number) == (message.rkt, message.partition) => index,
+            _ => {
+                let topic = CStr::from_ptr(c::rd_kafka_topic_name(message.rkt)).to_bytes();
+                let index =
+                    partitions.iter().position(|one| one.number == message.partition && one.topic.as_bytes() == topic);
+                last.insert((message.rkt, message.partition, index)).2
+            }
+        };
+        let (Some(index), offset) = (index, Offset(message.offset)) else { return Ok(()) };
+        if is_end {
+            return receiver(index, Delivery::End(offset));
+        }
+        let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
+        let record = Fetched {
+            offset,
+            timestamp: (timestamp >= 0).then_some(Time::from_millis(timestamp)),
+            key: bytes(message.key, message.key_len),
+            value: bytes(message.payload, message.len),
+            headers: &|| headers(message),
+        };
+        receiver(index, Delivery::Record(record))
+    }
+}
+
+/// `start` must be null, or valid for `length` bytes during `'a`.
+unsafe fn bytes<'a>(start: *const std::ffi::c_void, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
+}
+
+/// `message` must come from librdkafka.
+unsafe fn headers(message: &c::rd_kafka_message_t) -> Vec<Header> {
+    let (mut list, mut all) = (ptr::null_mut(), Vec::new());
+    let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+    let fine = |code| code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+    // SAFETY: the list belongs to the message, and each header is copied out of it.
+    unsafe {
+        let has_any = fine(c::rd_kafka_message_headers(message, &mut list));
+        while has_any && fine(c::rd_kafka_header_get_all(list, all.len(), &mut name, &mut value, &mut length)) {
+            all.push((CStr::from_ptr(name).to_string_lossy().into_owned(), bytes(value, length).map(<[u8]>::to_vec)));
+        }
+    }
+    all
+}

@@ -1,0 +1,140 @@
+//! Kafka: group membership, transactions, lookups and topics.
+//!
+//! The worker sees only the traits here, so that a simulation can stand in for the broker.
+
+mod client;
+mod cluster;
+mod describe;
+mod fetch;
+mod member;
+mod producer;
+mod reader;
+mod topics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use cluster::Cluster;
+pub use producer::Sender;
+pub use topics::{RecordLimits, TopicPlan};
+
+use crate::Result;
+use crate::position::{Offset, Partition};
+use crate::stage::{Header, Outbox};
+use crate::time::Time;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicFacts {
+    pub name: String,
+    /// Changes when the topic is deleted and made again.
+    pub id: String,
+    pub partitions: u32,
+    pub replicas: usize,
+}
+
+impl TopicFacts {
+    pub fn all_partitions(topics: &[TopicFacts]) -> Vec<Partition> {
+        topics
+            .iter()
+            .flat_map(|topic| (0..topic.partitions as i32).map(|number| Partition::new(&topic.name, number)))
+            .collect()
+    }
+}
+
+/// A committed offset, with its metadata.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Commit {
+    pub offset: Offset,
+    pub metadata: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Start,
+    /// The high watermark, which is past other producers' open transactions.
+    End,
+    /// The first record stamped at this time or later, or else the end.
+    Time(Time),
+}
+
+#[async_trait]
+pub trait Broker: Send + Sync {
+    fn join(&self, group: &str, topics: &[String]) -> Result<Box<dyn Member>>;
+
+    async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>>;
+
+    async fn offsets(&self, partitions: &[Partition], place: Place) -> Result<Vec<Offset>>;
+
+    /// The timestamp of the oldest record that the partition still has.
+    async fn oldest_timestamp(&self, partition: &Partition) -> Result<Option<Time>>;
+
+    /// What the group has committed so far. It does not wait for open transactions.
+    async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>>;
+
+    /// Deletes the records before `offset`.
+    async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()>;
+
+    /// The keys and values of the deployment's journal, oldest first.
+    async fn journal(&self) -> Result<Vec<(String, String)>>;
+
+    async fn write_journal(&self, entries: Vec<(String, String)>) -> Result<()>;
+}
+
+/// What the group has decided. Every rebalance revokes everything first.
+pub enum Rebalance {
+    Assigned(Vec<Partition>),
+    /// Call [`Member::release`] once the last transaction has ended. If the partitions are lost, none can succeed.
+    Revoked {
+        lost: bool,
+    },
+}
+
+pub struct Fetched<'a> {
+    pub offset: Offset,
+    pub timestamp: Option<Time>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// Parsing them costs, and only dead letters need them.
+    pub headers: &'a dyn Fn() -> Vec<Header>,
+}
+
+pub enum Delivery<'a> {
+    Record(Fetched<'a>),
+    /// There is no committed record from this offset on, for now.
+    End(Offset),
+}
+
+/// Takes a delivery, with the index of its partition in the assignment.
+pub type Receiver<'a> = dyn FnMut(usize, Delivery<'_>) -> Result<()> + 'a;
+
+/// One consumer in a group. Dropping it leaves the group.
+#[async_trait(?Send)]
+pub trait Member {
+    /// Keeps the membership alive. It reads no records, so it goes on while the stores are down.
+    fn poll(&mut self) -> Result<Option<Rebalance>>;
+
+    fn release(&mut self) -> Result<()>;
+
+    /// Ends what `owners` and this member's earlier committers left open, and bars them from starting more.
+    async fn take_over(&mut self, owners: Vec<String>) -> Result<Arc<dyn Committer>>;
+
+    /// The assigned partitions' commits, once no transaction on them is open.
+    async fn committed(&mut self) -> Result<Vec<Option<Commit>>>;
+
+    /// Reads each assigned partition from this offset, or not at all.
+    fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()>;
+
+    /// Delivers what has arrived, waiting up to `wait` for the first of it.
+    async fn read(&mut self, wait: Duration, receiver: &mut Receiver<'_>) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Committer: Send + Sync {
+    /// What a later owner passes to [`Member::take_over`].
+    fn owner(&self) -> &str;
+
+    /// One transaction. The group refuses it unless the assignment still stands. After an error its outcome is unknown.
+    async fn commit(&self, outbox: Outbox, offsets: Vec<(Partition, Commit)>) -> Result<()>;
+}

@@ -1,0 +1,163 @@
+//! Producing records, plainly or in transactions.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use super::client::{Deliveries, MOST_RECORD_BYTES, REQUEST_TIMEOUT, Settings, blocking, partition_list};
+use super::{Commit, Committer};
+use crate::position::Partition;
+use crate::stage::{Outbox, Topic};
+use crate::{Error, Result};
+
+/// A successor ends its predecessor's transaction at once, so this bounds only one that died before its first commit.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Sender {
+    producer: BaseProducer<Deliveries>,
+    settings: Settings,
+}
+
+impl Sender {
+    pub(super) fn new(settings: &Settings, own: &[(&str, &str)]) -> Result<Sender> {
+        let (most_bytes, timeout) = (MOST_RECORD_BYTES.to_string(), TRANSACTION_TIMEOUT.as_millis().to_string());
+        let shared = [
+            ("acks", "all"),
+            ("enable.idempotence", "true"),
+            ("partitioner", "murmur2_random"),
+            ("compression.type", "lz4"),
+            ("linger.ms", "20"),
+            ("message.max.bytes", &most_bytes),
+            ("message.timeout.ms", &timeout),
+            ("queue.buffering.max.kbytes", "32768"),
+            ("delivery.report.only.error", "true"),
+        ];
+        Ok(Sender {
+            producer: settings.create(&[&shared, own].concat(), Deliveries::default())?,
+            settings: settings.clone(),
+        })
+    }
+
+    /// Queues a record, stamped with the present. It blocks while the queue is full.
+    pub fn send(&self, topic: &str, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
+        self.enqueue(BaseRecord { key, ..BaseRecord::to(topic).payload(value) })
+    }
+
+    pub(super) fn send_to_first_partition(&self, topic: &str, key: &str, value: &str) -> Result<()> {
+        self.enqueue(BaseRecord::to(topic).partition(0).key(key.as_bytes()).payload(value.as_bytes()))
+    }
+
+    fn enqueue(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
+        loop {
+            match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => {
+                    record = unsent;
+                    self.producer.poll(Duration::from_millis(2));
+                    self.check_deliveries()?;
+                }
+                Err((error, _)) => return Err(self.failed(error)),
+            }
+        }
+    }
+
+    /// Waits until every record is acknowledged. The crate's own flush would sleep 100 ms at a time.
+    pub fn drain(&self) -> Result<()> {
+        while self.producer.in_flight_count() > 0 {
+            // SAFETY: the client is alive.
+            unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), 20) };
+            self.producer.poll(Duration::ZERO);
+            self.check_deliveries()?;
+        }
+        Ok(())
+    }
+
+    fn check_deliveries(&self) -> Result<()> {
+        match self.producer.context().failure.take() {
+            Some((error, reason)) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
+                Err(Error::Refused(format!("{reason}; raise the topic's max.message.bytes")))
+            }
+            Some((_, reason)) => Err(self.settings.unavailable(reason)),
+            None => Ok(()),
+        }
+    }
+
+    fn failed(&self, error: KafkaError) -> Error {
+        use RDKafkaErrorCode::{Fenced, IllegalGeneration, InvalidProducerEpoch, ProducerFenced, UnknownMemberId};
+        if let Some(Fenced | IllegalGeneration | InvalidProducerEpoch | ProducerFenced | UnknownMemberId) =
+            error.rdkafka_error_code()
+        {
+            return Error::Stale(format!("the group has moved on: {error}"));
+        }
+        self.producer.poll(Duration::from_millis(1));
+        self.producer.context().connection.explain(&self.settings, error)
+    }
+
+    fn transact(
+        &self,
+        outbox: &Outbox,
+        offsets: &[(Partition, Commit)],
+        generation: &ConsumerGroupMetadata,
+    ) -> Result<()> {
+        let deadline = Instant::now() + TRANSACTION_TIMEOUT;
+        let left = || deadline.saturating_duration_since(Instant::now());
+        let [results, late, dead, partials, journal] =
+            [Topic::Results, Topic::Late, Topic::Dead, Topic::Partials(0), Topic::Journal]
+                .map(|topic| topic.name(&self.settings.deployment));
+        self.producer.begin_transaction().map_err(|error| self.failed(error))?;
+        for outgoing in outbox.iter() {
+            let mut record = match outgoing.topic {
+                Topic::Results => BaseRecord::to(&results),
+                Topic::Late => BaseRecord::to(&late),
+                Topic::Dead => BaseRecord::to(&dead),
+                Topic::Partials(partition) => BaseRecord::to(&partials).partition(partition),
+                Topic::Journal => BaseRecord::to(&journal),
+            };
+            (record.key, record.payload) = (outgoing.key, Some(outgoing.value));
+            if !outgoing.headers.is_empty() {
+                let headers = outgoing.headers.iter().map(|(key, value)| Header { key, value: value.as_deref() });
+                record.headers = Some(headers.fold(OwnedHeaders::new(), OwnedHeaders::insert));
+            }
+            self.enqueue(record)?;
+        }
+        let list = partition_list(
+            offsets.iter().map(|(partition, commit)| (partition, rdkafka::Offset::Offset(commit.offset.0))),
+        );
+        list.elements().iter_mut().zip(offsets).for_each(|(entry, (_, commit))| entry.set_metadata(&commit.metadata));
+        self.producer.send_offsets_to_transaction(&list, generation, left()).map_err(|error| self.failed(error))?;
+        self.drain()?;
+        self.producer.commit_transaction(left()).map_err(|error| self.failed(error))
+    }
+}
+
+/// Fences whoever used the id before. Their open transaction is aborted, or completed if its commit had begun.
+pub(super) fn claim_id(settings: &Settings, id: &str) -> Result<Sender> {
+    let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
+    let sender = Sender::new(settings, &[("transactional.id", id), ("transaction.timeout.ms", &timeout)])?;
+    sender.producer.init_transactions(2 * REQUEST_TIMEOUT).map_err(|error| sender.failed(error))?;
+    Ok(sender)
+}
+
+/// It never aborts: after a failure the worker claims the id again, which does.
+pub(super) struct Transactions {
+    pub sender: Arc<Sender>,
+    pub id: String,
+    pub generation: Arc<ConsumerGroupMetadata>,
+}
+
+#[async_trait]
+impl Committer for Transactions {
+    fn owner(&self) -> &str {
+        &self.id
+    }
+
+    async fn commit(&self, outbox: Outbox, offsets: Vec<(Partition, Commit)>) -> Result<()> {
+        let (sender, generation) = (self.sender.clone(), self.generation.clone());
+        blocking(move || sender.transact(&outbox, &offsets, &generation)).await
+    }
+}

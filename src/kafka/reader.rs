@@ -1,0 +1,106 @@
+//! Reading a topic outside any group, committed records only.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+
+use super::client::{REQUEST_TIMEOUT, Settings, Witness, partition_list};
+use super::fetch::RecordQueue;
+use super::{Delivery, Fetched};
+use crate::position::{Offset, Partition};
+use crate::{Error, Result};
+
+pub struct Reader {
+    records: RecordQueue,
+    consumer: BaseConsumer<Witness>,
+    settings: Settings,
+    partitions: Vec<Partition>,
+    /// The partitions, by index, that are not yet read to where they ended at the start.
+    unfinished: HashMap<usize, Offset>,
+}
+
+impl Reader {
+    pub(super) fn new(
+        settings: &Settings,
+        partitions: Vec<Partition>,
+        from: &[Offset],
+        ends: &[Offset],
+    ) -> Result<Reader> {
+        // The client wants a group to assign partitions, but this one never joins or commits.
+        let group = format!("{}.reader", settings.deployment);
+        let own = [
+            ("group.id", group.as_str()),
+            ("enable.auto.commit", "false"),
+            ("enable.partition.eof", "true"),
+            ("isolation.level", "read_committed"),
+            ("auto.offset.reset", "earliest"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.wait.max.ms", "100"),
+        ];
+        let consumer: BaseConsumer<_> = settings.create(&own, Witness::default())?;
+        let records = RecordQueue::new(consumer.client().native_client());
+        records.gather(consumer.client().native_client(), &partitions);
+        let list = partition_list(partitions.iter().zip(from.iter().map(|offset| rdkafka::Offset::Offset(offset.0))));
+        consumer.assign(&list).map_err(|error| settings.unavailable(error))?;
+        let unfinished = ends.iter().copied().enumerate().filter(|(index, end)| from[*index] < *end).collect();
+        Ok(Reader { records, consumer, settings: settings.clone(), partitions, unfinished })
+    }
+
+    /// Whether all that the topic held at the start has been read.
+    pub fn is_at_end(&self) -> bool {
+        self.unfinished.is_empty()
+    }
+
+    /// Delivers what has arrived, waiting a moment if there is nothing. Returns whether there was anything.
+    pub fn read(&mut self, mut each: impl FnMut(&Fetched<'_>) -> Result<()>) -> Result<bool> {
+        if let Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) = self.consumer.poll(Duration::ZERO) {
+            return Err(self.settings.unavailable(error));
+        }
+        let mut any = false;
+        let read = self.records.read(Duration::from_millis(100), &self.partitions, &mut |index, delivery| {
+            any = true;
+            let position = match delivery {
+                Delivery::Record(record) => each(&record).map(|()| record.offset.next())?,
+                Delivery::End(offset) => offset,
+            };
+            if self.unfinished.get(&index).is_some_and(|end| position >= *end) {
+                self.unfinished.remove(&index);
+            }
+            Ok(())
+        });
+        match read {
+            Err(Error::Stale(cause)) => Err(self.settings.unavailable(cause)),
+            other => other.map(|()| any),
+        }
+    }
+
+    /// Reads to the end, or until `each` breaks. A broker that sends nothing for long is an error.
+    pub fn read_all(mut self, mut each: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> Result<()> {
+        let (mut heard, mut flow) = (Instant::now(), ControlFlow::Continue(()));
+        while !self.is_at_end() && flow.is_continue() {
+            let any = self.read(|record| {
+                if flow.is_continue() {
+                    flow = each(record);
+                }
+                Ok(())
+            })?;
+            if any {
+                heard = Instant::now();
+            } else if heard.elapsed() > 2 * REQUEST_TIMEOUT {
+                return Err(self.consumer.context().explain(&self.settings, "a read timed out"));
+            }
+        }
+        self.close();
+        Ok(())
+    }
+
+    /// Closing takes a tenth of a second, which nobody should wait for.
+    pub fn close(self) {
+        let Reader { records, consumer, .. } = self;
+        drop(records);
+        std::thread::spawn(move || drop(consumer));
+    }
+}

@@ -1,0 +1,215 @@
+//! Making, checking and deleting a deployment's topics.
+
+use rdkafka::admin::{NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::client::{MOST_RECORD_BYTES, REQUEST_TIMEOUT};
+use super::{Broker, Cluster};
+use crate::config::Config;
+use crate::stage::{PARTIAL_PARTITIONS, Topic};
+use crate::{Error, Result};
+
+const WANTED_REPLICAS: usize = 3;
+const OUTPUT_PARTITIONS: i32 = 4;
+const THIRTY_DAYS_MS: &str = "2592000000";
+
+/// A topic as it is made if it is missing.
+pub struct TopicPlan {
+    pub name: String,
+    /// The broker's default where it is `None`.
+    pub partitions: Option<i32>,
+    pub settings: Vec<(&'static str, String)>,
+}
+
+impl TopicPlan {
+    pub fn input(name: &str) -> TopicPlan {
+        TopicPlan { name: name.to_owned(), partitions: None, settings: Vec::new() }
+    }
+
+    /// The topics that the deployment writes.
+    pub fn own(config: &Config) -> Vec<TopicPlan> {
+        let most_bytes = MOST_RECORD_BYTES.to_string();
+        let large = ("max.message.bytes", most_bytes.as_str());
+        let (compact, month) = (("cleanup.policy", "compact"), ("retention.ms", THIRTY_DAYS_MS));
+        let for_ever = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
+        let plan = |topic: Topic, partitions, settings: &[(&'static str, &str)]| TopicPlan {
+            name: topic.name(&config.name),
+            partitions: Some(partitions),
+            settings: settings.iter().map(|&(name, value)| (name, value.to_owned())).collect(),
+        };
+        // Small segments, because trimming frees only whole ones.
+        let partials = [&for_ever[..], &[large, ("segment.bytes", "67108864")]].concat();
+        vec![
+            plan(Topic::Results, OUTPUT_PARTITIONS, &[large, compact]),
+            plan(Topic::Late, OUTPUT_PARTITIONS, &[large, month]),
+            plan(Topic::Dead, OUTPUT_PARTITIONS, &[large, month]),
+            plan(Topic::Partials(0), PARTIAL_PARTITIONS, &partials),
+            plan(Topic::Journal, 1, &[compact]),
+        ]
+    }
+
+    pub fn all(config: &Config) -> Vec<TopicPlan> {
+        let inputs: std::collections::BTreeSet<_> = config.streams.values().flat_map(|stream| &stream.topics).collect();
+        inputs.into_iter().map(|name| TopicPlan::input(name)).chain(TopicPlan::own(config)).collect()
+    }
+}
+
+/// The largest records that the late and dead topics take.
+#[derive(Clone, Copy)]
+pub struct RecordLimits {
+    pub late_bytes: usize,
+    pub dead_bytes: usize,
+}
+
+impl Cluster {
+    pub async fn broker_count(&self) -> Result<usize> {
+        let topic = Topic::Journal.name(&self.settings.deployment);
+        self.ask("", move |observer| {
+            observer.fetch_metadata(Some(&topic), REQUEST_TIMEOUT).map(|found| found.brokers().len())
+        })
+        .await
+    }
+
+    /// Creates those that are missing, and waits until they can be used.
+    pub async fn create_topics(&self, plans: &[TopicPlan]) -> Result<()> {
+        let names: Vec<String> = plans.iter().map(|plan| plan.name.clone()).collect();
+        let found = self.describe(&names).await?;
+        let missing: Vec<_> =
+            plans.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(plan, _)| plan).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let replicas = self.broker_count().await?.min(WANTED_REPLICAS);
+        let in_sync = (replicas - 1).max(1).to_string();
+        let topics: Vec<_> = (missing.iter())
+            .map(|plan| {
+                let topic =
+                    NewTopic::new(&plan.name, plan.partitions.unwrap_or(-1), TopicReplication::Fixed(replicas as i32));
+                plan.settings
+                    .iter()
+                    .fold(topic.set("min.insync.replicas", &in_sync), |topic, (name, value)| topic.set(name, value))
+            })
+            .collect();
+        let (admin, options) = self.admin()?;
+        for outcome in admin.create_topics(&topics, &options).await.map_err(|error| self.settings.unavailable(error))? {
+            use RDKafkaErrorCode as Code;
+            match outcome {
+                Ok(name) => tracing::info!("created the topic {name}"),
+                Err((_, Code::TopicAlreadyExists)) => {}
+                Err((name, code @ (Code::RequestTimedOut | Code::NotController | Code::InvalidReplicationFactor))) => {
+                    return Err(self.settings.unavailable(format!("creating {name}: {code}")));
+                }
+                Err((name, code)) => {
+                    return Err(Error::Refused(format!(
+                        "Kafka refused to create {name}: {code}; have an administrator create it"
+                    )));
+                }
+            }
+        }
+        let deadline = tokio::time::Instant::now() + REQUEST_TIMEOUT;
+        while let Err(error) = self.topics(&names).await {
+            if tokio::time::Instant::now() > deadline {
+                return Err(self.settings.unavailable(error));
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    async fn setting(&self, topic: &str, name: &str) -> Result<String> {
+        let (admin, options) = self.admin()?;
+        let mut answers = admin
+            .describe_configs([&ResourceSpecifier::Topic(topic)], &options)
+            .await
+            .map_err(|error| self.settings.unavailable(error))?;
+        let value = answers.pop().and_then(|answer| answer.ok()?.get(name)?.value.clone());
+        value.ok_or_else(|| self.settings.unavailable(format!("it does not tell the {name} of {topic}")))
+    }
+
+    /// The largest record that the topic takes and that a client here sends.
+    pub async fn record_limit(&self, topic: &str) -> Result<usize> {
+        Ok(self.setting(topic, "max.message.bytes").await?.parse().unwrap_or(usize::MAX).min(MOST_RECORD_BYTES))
+    }
+
+    /// Refuses internal topics that were made by hand in a way that would lose state.
+    pub async fn check_own_topics(&self) -> Result<RecordLimits> {
+        let [late, dead, partials, journal] = &[Topic::Late, Topic::Dead, Topic::Partials(0), Topic::Journal]
+            .map(|topic| topic.name(&self.settings.deployment));
+        for (topic, name, needed) in [
+            (partials, "cleanup.policy", "delete"),
+            (partials, "retention.ms", "-1"),
+            (partials, "retention.bytes", "-1"),
+            (journal, "cleanup.policy", "compact"),
+        ] {
+            let found = self.setting(topic, name).await?;
+            if found != needed {
+                return Err(Error::Refused(format!(
+                    "the topic {topic} has {name}={found}, which would lose state; set it to {needed}"
+                )));
+            }
+        }
+        if self.topics(std::slice::from_ref(partials)).await?[0].partitions < PARTIAL_PARTITIONS as u32 {
+            return Err(Error::Refused(format!(
+                "the topic {partials} has too few partitions; give it {PARTIAL_PARTITIONS}"
+            )));
+        }
+        Ok(RecordLimits { late_bytes: self.record_limit(late).await?, dead_bytes: self.record_limit(dead).await? })
+    }
+
+    /// Says so if the cluster could hold more replicas of the deployment's topics than they have.
+    pub async fn outgrown(&self, config: &Config) -> Result<Option<String>> {
+        let names: Vec<String> = TopicPlan::all(config).into_iter().map(|plan| plan.name).collect();
+        let (brokers, topics) = (self.broker_count().await?, self.describe(&names).await?);
+        let wanted = brokers.min(WANTED_REPLICAS);
+        let thin: Vec<String> =
+            topics.into_iter().flatten().filter(|topic| topic.replicas < wanted).map(|topic| topic.name).collect();
+        Ok((!thin.is_empty()).then(|| {
+            format!(
+                "Kafka has {brokers} brokers, but these topics have fewer than {wanted} replicas: {}; \
+                 add replicas with kafka-reassign-partitions",
+                thin.join(", ")
+            )
+        }))
+    }
+
+    /// Returns those of the groups that exist, or refuses if any has members.
+    pub async fn stopped_groups(&self, groups: Vec<String>) -> Result<Vec<String>> {
+        let mut stopped = Vec::new();
+        for group in groups {
+            let name = group.clone();
+            let state = self.ask("", move |observer| {
+                let found = observer.fetch_group_list(Some(&name), REQUEST_TIMEOUT);
+                found.map(|found| found.groups().first().map(|group| group.state().to_owned()))
+            });
+            match state.await?.as_deref() {
+                None | Some("Dead") => {}
+                Some("Empty") => stopped.push(group),
+                Some(_) => {
+                    return Err(Error::Refused(format!("the group {group} has running workers; stop them first")));
+                }
+            }
+        }
+        Ok(stopped)
+    }
+
+    /// Deletes the topics that the deployment writes, and its groups. The input topics stay.
+    pub async fn delete_deployment(&self, config: &Config, groups: &[String]) -> Result<()> {
+        let (admin, options) = self.admin()?;
+        let topics: Vec<String> = TopicPlan::own(config).into_iter().map(|plan| plan.name).collect();
+        let [groups, topics] = [groups, &topics].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
+        let mut outcomes = Vec::new();
+        if !groups.is_empty() {
+            outcomes =
+                admin.delete_groups(&groups, &options).await.map_err(|error| self.settings.unavailable(error))?;
+        }
+        outcomes
+            .extend(admin.delete_topics(&topics, &options).await.map_err(|error| self.settings.unavailable(error))?);
+        let is_gone =
+            |code: &_| matches!(code, RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnknownTopicOrPartition);
+        match outcomes.into_iter().filter_map(Result::err).find(|(_, code)| !is_gone(code)) {
+            Some((name, code)) => Err(Error::Refused(format!("Kafka refused to delete {name}: {code}"))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Event-time windows, time series and analyzers on Kafka, Cassandra and Redis, exact through any crash.
+//!
+//! ```text
+//! input topics ─► INGEST, per input partition                  PUBLISH, per internal partition
+//!                 decode, judge time, fold into a batch        merge partials, fire windows
+//!                   1. Cassandra items ┐ side by side            1. Cassandra: window results
+//!                   2. Redis analyzers ┘                         2. one Kafka transaction:
+//!                   3. one Kafka transaction:                       results, corrections, offsets
+//!                      too-late events, dead letters,                      ▲
+//!                      partials and watermarks ──► <name>.partials ────────┘
+//!                      offsets and checkpoints
+//! ```
+//!
+//! Other programs use [`series`] and [`analyzer`], with a [`Config`]. The rest is the daemon; each line of modules
+//! below depends only on the lines after it.
+
+#![warn(missing_docs)]
+
+// What people and probes call.
+pub mod cli;
+mod http;
+mod query;
+
+// The loops: flush order, recovery, shutdown.
+mod worker;
+
+// The stores, then the clients that they are built on.
+pub mod analyzer;
+pub mod series;
+
+mod cassandra;
+mod kafka;
+
+// The core, with no I/O and no clock: the two state machines, then their parts.
+mod stage;
+
+mod window;
+
+mod aggregate;
+
+mod event;
+
+mod config;
+
+mod error;
+mod position;
+mod time;
+
+pub use config::Config;
+pub use error::{Error, Result};
+pub use time::{Span, Time};

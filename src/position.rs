@@ -1,0 +1,40 @@
+//! Places in Kafka's logs.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One partition of one topic.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
+}
+
+/// A position in a partition. As a record of progress, it is the next one to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Offset(pub i64);
+
+impl Partition {
+    pub fn new(topic: &str, number: i32) -> Partition {
+        Partition { topic: topic.to_owned(), number }
+    }
+}
+
+impl Offset {
+    pub fn next(self) -> Offset {
+        Offset(self.0 + 1)
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.topic, self.number)
+    }
+}
+
+impl fmt::Display for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,93 @@
+//! Whether each service can be used as the configuration stands. It creates nothing.
+
+use serde::Serialize;
+
+use super::Queries;
+use crate::kafka::TopicPlan;
+use crate::{Error, Result};
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub service: &'static str,
+    pub address: String,
+    pub ok: bool,
+    pub detail: String,
+    pub warnings: Vec<String>,
+}
+
+/// A summary, and warnings.
+type Report = Result<(String, Vec<String>)>;
+
+fn unused() -> Report {
+    Ok(("not used by this configuration".into(), Vec::new()))
+}
+
+/// What is merely not there yet is no fault: `run` creates it.
+fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Incomplete(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Queries {
+    pub async fn check(&self) -> [Finding; 3] {
+        let finding = |service, address, report: Report| match report {
+            Ok((detail, warnings)) => Finding { service, address, ok: true, detail, warnings },
+            Err(error) => Finding { service, address, ok: false, detail: error.to_string(), warnings: Vec::new() },
+        };
+        let (kafka, cassandra, redis) = tokio::join!(self.check_kafka(), self.check_cassandra(), self.check_redis());
+        [
+            finding("kafka", self.kafka.address().to_owned(), kafka),
+            finding("cassandra", self.config.cassandra.nodes.join(","), cassandra),
+            finding("redis", self.redis.address(), redis),
+        ]
+    }
+
+    async fn check_kafka(&self) -> Report {
+        let brokers = self.kafka.broker_count().await?;
+        let names: Vec<String> = TopicPlan::all(&self.config).into_iter().map(|plan| plan.name).collect();
+        let found = self.kafka.describe(&names).await?;
+        let missing: Vec<_> =
+            names.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(name, _)| name.as_str()).collect();
+        let topics = if missing.is_empty() {
+            self.kafka.check_own_topics().await.map(|_| "all topics exist".to_owned())?
+        } else {
+            format!("`run` will create {}", missing.join(", "))
+        };
+        Ok((format!("brokers: {brokers}; {topics}"), self.kafka.outgrown(&self.config).await?.into_iter().collect()))
+    }
+
+    async fn check_cassandra(&self) -> Report {
+        if !self.config.uses_cassandra() {
+            return unused();
+        }
+        let cassandra = self.cassandra().await?;
+        let mut tables = Vec::new();
+        for name in self.config.series.keys() {
+            tables.push(unless_missing(self.series_named(name).await)?.map(|series| series.table));
+        }
+        for name in self.config.windows.keys() {
+            tables.push(unless_missing(self.results_named(name).await)?.map(|results| results.table));
+        }
+        let mut warnings: Vec<String> = cassandra.outgrown().await?.into_iter().collect();
+        for table in tables.iter().flatten() {
+            warnings.extend(table.oversized().await);
+        }
+        let nodes: usize = cassandra.nodes_by_datacenter().values().sum();
+        let state =
+            if tables.iter().all(Option::is_some) { "all tables exist in" } else { "`run` will create tables in" };
+        Ok((format!("nodes: {nodes}; {state} the keyspace {}", cassandra.keyspace), warnings))
+    }
+
+    async fn check_redis(&self) -> Report {
+        if !self.config.uses_redis() {
+            return unused();
+        }
+        let version = self.redis.check().await?;
+        for analyzer in self.analyzers.values() {
+            unless_missing(analyzer.state().await)?;
+        }
+        Ok((format!("version {version}"), Vec::new()))
+    }
+}

@@ -1,0 +1,114 @@
+//! The one query layer behind `tidemark query`, `tidemark status` and `/v1`. Each set of options is both flags and
+//! URL parameters.
+
+mod check;
+mod options;
+mod status;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, OnceCell};
+
+pub use options::{AnalyzerQuery, SeriesQuery, WindowQuery};
+pub use status::Status;
+
+use crate::Result;
+use crate::analyzer::{Analyzer, Answer, Redis};
+use crate::cassandra::Cassandra;
+use crate::config::{Config, find};
+use crate::event::write_json_string;
+use crate::kafka::Cluster;
+use crate::series::{Item, Items, Results, Series};
+
+/// Connects to each service when it is first needed.
+pub struct Queries {
+    pub config: Arc<Config>,
+    pub kafka: Arc<Cluster>,
+    redis: Arc<Redis>,
+    cassandra: OnceCell<Arc<Cassandra>>,
+    series: Mutex<HashMap<String, Series>>,
+    results: Mutex<HashMap<String, Results>>,
+    analyzers: indexmap::IndexMap<String, Analyzer>,
+}
+
+impl Queries {
+    pub fn new(config: Arc<Config>) -> Result<Queries> {
+        let (kafka, redis) = (Arc::new(Cluster::new(&config)), Arc::new(Redis::new(&config)?));
+        let analyzer = |settings| Analyzer::new(&config, settings, redis.clone(), kafka.clone());
+        let analyzers = config.analyzers.iter().map(|(name, settings)| (name.clone(), analyzer(settings))).collect();
+        Ok(Queries {
+            config,
+            kafka,
+            redis,
+            cassandra: OnceCell::new(),
+            series: Mutex::default(),
+            results: Mutex::default(),
+            analyzers,
+        })
+    }
+
+    pub async fn cassandra(&self) -> Result<Arc<Cassandra>> {
+        self.cassandra.get_or_try_init(|| async { Cassandra::connect(&self.config).await.map(Arc::new) }).await.cloned()
+    }
+
+    pub fn analyzer_named(&self, name: &str) -> Result<&Analyzer> {
+        find("analyzer", &self.analyzers, name)
+    }
+
+    async fn series_named(&self, name: &str) -> Result<Series> {
+        let settings = find("series", &self.config.series, name)?;
+        attached(&self.series, name, async { Series::attach(self.cassandra().await?, &self.config, settings).await })
+            .await
+    }
+
+    async fn results_named(&self, name: &str) -> Result<Results> {
+        let window = find("window", &self.config.windows, name)?;
+        attached(&self.results, name, async { Results::attach(self.cassandra().await?, &self.config, window).await })
+            .await
+    }
+
+    pub async fn series(&self, name: &str, query: &SeriesQuery) -> Result<Items> {
+        let range = query.range(&self.config.streams[&find("series", &self.config.series, name)?.stream])?;
+        self.series_named(name).await?.read(range)
+    }
+
+    /// Each item's JSON is a result record.
+    pub async fn window(&self, name: &str, query: &WindowQuery) -> Result<Items> {
+        let window = find("window", &self.config.windows, name)?;
+        if !window.store {
+            return Err(crate::Error::Invalid(format!(
+                "the window `{name}` has store = false; read it with `tidemark watch results`"
+            )));
+        }
+        let range = query.page.range(&self.config.streams[&window.stream])?;
+        self.results_named(name).await?.read(query.key.as_deref(), range)
+    }
+
+    pub async fn analyzer(&self, name: &str, query: &AnalyzerQuery) -> Result<Answer> {
+        let analyzer = self.analyzer_named(name)?;
+        analyzer.query(&query.question(&self.config.streams[&self.config.analyzers[name].stream])?).await
+    }
+}
+
+async fn attached<T: Clone>(
+    cache: &Mutex<HashMap<String, T>>,
+    name: &str,
+    attach: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    if let Some(known) = cache.lock().await.get(name) {
+        return Ok(known.clone());
+    }
+    let fresh = attach.await?;
+    Ok(cache.lock().await.entry(name.to_owned()).or_insert(fresh).clone())
+}
+
+/// Appends a series item as `{"time", "id", "cursor", "item"}`.
+pub fn write_item(item: &Item, to: &mut String) {
+    use std::fmt::Write;
+    write!(to, r#"{{"time":"{}","id":"#, item.time).expect("a string takes any text");
+    write_json_string(&item.id, to);
+    to.push_str(r#","cursor":""#);
+    item.write_cursor(to);
+    to.extend([r#"","item":"#, &item.json, "}"]);
+}

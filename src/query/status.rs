@@ -1,0 +1,175 @@
+//! Where a deployment stands, as its committed offsets tell. It needs no worker to be running.
+
+use serde::Serialize;
+
+use super::Queries;
+use crate::Result;
+use crate::config::Stream;
+use crate::kafka::{Broker, Place, TopicFacts};
+use crate::position::{Offset, Partition};
+use crate::stage::{Checkpoint, Ledger, Silence};
+use crate::time::Time;
+use crate::worker::{Committed, PublishState, ingest_group, partial_partitions, publish_group};
+
+#[derive(Default, Serialize)]
+pub struct Status {
+    pub partitions: Vec<PartitionStatus>,
+    pub streams: Vec<StreamStatus>,
+    pub publisher: Option<PublisherStatus>,
+    pub analyzers: Vec<AnalyzerStatus>,
+}
+
+#[derive(Serialize)]
+pub struct PartitionStatus {
+    pub stream: String,
+    pub topic: String,
+    pub partition: i32,
+    pub committed: Option<Offset>,
+    pub end: Offset,
+    pub lag: i64,
+    pub watermark: Option<Time>,
+    pub silence: Silence,
+    pub ledger: Ledger,
+}
+
+#[derive(Serialize)]
+pub struct StreamStatus {
+    pub stream: String,
+    pub lag: i64,
+    /// The lowest partition that is not idle. There is none when the whole stream is idle.
+    pub publishing_held_by: Option<Holder>,
+    /// The lowest partition that is not dormant.
+    pub finality_held_by: Option<Holder>,
+}
+
+#[derive(Serialize)]
+pub struct Holder {
+    pub topic: String,
+    pub partition: i32,
+    pub watermark: Option<Time>,
+    pub reason: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct PublisherStatus {
+    /// In messages of the internal topic.
+    pub lag: i64,
+    pub state_bytes: usize,
+    pub is_crowded: bool,
+}
+
+#[derive(Serialize)]
+pub struct AnalyzerStatus {
+    pub analyzer: String,
+    pub newest: Option<Time>,
+    pub kept_from: Option<Time>,
+    /// Events that were older than `keep` when they came.
+    pub left_out: Option<u64>,
+    /// Why it cannot answer now.
+    pub problem: Option<String>,
+}
+
+impl PartitionStatus {
+    fn holder(&self) -> Holder {
+        let reason = match self {
+            PartitionStatus { committed: None, .. } => "no worker has read it yet",
+            PartitionStatus { lag: 1.., .. } => "it has records still to be read",
+            PartitionStatus { ledger: Ledger { read: 0, .. }, .. } => "it has had no records",
+            PartitionStatus { ledger: Ledger { accepted: 0, .. }, .. } => "it has had only unusable records",
+            PartitionStatus { watermark: None, .. } => "its clock waits for a second event",
+            _ => "its events are the oldest",
+        };
+        Holder { topic: self.topic.clone(), partition: self.partition, watermark: self.watermark, reason }
+    }
+}
+
+impl Queries {
+    pub async fn status(&self) -> Result<Status> {
+        let mut status = Status::default();
+        for stream in self.config.streams.values() {
+            let partitions = self.partitions(stream).await?;
+            let lowest =
+                |below: Silence| partitions.iter().filter(|one| one.silence < below).min_by_key(|one| one.watermark);
+            status.streams.push(StreamStatus {
+                stream: stream.name.clone(),
+                lag: partitions.iter().map(|one| one.lag).sum(),
+                publishing_held_by: lowest(Silence::Idle).map(PartitionStatus::holder),
+                finality_held_by: lowest(Silence::Dormant).map(PartitionStatus::holder),
+            });
+            status.partitions.extend(partitions);
+        }
+        if !self.config.windows.is_empty() {
+            status.publisher = self.publisher().await?;
+        }
+        for (name, analyzer) in &self.analyzers {
+            let state = analyzer.state().await;
+            let (problem, state) = (state.as_ref().err().map(ToString::to_string), state.ok());
+            status.analyzers.push(AnalyzerStatus {
+                analyzer: name.clone(),
+                newest: state.and_then(|state| state.newest),
+                kept_from: state.and_then(|state| state.kept_from),
+                left_out: state.map(|state| state.left_out),
+                problem,
+            });
+        }
+        Ok(status)
+    }
+
+    async fn partitions(&self, stream: &Stream) -> Result<Vec<PartitionStatus>> {
+        let partitions = TopicFacts::all_partitions(&self.kafka.topics(&stream.topics).await?);
+        let found = self.progress::<Checkpoint>(&ingest_group(&self.config, &stream.name), &partitions).await?;
+        let status =
+            |(Partition { topic, number }, (committed, end, lag)): (_, (Option<Committed<Checkpoint>>, _, _))| {
+                let next = committed.as_ref().map(|committed| committed.next);
+                let Checkpoint { watermark, silence, ledger, .. } =
+                    committed.map(|committed| committed.state).unwrap_or_default();
+                PartitionStatus {
+                    stream: stream.name.clone(),
+                    topic,
+                    partition: number,
+                    committed: next,
+                    end,
+                    lag,
+                    watermark,
+                    silence,
+                    ledger,
+                }
+            };
+        Ok(partitions.into_iter().zip(found).map(status).collect())
+    }
+
+    async fn publisher(&self) -> Result<Option<PublisherStatus>> {
+        let partitions = partial_partitions(&self.config);
+        if self.kafka.describe(std::slice::from_ref(&partitions[0].topic)).await?[0].is_none() {
+            return Ok(None);
+        }
+        let found = self.progress::<PublishState>(&publish_group(&self.config), &partitions).await?;
+        let states = || found.iter().filter_map(|(committed, ..)| Some(committed.as_ref()?.state));
+        Ok(Some(PublisherStatus {
+            lag: found.iter().map(|(.., lag)| lag).sum(),
+            state_bytes: states().map(|state| state.state_bytes).sum(),
+            is_crowded: states().any(|state| state.is_crowded),
+        }))
+    }
+
+    /// Each partition's commit, end and lag.
+    async fn progress<State>(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+    ) -> Result<Vec<(Option<Committed<State>>, Offset, i64)>>
+    where
+        State: Serialize + serde::de::DeserializeOwned,
+    {
+        let commits = self.kafka.committed(group, partitions).await?;
+        let (starts, ends) =
+            tokio::try_join!(self.kafka.offsets(partitions, Place::Start), self.kafka.offsets(partitions, Place::End))?;
+        let progress = Committed::<State>::decode_all(partitions, &commits)?.into_iter().zip(starts).zip(ends).map(
+            |((committed, start), end)| {
+                let lag = end.0 - committed.as_ref().map_or(start, |committed| committed.next).0;
+                (committed, end, lag)
+            },
+        );
+        Ok(progress.collect())
+    }
+}

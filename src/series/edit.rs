@@ -1,0 +1,108 @@
+//! Putting, moving and deleting items from a program. Each is treated as one record of a change feed.
+
+use serde::Serialize;
+
+use super::Series;
+use crate::config::{self, Field, Filter, Stream};
+use crate::event::Picker;
+use crate::stage::{Placer, Rows};
+use crate::time::Time;
+use crate::{Error, Result};
+
+/// Where an item is stored: its table and its primary key.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The table, without its keyspace.
+    pub table: String,
+    /// The column `idx`. It is empty in a series with no index.
+    pub index: String,
+    /// The start of the item's bucket.
+    pub bucket: Time,
+    /// A hash of the id.
+    pub shard: u16,
+    /// The item's time.
+    pub time: Time,
+    /// The item's id.
+    pub id: String,
+}
+
+#[derive(Serialize)]
+struct Change<'a, T: ?Sized> {
+    item: Option<&'a T>,
+    previous: Option<&'a T>,
+}
+
+pub(super) struct Editor {
+    picker: Picker,
+    placer: Placer,
+    written_micros: i64,
+}
+
+impl Editor {
+    pub fn new(series: &config::Series, stream: &Stream) -> Editor {
+        let field = |name: &str| Field::try_from(name.to_owned()).ok();
+        let mut feed = series.clone();
+        (feed.item, feed.previous, feed.filter) = (field("item"), field("previous"), Filter::default());
+        (feed.time, feed.id) = (feed.time.or(stream.time.clone()), feed.id.or(stream.id.clone()));
+        let mut picker = Picker::default();
+        Editor { placer: Placer::new(&feed, stream, &mut picker), picker, written_micros: 0 }
+    }
+
+    fn place<T: Serialize + ?Sized>(&mut self, change: &Change<'_, T>, rows: &mut Rows) -> Result<()> {
+        let json = serde_json::to_vec(change)
+            .map_err(|cause| Error::Invalid(format!("the item has no JSON form: {cause}")))?;
+        let now = jiff::Timestamp::now();
+        self.written_micros = (self.written_micros + 1).max(now.as_microsecond());
+        let placed = self
+            .picker
+            .pick(&json)
+            .and_then(|event| self.placer.place(&event, None, now.into(), self.written_micros, rows));
+        placed.map_err(|flaw| Error::Invalid(flaw.0))
+    }
+}
+
+impl Series {
+    /// Stores an item under its index value, time and id, over any that has the same three.
+    pub async fn put<T: Serialize + ?Sized>(&self, item: &T) -> Result<()> {
+        self.put_all([item]).await
+    }
+
+    /// Stores many items, in batches. If any of them is invalid, none is stored.
+    pub async fn put_all<'a, T: Serialize + ?Sized + 'a>(&self, items: impl IntoIterator<Item = &'a T>) -> Result<()> {
+        let rows = self.rows(items.into_iter().map(|item| Change { item: Some(item), previous: None }))?;
+        self.table.write(&rows).await
+    }
+
+    /// Stores `item`, and deletes `previous` if its index value, time or id was another. After an error, call it again.
+    pub async fn move_item<T: Serialize + ?Sized>(&self, previous: &T, item: &T) -> Result<()> {
+        self.table.write(&self.rows([Change { item: Some(item), previous: Some(previous) }])?).await
+    }
+
+    /// Deletes the item with this one's index value, time and id, if there is one.
+    pub async fn delete<T: Serialize + ?Sized>(&self, item: &T) -> Result<()> {
+        self.table.write(&self.rows([Change { item: None, previous: Some(item) }])?).await
+    }
+
+    /// Where the item is or would be stored. It asks nothing of Cassandra.
+    pub fn locate<T: Serialize + ?Sized>(&self, item: &T) -> Result<Location> {
+        let rows = self.rows([Change { item: Some(item), previous: None }])?;
+        let address = rows.iter().next().ok_or_else(|| Error::Invalid("the item is null".into()))?.address;
+        Ok(Location {
+            table: self.table.name.rows.clone(),
+            index: address.index.to_owned(),
+            bucket: address.bucket,
+            shard: address.shard,
+            time: address.time,
+            id: address.id.to_owned(),
+        })
+    }
+
+    fn rows<'a, T: Serialize + ?Sized + 'a>(&self, changes: impl IntoIterator<Item = Change<'a, T>>) -> Result<Rows> {
+        let (mut editor, mut rows) =
+            (self.editor.lock().unwrap_or_else(|poisoned| poisoned.into_inner()), Rows::default());
+        changes.into_iter().try_for_each(|change| editor.place(&change, &mut rows))?;
+        rows.sort();
+        Ok(rows)
+    }
+}

@@ -1,0 +1,73 @@
+//! The rows of a series or of a window's results, and the index of their buckets.
+
+use std::sync::{Arc, Mutex};
+
+use scylla::statement::prepared::PreparedStatement;
+use serde_json::Value;
+
+use super::writer::KnownBuckets;
+use crate::cassandra::{Cassandra, TableName};
+use crate::stage::Layout;
+use crate::{Error, Result};
+
+pub struct Table {
+    pub(super) cassandra: Arc<Cassandra>,
+    pub name: TableName,
+    pub layout: Layout,
+    pub(super) known: Mutex<KnownBuckets>,
+    pub(super) put: PreparedStatement,
+    pub(super) delete: PreparedStatement,
+    pub(super) put_bucket: PreparedStatement,
+    /// Forwards, then backwards.
+    pub(super) list_buckets: [PreparedStatement; 2],
+    pub(super) list_rows: [PreparedStatement; 2],
+    pub(super) rows_of_id: PreparedStatement,
+    pub(super) rows_of_id_at: PreparedStatement,
+}
+
+impl Table {
+    /// Reading under another definition than the tables were filled under would miss rows in silence.
+    pub async fn verify(cassandra: &Cassandra, name: &TableName, definition: &Value) -> Result<()> {
+        match cassandra.definition(name).await? {
+            Some(stored) => name.ensure_unchanged(&stored, definition),
+            None => Err(Error::Incomplete(format!("the {} has no table yet; `tidemark run` creates it", name.label))),
+        }
+    }
+
+    pub async fn attach(cassandra: Arc<Cassandra>, name: TableName, layout: Layout) -> Result<Table> {
+        let (rows, buckets) = (cassandra.qualified(&name.rows), cassandra.qualified(&name.buckets));
+        let partition = "WHERE idx = ? AND bucket = ? AND shard = ?";
+        let list_buckets =
+            format!("SELECT bucket FROM {buckets} WHERE name = ? AND idx = ? AND bucket >= ? AND bucket <= ?");
+        let select = format!("SELECT time, id, item FROM {rows} {partition}");
+        let list_rows = format!("{select} AND (time, id) >= (?, ?) AND (time, id) < (?, ?)");
+        let statements = [
+            // Unlike an insert, an update writes no marker for the row beside its cell.
+            format!("UPDATE {rows} USING TIMESTAMP ? AND TTL ? SET item = ? {partition} AND time = ? AND id = ?"),
+            format!("DELETE FROM {rows} USING TIMESTAMP ? {partition} AND time = ? AND id = ?"),
+            format!("INSERT INTO {buckets} (name, idx, bucket) VALUES (?, ?, ?) USING TIMESTAMP ? AND TTL ?"),
+            format!("{list_buckets} ORDER BY bucket DESC"),
+            list_buckets,
+            format!("{list_rows} ORDER BY time DESC, id DESC"),
+            list_rows,
+            format!("{select} AND time >= ? AND time < ? AND id = ? ALLOW FILTERING"),
+            format!("{select} AND time IN ? AND id = ?"),
+        ];
+        let prepared = futures::future::try_join_all(statements.map(|cql| cassandra.prepare(cql))).await?;
+        let [put, delete, put_bucket, buckets_back, buckets, rows_back, rows, rows_of_id, rows_of_id_at] =
+            prepared.try_into().expect("one for each statement");
+        Ok(Table {
+            cassandra,
+            name,
+            layout,
+            known: Mutex::default(),
+            put,
+            delete,
+            put_bucket,
+            list_buckets: [buckets, buckets_back],
+            list_rows: [rows, rows_back],
+            rows_of_id,
+            rows_of_id_at,
+        })
+    }
+}

@@ -1,0 +1,299 @@
+//! The first stage: decode each record, judge its time, and fold it into a batch.
+
+use std::fmt::Write;
+
+use super::fold::Fold;
+use super::source::Source;
+use super::tally::Tally;
+use super::{Checkpoint, Message, Outbox, Placer, Reset, Rows, Slice, record};
+use crate::config::{Config, Stream, TimeSettings};
+use crate::event::{Event, Flaw, Json, Picker, Slot, read_time};
+use crate::position::{Offset, Partition};
+use crate::time::Time;
+
+/// A batch is full at about this many bytes. One more is being written meanwhile.
+const MOST_BATCH_BYTES: usize = 24 << 20;
+
+/// A record of an input partition.
+pub struct Record<'a> {
+    pub offset: Offset,
+    pub timestamp: Option<Time>,
+    pub value: Option<&'a [u8]>,
+}
+
+/// Where ingest starts on one partition.
+pub struct Claim {
+    pub partition: Partition,
+    pub committed: Offset,
+    pub checkpoint: Checkpoint,
+    /// The next offset that each of the stream's analyzers expects.
+    pub fences: Vec<Offset>,
+}
+
+/// The effects of a run of records. `rows` and `slices` must be acknowledged before the rest is committed, as one.
+pub struct Batch {
+    /// For each series.
+    pub rows: Vec<Rows>,
+    /// For each analyzer, in order.
+    pub slices: Vec<Vec<Slice>>,
+    pub messages: Vec<Message>,
+    pub outbox: Outbox,
+    pub checkpoints: Vec<(Partition, Offset, Checkpoint)>,
+}
+
+pub struct Ingest {
+    pub(super) stream: Stream,
+    pub(super) sources: Vec<Source>,
+    pub(super) folds: Vec<Fold>,
+    /// When the last tick was sent, unless an event has come since.
+    pub(super) ticked: Option<Time>,
+    pub(super) tick: Option<Time>,
+    /// That of the last event that was accepted.
+    pub(super) event_time: Time,
+    topics: Vec<(String, u32)>,
+    picker: Picker,
+    time: Option<Slot>,
+    time_settings: TimeSettings,
+    id: Option<Slot>,
+    made_up_id: String,
+    series: Vec<(Placer, Rows)>,
+    tallies: Vec<Tally>,
+    feeds_stores: bool,
+    outbox: Outbox,
+    late_limit_bytes: usize,
+}
+
+impl Ingest {
+    /// `topics` has the partition count of each of the stream's topics, whoever owns them.
+    pub fn new(config: &Config, stream: &Stream, topics: Vec<(String, u32)>, claims: Vec<Claim>) -> Ingest {
+        let mut picker = Picker::default();
+        let fences = |index: usize| {
+            claims.iter().map(|claim| claim.fences.get(index).copied().unwrap_or(claim.committed)).collect()
+        };
+        Ingest {
+            time: stream.time.as_ref().map(|field| picker.want(field)),
+            id: stream
+                .id
+                .as_ref()
+                .filter(|_| config.series_of(stream).any(|one| one.id.is_none()))
+                .map(|id| picker.want(id)),
+            folds: config.windows_of(stream).map(|window| Fold::new(window, stream, &topics, &mut picker)).collect(),
+            series: config
+                .series_of(stream)
+                .map(|one| (Placer::new(one, stream, &mut picker), Rows::default()))
+                .collect(),
+            tallies: (config.analyzers_of(stream).enumerate())
+                .map(|(index, analyzer)| Tally::new(analyzer, fences(index), &mut picker))
+                .collect(),
+            sources: (claims.into_iter())
+                .map(|Claim { partition, committed, checkpoint, fences }| {
+                    Source::new(partition, fences.into_iter().fold(committed, Offset::min), committed, checkpoint)
+                })
+                .collect(),
+            stream: stream.clone(),
+            time_settings: stream.time_settings(),
+            topics,
+            picker,
+            made_up_id: String::new(),
+            feeds_stores: true,
+            outbox: Outbox::default(),
+            late_limit_bytes: usize::MAX,
+            ticked: None,
+            tick: None,
+            event_time: Time::MIN,
+        }
+    }
+
+    /// Series and analyzers still judge each event, so the same ones are dead letters, but nothing is kept for them.
+    pub fn without_stores(self) -> Ingest {
+        Ingest { feeds_stores: false, ..self }
+    }
+
+    pub fn limit_late_records(&mut self, most_bytes: usize) {
+        self.late_limit_bytes = most_bytes;
+    }
+
+    /// Keeps what a user has reset out of a rebuild of the analyzer with this index.
+    pub fn honour(&mut self, analyzer: usize, reset: &Reset) {
+        self.tallies[analyzer].honour(reset, self.sources.iter().map(|source| &source.partition));
+    }
+
+    /// Where to read each partition from.
+    pub fn positions(&self) -> impl Iterator<Item = Offset> {
+        self.sources.iter().map(|source| source.position)
+    }
+
+    pub fn checkpoints(&self) -> impl Iterator<Item = &Checkpoint> {
+        self.sources.iter().map(|source| &source.checkpoint)
+    }
+
+    /// For the dead letter that [`Ingest::accept`] asks for, and for reading too-late records.
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
+    }
+
+    /// Takes the next record of the partition with this index. A flaw means that it is to be a dead letter.
+    #[inline]
+    pub fn accept(&mut self, index: usize, record: &Record<'_>, now: Time) -> Result<(), Flaw> {
+        let source = &self.sources[index];
+        if record.offset < source.position {
+            return Ok(());
+        }
+        let is_new = record.offset >= source.next;
+        let value = record.value.filter(|value| !value.trim_ascii_start().is_empty());
+        let outcome = value.map(|value| self.apply(index, record, value, now));
+
+        let source = &mut self.sources[index];
+        source.reach(record.offset.next());
+        if is_new {
+            let ledger = &mut source.checkpoint.ledger;
+            ledger.read += 1;
+            *match outcome {
+                Some(Ok(())) => &mut ledger.accepted,
+                Some(Err(_)) => &mut ledger.dead,
+                None => &mut ledger.skipped,
+            } += 1;
+        }
+        for tally in self.tallies.iter_mut().filter(|tally| tally.is_full()) {
+            tally.cut(&self.sources);
+        }
+        outcome.filter(|_| is_new).unwrap_or(Ok(()))
+    }
+
+    /// Every consumer of the event reads it first, so that a flaw which any of them finds leaves no trace in the others.
+    fn apply(&mut self, index: usize, record: &Record<'_>, value: &[u8], now: Time) -> Result<(), Flaw> {
+        let source = &mut self.sources[index];
+        let event = self.picker.pick(value)?;
+        let time = event_time(&event, self.time, &self.time_settings, record.timestamp, &self.stream)?;
+        let stamped = record.timestamp.map_or(now, |timestamp| timestamp.min(now));
+        self.folds.iter_mut().try_for_each(|fold| fold.read(&event))?;
+        self.tallies.iter_mut().try_for_each(|tally| tally.read(&event))?;
+        let is_new = record.offset >= source.next;
+        if !self.series.is_empty() {
+            let id = self.id.map(|slot| event.read(slot, Json::key)).transpose()?.flatten();
+            let id = id.as_deref().unwrap_or_else(|| {
+                self.made_up_id.clear();
+                write!(self.made_up_id, "{}:{}", source.partition, record.offset).expect("a string takes any text");
+                &self.made_up_id
+            });
+            // With no timestamp in the log, only the count of writes is the same in a replay.
+            let written =
+                source.checkpoint.next_write_micros(record.timestamp.map_or(Time::from_millis(0), |_| stamped));
+            let stamp = record.timestamp.unwrap_or(time);
+            let placed = (self.series.iter_mut())
+                .try_for_each(|(placer, rows)| placer.place(&event, Some((time, id)), stamp, written, rows));
+            let keep = placed.is_ok() && is_new && self.feeds_stores;
+            self.series.iter_mut().for_each(|(_, rows)| rows.settle(keep));
+            placed?;
+            if is_new {
+                source.checkpoint.written_micros = written;
+            }
+        }
+
+        if self.feeds_stores {
+            self.tallies.iter_mut().for_each(|tally| tally.add(index, &source.partition, record.offset, time));
+        }
+        if !is_new {
+            return Ok(());
+        }
+        let mut was_too_late = false;
+        for fold in &mut self.folds {
+            if let Some(watermark) = fold.add(time, source.checkpoint.watermark) {
+                was_too_late = true;
+                let (window, key) = (fold.name(), fold.key());
+                let late = record::TooLate {
+                    window,
+                    key,
+                    time,
+                    watermark,
+                    partition: &source.partition,
+                    offset: record.offset,
+                };
+                late.write(event.text(), self.late_limit_bytes, &mut self.outbox);
+            }
+        }
+        source.checkpoint.ledger.too_late += u64::from(was_too_late);
+        self.event_time = time;
+        source.checkpoint.observe(time, stamped, &self.stream);
+        (source.has_news, source.probe, source.silent, self.ticked) = (true, None, None, None);
+        Ok(())
+    }
+
+    /// The partition has no records before `position` that are still to come.
+    pub fn reached(&mut self, index: usize, position: Offset) {
+        self.sources[index].reach(position);
+        self.confirm_silence();
+    }
+
+    pub fn has_work(&self, now: Time) -> bool {
+        self.sources.iter().any(|source| source.is_changed)
+            || self.tallies.iter().any(|tally| tally.has_moved(&self.sources))
+            || self.folds.iter().any(|fold| self.tick.is_some() || fold.wants_to_send(now))
+    }
+
+    pub fn is_full(&self) -> bool {
+        let rows = self.series.iter().map(|(_, rows)| rows.bytes());
+        let held = rows.chain(self.folds.iter().map(Fold::bytes)).chain(self.tallies.iter().map(Tally::bytes));
+        held.sum::<usize>() + self.outbox.bytes() >= MOST_BATCH_BYTES
+    }
+
+    /// Hands each window's news to `send`.
+    pub(super) fn take_messages(&mut self, now: Time, mut send: impl FnMut(Message)) {
+        let progress: Vec<_> =
+            self.sources.iter_mut().filter_map(|source| source.take_progress(&self.topics)).collect();
+        let tick = self.tick.take();
+        for fold in &mut self.folds {
+            if !progress.is_empty() || tick.is_some() || fold.wants_to_send(now) {
+                send(fold.take(progress.as_slice().into(), tick, now));
+            }
+        }
+    }
+
+    pub fn seal(&mut self, now: Time) -> Batch {
+        let mut messages = Vec::new();
+        self.take_messages(now, |message| messages.push(message));
+        // A transaction with no offset in it would not be fenced by the group.
+        if let Some(source) = self.sources.first_mut().filter(|_| !messages.is_empty()) {
+            source.is_changed = true;
+        }
+        let changed =
+            self.sources.iter_mut().filter_map(|source| std::mem::take(&mut source.is_changed).then_some(&*source));
+        Batch {
+            checkpoints: changed
+                .map(|source| (source.partition.clone(), source.next, source.checkpoint.clone()))
+                .collect(),
+            rows: self.series.iter_mut().map(|(_, rows)| rows.take()).collect(),
+            slices: self.tallies.iter_mut().map(|tally| tally.take(&self.sources)).collect(),
+            messages,
+            outbox: std::mem::take(&mut self.outbox),
+        }
+    }
+}
+
+#[inline]
+fn event_time(
+    event: &Event<'_>,
+    field: Option<Slot>,
+    settings: &TimeSettings,
+    stamp: Option<Time>,
+    stream: &Stream,
+) -> Result<Time, Flaw> {
+    let Some(slot) = field else {
+        let usable = stamp.filter(|stamp| crate::event::is_possible(*stamp));
+        return usable
+            .ok_or_else(|| Flaw("the record has no usable timestamp; set the stream's `time` to a field".into()));
+    };
+    let time = event.read(slot, |value| read_time(&value.text()?, settings))?;
+    let time =
+        time.ok_or_else(|| event.flaw(slot, "is missing or null; the stream's `time` names it as the event's time"))?;
+    match stamp {
+        Some(stamp) if time - stamp > stream.max_future => Err(event.flaw(
+            slot,
+            &format!(
+                "says {time}, more than {} after its record's timestamp; mend the producer's clock, or raise `max_future`",
+                stream.max_future
+            ),
+        )),
+        _ => Ok(time),
+    }
+}

@@ -1,0 +1,116 @@
+//! What ingest tells publish, and its encoding on the internal topic.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{Outbox, Topic};
+use crate::time::Time;
+use crate::window::{Partial, Rules};
+
+/// Fixed, because a key's state lives where its partials have always gone.
+pub const PARTIAL_PARTITIONS: i32 = 8;
+const VERSION: u8 = 1;
+/// With one last partial on top, a message stays under a broker's default limit.
+const FULL_BYTES: usize = 512 << 10;
+
+/// News of one window.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Message {
+    pub heading: Arc<Heading>,
+    /// The sender's wall clock.
+    pub at: Time,
+    pub progress: SmallVec<[Progress; 1]>,
+    /// If the whole stream is idle, publish the windows that end by this.
+    pub tick: Option<Time>,
+    /// Encoded one by one after the rest, so that a message can be closed at any of them.
+    #[serde(skip)]
+    pub partials: Vec<Partial>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heading {
+    pub rules: Rules,
+    /// The stream's topics, each with its partition count.
+    pub topics: Vec<(String, u32)>,
+}
+
+/// How far one input partition has come. It holds once the message's partials are merged.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    /// An index into the heading's topics.
+    pub topic: usize,
+    pub partition: usize,
+    pub watermark: Option<Time>,
+    pub is_idle: bool,
+    pub accepted: u64,
+    /// If the publisher last heard another count than this, the window was not defined for the events between.
+    pub accepted_before: u64,
+    pub newest_before: Option<Time>,
+}
+
+impl Message {
+    /// Splits it by key over the internal partitions. Each of them gets the progress, in its last message.
+    pub fn route(mut self, outbox: &mut Outbox) {
+        let seed = xxh3_64(self.heading.rules.name.as_bytes());
+        let partials = std::mem::take(&mut self.partials);
+        let interim = Message { progress: SmallVec::new(), tick: None, ..self.clone() };
+        let mut bodies = vec![Vec::new(); PARTIAL_PARTITIONS as usize];
+        for partial in partials {
+            let partition = (xxh3_64_with_seed(partial.key.as_bytes(), seed) % PARTIAL_PARTITIONS as u64) as usize;
+            let body = &mut bodies[partition];
+            if body.len() >= FULL_BYTES {
+                outbox.push(Topic::Partials(partition as i32), None, &seal(VERSION, &interim, body));
+                body.clear();
+            }
+            postcard::to_io(&partial, body).expect("a vector takes any bytes");
+        }
+        for (partition, body) in (0..).zip(bodies) {
+            outbox.push(Topic::Partials(partition), None, &seal(VERSION, &self, &body));
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Message, String> {
+        let (mut message, mut rest): (Message, _) = unseal(VERSION, bytes)?;
+        let rules = &message.heading.rules;
+        rules.shape.check()?;
+        while !rest.is_empty() {
+            let partial: Partial;
+            (partial, rest) = postcard::take_from_bytes(rest).map_err(|cause| cause.to_string())?;
+            let fits = partial.values.len() == rules.values.len()
+                && partial.values.iter().zip(&rules.values).all(|(value, (_, function))| value.serves(*function));
+            if !fits {
+                return Err("a partial does not fit its window".into());
+            }
+            message.partials.push(partial);
+        }
+        Ok(message)
+    }
+}
+
+/// The version, a checksum of what follows, `head`, and `tail`.
+pub(super) fn seal(version: u8, head: &impl Serialize, tail: &[u8]) -> Vec<u8> {
+    let mut bytes = vec![version, 0, 0, 0, 0, 0, 0, 0, 0];
+    postcard::to_io(head, &mut bytes).expect("a vector takes any bytes");
+    bytes.extend_from_slice(tail);
+    let checksum = xxh3_64(&bytes[9..]);
+    bytes[1..9].copy_from_slice(&checksum.to_le_bytes());
+    bytes
+}
+
+/// The checksum comes first, so damaged or foreign bytes never reach a decoder that would trust their lengths.
+pub(super) fn unseal<'a, Head: Deserialize<'a>>(version: u8, bytes: &'a [u8]) -> Result<(Head, &'a [u8]), String> {
+    match bytes.split_first_chunk::<9>() {
+        Some(([found, checksum @ ..], rest)) if *checksum == xxh3_64(rest).to_le_bytes() => {
+            if *found != version {
+                return Err(format!(
+                    "it has format version {found} and this build reads {version}; upgrade this worker"
+                ));
+            }
+            postcard::take_from_bytes(rest).map_err(|cause| cause.to_string())
+        }
+        _ => Err("it is damaged, or Tidemark did not write it".into()),
+    }
+}

@@ -1,0 +1,34 @@
+//! The two state machines. Neither does I/O nor reads a clock: records and the time go in, effects come out.
+//!
+//! [`Ingest`] judges each record of its input partitions and folds it into a [`Batch`]. The batch's [`Message`]s are
+//! shuffled by window and key to a [`Publisher`], which merges them and fires windows.
+
+mod advice;
+mod checkpoint;
+mod fold;
+mod ingest;
+mod message;
+mod outbox;
+mod placer;
+mod publish;
+mod record;
+mod replay;
+mod rows;
+mod silence;
+mod source;
+mod tally;
+
+pub use advice::{Advice, Advisor};
+pub use checkpoint::{Checkpoint, Ledger, Silence};
+pub use ingest::{Batch, Claim, Ingest, Record};
+pub use message::{Message, PARTIAL_PARTITIONS};
+pub use outbox::{Header, Outbox, Outgoing, Topic};
+pub use placer::Placer;
+pub use publish::Publisher;
+pub use record::{RecordWriter, dead_letter};
+pub use replay::{Replay, Replayed};
+pub use rows::{Address, Layout, Row, Rows};
+pub use tally::{Cell, ONLY_KEY, Reset, Slice};
+
+#[cfg(test)]
+mod tests;

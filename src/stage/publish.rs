@@ -1,0 +1,154 @@
+//! The second stage: merge partials, and let the lowest watermark fire windows.
+//!
+//! Its output is a pure function of its messages, revisions included, so a new owner can replay them in silence.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::message::{Message, Progress, seal, unseal};
+use crate::time::{Span, Time};
+use crate::window::{Assigner, Marks, Rules, Sink, Step, Windows};
+
+const SNAPSHOT_VERSION: u8 = 1;
+/// Longer than a rolling restart, in which a window may be unknown to this worker and alive in others.
+const FORGET_AFTER: Span = Span::from_seconds(3600);
+
+/// The state of one internal partition.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Publisher {
+    windows: BTreeMap<String, Tracked>,
+    written_micros: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Tracked {
+    identity: u64,
+    /// By topic and partition.
+    sources: BTreeMap<String, BTreeMap<usize, Progress>>,
+    missed_until: Option<Time>,
+    next_early: Option<Time>,
+    heard_at: Time,
+    windows: Windows,
+    #[serde(skip)]
+    assigner: Option<Assigner>,
+}
+
+impl Publisher {
+    pub fn apply(&mut self, message: Message, sink: &mut Sink<'_>) {
+        let rules = &message.heading.rules;
+        let is_current = |tracked: &&mut Tracked| tracked.identity == rules.identity;
+        match self.windows.get_mut(&rules.name).filter(is_current) {
+            Some(tracked) => tracked.apply(message, sink),
+            None => {
+                let tracked = Tracked::new(rules, message.at);
+                self.windows.insert(rules.name.clone(), tracked);
+                self.apply(message, sink);
+            }
+        }
+    }
+
+    /// The Cassandra write timestamp for a message's results. It rises with the log, so an old owner cannot overwrite a
+    /// newer one. Call it once for each message.
+    pub fn next_write_micros(&mut self, message: &Message) -> i64 {
+        self.written_micros = (self.written_micros + 1).max(message.at.millis().saturating_mul(1000));
+        self.written_micros
+    }
+
+    /// When the window's running values are next due.
+    pub(super) fn next_early(&self, window: &str) -> Option<Time> {
+        self.windows.get(window)?.next_early
+    }
+
+    /// Frees the state of windows that `is_defined` denies and that no worker has spoken of for a long time.
+    pub fn forget_removed(&mut self, is_defined: impl Fn(&str) -> bool) {
+        let Some(latest) = self.windows.values().map(|tracked| tracked.heard_at).max() else { return };
+        self.windows.retain(|name, tracked| is_defined(name) || latest - tracked.heard_at < FORGET_AFTER);
+    }
+
+    /// An estimate for each window, which takes a pass over all keys.
+    pub fn heap_bytes(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.windows.iter().map(|(name, tracked)| (name.as_str(), tracked.windows.heap_bytes()))
+    }
+
+    pub fn snapshot(&self) -> Vec<u8> {
+        seal(SNAPSHOT_VERSION, self, &[])
+    }
+
+    pub fn restore(snapshot: &[u8]) -> Result<Publisher, String> {
+        unseal(SNAPSHOT_VERSION, snapshot).map(|(publisher, _)| publisher)
+    }
+}
+
+impl Tracked {
+    fn new(rules: &Rules, at: Time) -> Tracked {
+        Tracked {
+            identity: rules.identity,
+            sources: BTreeMap::new(),
+            missed_until: None,
+            next_early: None,
+            heard_at: at,
+            windows: Windows::new(&Assigner::new(&rules.shape)),
+            assigner: None,
+        }
+    }
+
+    fn apply(&mut self, Message { heading, at, progress, tick, partials }: Message, sink: &mut Sink<'_>) {
+        let rules = &heading.rules;
+        self.heard_at = self.heard_at.max(at);
+        for progress in progress {
+            if let Some((topic, _)) = heading.topics.get(progress.topic) {
+                self.hear(topic, progress);
+            }
+        }
+        let mut marks = Marks { missed_until: self.missed_until, ..Marks::default() };
+        if let Some(Lowest { all, awake }) = self.lowest(&heading.topics) {
+            marks.closed = all.map(|watermark| watermark - rules.allowed_lateness);
+            marks.due = awake.flatten().max(all);
+            marks.tick = tick.filter(|_| awake.is_none());
+            if let Some(early) = rules.early.filter(|_| self.next_early <= Some(at)) {
+                (marks.early, self.next_early) = (true, Some(at + early));
+            }
+        }
+        let assigner = self.assigner.get_or_insert_with(|| Assigner::new(&rules.shape));
+        self.windows.step(Step { rules, assigner, partials, marks }, sink);
+    }
+
+    fn hear(&mut self, topic: &str, progress: Progress) {
+        let partitions = match self.sources.get_mut(topic) {
+            Some(partitions) => partitions,
+            None => self.sources.entry(topic.to_owned()).or_default(),
+        };
+        let known = partitions.insert(progress.partition, progress);
+        if known.map_or(0, |known| known.accepted) != progress.accepted_before {
+            self.missed_until = self.missed_until.max(progress.newest_before);
+        }
+    }
+
+    /// `None` while some partition has not been heard from, which holds everything back.
+    fn lowest(&self, topics: &[(String, u32)]) -> Option<Lowest> {
+        let mut lowest = Lowest { all: Some(Time::MAX), awake: None };
+        for (topic, count) in topics {
+            let partitions = self.sources.get(topic)?;
+            // A worker that has not yet seen new partitions names too few.
+            let known = partitions.last_key_value().map_or(0, |(last, _)| last + 1);
+            if partitions.len() < known.max(*count as usize) {
+                return None;
+            }
+            for source in partitions.values() {
+                lowest.all = lowest.all.min(source.watermark);
+                if !source.is_idle {
+                    lowest.awake = Some(lowest.awake.map_or(source.watermark, |awake| awake.min(source.watermark)));
+                }
+            }
+        }
+        Some(lowest)
+    }
+}
+
+/// The lowest watermarks. A partition that has none yet is lower than any.
+struct Lowest {
+    all: Option<Time>,
+    /// Of the partitions that are not idle, if there are any.
+    awake: Option<Option<Time>>,
+}

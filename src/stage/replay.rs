@@ -1,0 +1,92 @@
+//! The two stages wired together in memory, for one partition.
+//!
+//! The output is what it would be if each event were a batch of its own. Events are still folded in batches, which are
+//! cut wherever the difference could be seen.
+
+use super::{Checkpoint, Claim, Ingest, Publisher, Record};
+use crate::config::{Config, Stream};
+use crate::event::Flaw;
+use crate::position::{Offset, Partition};
+use crate::time::{Span, Time};
+use crate::window::Output;
+
+/// Keeps a batch's table in the processor's cache.
+const MOST_BATCH_BYTES: usize = 4 << 20;
+
+pub enum Replayed<'a> {
+    Result(Output<'a>),
+    /// The record, as JSON.
+    TooLate(&'a [u8]),
+}
+
+pub struct Replay {
+    pub(super) ingest: Ingest,
+    publisher: Publisher,
+    /// For each window, the watermark at which it may next fire.
+    next_firing: Vec<Time>,
+}
+
+impl Replay {
+    pub fn new(config: &Config, stream: &Stream) -> Replay {
+        let topic = &stream.topics[0];
+        let claim = Claim {
+            partition: Partition::new(topic, 0),
+            committed: Offset(0),
+            checkpoint: Checkpoint::default(),
+            fences: Vec::new(),
+        };
+        let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![claim]).without_stores();
+        let next_firing = vec![Time::MIN; ingest.folds.len()];
+        Replay { ingest, publisher: Publisher::default(), next_firing }
+    }
+
+    /// Hands each result and too-late record that the event causes to `print`. The record is stamped with `now`.
+    #[inline]
+    pub fn push(
+        &mut self,
+        offset: Offset,
+        event: &[u8],
+        now: Time,
+        print: &mut impl FnMut(Replayed<'_>),
+    ) -> Result<(), Flaw> {
+        let before = self.ingest.sources[0].checkpoint.watermark;
+        self.ingest.accept(0, &Record { offset, timestamp: Some(now), value: Some(event) }, now)?;
+        if !self.ingest.outbox().is_empty() {
+            self.ingest.outbox().iter().for_each(|late| print(Replayed::TooLate(late.value)));
+            self.ingest.outbox().clear();
+        }
+        let watermark = self.ingest.sources[0].checkpoint.watermark;
+        let is_visible = self.ingest.folds.iter().zip(&self.next_firing).any(|(fold, next)| {
+            let corrects = fold.earliest_end.is_some_and(|end| Some(end) <= before);
+            corrects || watermark >= Some(*next) || fold.bytes() >= MOST_BATCH_BYTES
+        });
+        if is_visible {
+            self.flush(print);
+        }
+        Ok(())
+    }
+
+    /// The end of input makes every window final.
+    pub fn finish(mut self, print: &mut impl FnMut(Replayed<'_>)) {
+        let source = &mut self.ingest.sources[0];
+        source.checkpoint.watermark = Some(Time::MAX);
+        source.announce();
+        self.flush(print);
+    }
+
+    fn flush(&mut self, print: &mut impl FnMut(Replayed<'_>)) {
+        let watermark = self.ingest.sources[0].checkpoint.watermark;
+        // There is no wall clock to space running values by, so event time stands in for it.
+        let now = watermark.unwrap_or(Time::MIN);
+        self.ingest.take_messages(now, |message| {
+            self.publisher.apply(message, &mut |output| print(Replayed::Result(output)));
+        });
+        let Some(watermark) = watermark else { return };
+        for (fold, next) in self.ingest.folds.iter().zip(&mut self.next_firing) {
+            let rules = fold.rules();
+            let after = |delay: Span| fold.assigner.end_after(watermark - delay) + delay;
+            let early = self.publisher.next_early(&rules.name).unwrap_or(Time::MAX);
+            *next = after(Span::ZERO).min(after(rules.allowed_lateness)).min(early);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! One input partition while this worker owns it.
+
+use super::message::Progress;
+use super::{Checkpoint, Silence};
+use crate::position::{Offset, Partition};
+use crate::time::Time;
+
+pub struct Source {
+    pub partition: Partition,
+    /// The next record to read. It is below `next` while an analyzer catches up.
+    pub position: Offset,
+    /// The next record that `checkpoint` knows nothing of.
+    pub next: Offset,
+    pub checkpoint: Checkpoint,
+    /// Whether there is anything to commit.
+    pub is_changed: bool,
+    /// Whether the publishers have anything to learn.
+    pub has_news: bool,
+    /// The broker's last word on where the log ends, and when, until it is read that far.
+    pub probe: Option<(Offset, Time)>,
+    /// The first and the last time at which the partition was confirmed to be silent.
+    pub silent: Option<(Time, Time)>,
+    /// The count of accepted events and the newest of them, when the publishers were last told.
+    told: (u64, Option<Time>),
+}
+
+impl Source {
+    pub fn new(partition: Partition, position: Offset, next: Offset, checkpoint: Checkpoint) -> Source {
+        let told = (checkpoint.ledger.accepted, checkpoint.newest);
+        Source {
+            partition,
+            position,
+            next,
+            checkpoint,
+            is_changed: true,
+            has_news: true,
+            probe: None,
+            silent: None,
+            told,
+        }
+    }
+
+    pub fn reach(&mut self, position: Offset) {
+        self.position = self.position.max(position);
+        if position > self.next {
+            (self.next, self.is_changed) = (position, true);
+        }
+    }
+
+    pub fn announce(&mut self) {
+        (self.is_changed, self.has_news) = (true, true);
+    }
+
+    pub fn set_silence(&mut self, silence: Silence) {
+        if std::mem::replace(&mut self.checkpoint.silence, silence) != silence {
+            self.announce();
+        }
+    }
+
+    pub fn take_progress(&mut self, topics: &[(String, u32)]) -> Option<Progress> {
+        if !std::mem::take(&mut self.has_news) {
+            return None;
+        }
+        let Checkpoint { watermark, newest, silence, ledger, .. } = self.checkpoint;
+        let (accepted_before, newest_before) = std::mem::replace(&mut self.told, (ledger.accepted, newest));
+        Some(Progress {
+            topic: topics.iter().position(|(topic, _)| *topic == self.partition.topic)?,
+            partition: self.partition.number as usize,
+            watermark,
+            is_idle: silence != Silence::Active,
+            accepted: ledger.accepted,
+            accepted_before,
+            newest_before,
+        })
+    }
+}

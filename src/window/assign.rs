@@ -1,0 +1,145 @@
+//! Which windows an instant belongs to, and whether it comes too late for them.
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Shape;
+use crate::time::{Span, Time};
+
+/// Says where a partial belongs.
+///
+/// For tumbling and session windows it is the window: `from` inclusive, `to` exclusive. Hopping and sliding windows
+/// overlap, so there it is the ends of the first and the last window that the partial is in, both inclusive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Extent {
+    pub from: Time,
+    pub to: Time,
+}
+
+/// Windows that start at every multiple of `every`, on the wall clocks of `zone` if there is one.
+#[derive(Clone, Debug)]
+pub struct Grid {
+    size: Span,
+    every: Span,
+    zone: Option<TimeZone>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Assigner {
+    Tumbling(Grid),
+    Hopping(Grid),
+    Sliding(Span),
+    Session(Span),
+}
+
+impl Grid {
+    /// What the zone's clocks show, as if that were UTC.
+    fn local(&self, time: Time) -> Time {
+        let Some(zone) = &self.zone else { return time };
+        time + Span::from_seconds(zone.to_offset(time.timestamp()).seconds().into())
+    }
+
+    /// The first instant of a local day; where the clocks skip midnight, that is when they jump.
+    fn instant(&self, local: Time) -> Time {
+        let Some(zone) = &self.zone else { return local };
+        zone.to_timestamp(TimeZone::UTC.to_datetime(local.timestamp())).map_or(local, Time::from)
+    }
+
+    /// The first end that is later than `time`.
+    pub(super) fn end_after(&self, time: Time) -> Time {
+        self.instant((self.local(time) - self.size).floor(self.every) + self.every + self.size)
+    }
+
+    /// The end of the last window that holds `time`.
+    fn last_end(&self, time: Time) -> Time {
+        self.instant(self.local(time).floor(self.every) + self.size)
+    }
+
+    fn start_of(&self, end: Time) -> Time {
+        self.instant((self.local(end) - self.size).floor(self.every))
+    }
+}
+
+impl Assigner {
+    /// The shape must have passed its check.
+    pub fn new(shape: &Shape) -> Assigner {
+        match *shape {
+            Shape::Grid { size, every, ref zone } => {
+                let zone = zone.as_ref().map(|name| TimeZone::get(name).expect("checked with the shape"));
+                let grid = Grid { size, every, zone };
+                if size == every { Assigner::Tumbling(grid) } else { Assigner::Hopping(grid) }
+            }
+            Shape::Sliding(size) => Assigner::Sliding(size),
+            Shape::Session(gap) => Assigner::Session(gap),
+        }
+    }
+
+    pub fn overlaps(&self) -> bool {
+        matches!(self, Assigner::Hopping(_) | Assigner::Sliding(_))
+    }
+
+    #[inline]
+    pub fn extent(&self, time: Time) -> Extent {
+        match self {
+            Assigner::Tumbling(grid) => {
+                let start = grid.local(time).floor(grid.every);
+                Extent { from: grid.instant(start), to: grid.instant(start + grid.size) }
+            }
+            Assigner::Hopping(grid) => Extent { from: grid.end_after(time), to: grid.last_end(time) },
+            Assigner::Sliding(size) => Extent { from: time.next(), to: time + *size },
+            Assigner::Session(gap) => Extent { from: time, to: time + *gap },
+        }
+    }
+
+    /// Whether a window that `extent` would change may be final, given that all which end by `closed` are.
+    ///
+    /// `closed` is a watermark less the allowed lateness.
+    #[inline]
+    pub fn is_too_late(&self, extent: Extent, closed: Time) -> bool {
+        self.earliest_end(extent) <= closed
+    }
+
+    /// No window that ends before this can be changed by `extent`.
+    #[inline]
+    pub fn earliest_end(&self, extent: Extent) -> Time {
+        match self {
+            Assigner::Tumbling(_) => extent.to,
+            Assigner::Hopping(_) | Assigner::Sliding(_) => extent.from,
+            Assigner::Session(_) => extent.from.next(),
+        }
+    }
+
+    /// Of an extent that is too late, the hopping windows that are still open.
+    pub fn still_open(&self, extent: Extent, closed: Time) -> Option<Extent> {
+        match self {
+            Assigner::Hopping(grid) if extent.to > closed => {
+                Some(Extent { from: grid.end_after(closed), to: extent.to })
+            }
+            _ => None,
+        }
+    }
+
+    /// The first instant after `time` at which a window can end.
+    pub fn end_after(&self, time: Time) -> Time {
+        match self {
+            Assigner::Tumbling(grid) | Assigner::Hopping(grid) => grid.end_after(time),
+            Assigner::Sliding(_) | Assigner::Session(_) => time.next(),
+        }
+    }
+
+    /// The start of the window with this end; for a session, of one with a single event.
+    pub fn start_of(&self, end: Time) -> Time {
+        match self {
+            Assigner::Tumbling(grid) | Assigner::Hopping(grid) => grid.start_of(end),
+            Assigner::Sliding(length) | Assigner::Session(length) => end - *length,
+        }
+    }
+
+    /// Whether an event at `time` or before could belong to the window that begins at `start`.
+    pub fn could_reach(&self, time: Time, start: Time) -> bool {
+        match self {
+            Assigner::Session(gap) => start < time + *gap,
+            _ => start <= time,
+        }
+    }
+}

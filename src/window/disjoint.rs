@@ -1,0 +1,112 @@
+//! One key's tumbling windows or sessions. Both are spans that merge where they overlap.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Assigner, Extent, KeyWindows, Rules, Sent};
+use crate::aggregate::{Accumulator, Accumulators};
+use crate::time::Time;
+
+/// In order of time.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Disjoint(VecDeque<Open>);
+
+#[derive(Serialize, Deserialize)]
+struct Open {
+    start: Time,
+    end: Time,
+    values: Accumulators,
+    sent: Option<Sent>,
+}
+
+impl Disjoint {
+    fn index_from(&self, end: Time) -> usize {
+        self.0.partition_point(|open| open.end < end)
+    }
+
+    fn at(&mut self, end: Time) -> &mut Open {
+        let index = self.index_from(end);
+        &mut self.0[index]
+    }
+}
+
+impl Open {
+    fn heap_bytes(&self) -> usize {
+        let spilled = if self.values.spilled() { size_of_val(self.values.as_slice()) } else { 0 };
+        spilled
+            + self
+                .values
+                .iter()
+                .map(Accumulator::heap_bytes)
+                .chain(self.sent.iter().map(Sent::heap_bytes))
+                .sum::<usize>()
+    }
+
+    fn absorb(&mut self, values: Accumulators) {
+        self.values.iter_mut().zip(values).for_each(|(own, more)| own.absorb(more));
+    }
+}
+
+impl KeyWindows for Disjoint {
+    fn add(
+        &mut self,
+        extent: Extent,
+        values: Accumulators,
+        mut replaced: impl FnMut(Time, Time, Sent),
+    ) -> (Extent, bool) {
+        let only = |end| Extent { from: end, to: end };
+        let index = self.index_from(extent.from.next());
+        if let Some(open) = self.0.get_mut(index).filter(|open| open.start <= extent.from && extent.to <= open.end) {
+            open.absorb(values);
+            return (only(open.end), false);
+        }
+        let mut joined = Open { start: extent.from, end: extent.to, values, sent: None };
+        while self.0.get(index).is_some_and(|open| open.start < joined.end)
+            && let Some(open) = self.0.remove(index)
+        {
+            (joined.start, joined.end) = (joined.start.min(open.start), joined.end.max(open.end));
+            joined.absorb(open.values);
+            if let Some(sent) = open.sent {
+                replaced(open.start, open.end, sent);
+            }
+        }
+        // Most keys have one window, and the first growth would make room for four.
+        if self.0.len() < 2 {
+            self.0.reserve_exact(1);
+        }
+        let end = joined.end;
+        self.0.insert(index, joined);
+        (only(end), true)
+    }
+
+    fn end_from(&self, from: Time, _: &Assigner) -> Option<Time> {
+        self.0.get(self.index_from(from)).map(|open| open.end)
+    }
+
+    fn start(&self, end: Time, _: &Assigner) -> Time {
+        self.0[self.index_from(end)].start
+    }
+
+    fn write_values(&mut self, end: Time, rules: &Rules, _: &Assigner, to: &mut String) {
+        let values = &mut self.at(end).values;
+        rules.write_values(to, |index, function, to| values[index].write(function, to));
+    }
+
+    fn sent(&mut self, end: Time) -> &mut Option<Sent> {
+        &mut self.at(end).sent
+    }
+
+    fn close(&mut self, end: Time, _: &Assigner) -> Option<Time> {
+        self.0.drain(..self.index_from(end.next()));
+        None
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.0.capacity() * size_of::<Open>() + self.0.iter().map(Open::heap_bytes).sum::<usize>()
+    }
+}

@@ -1,0 +1,199 @@
+//! When windows are published, corrected and made final. The same logic serves every kind.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Assigner, Extent, Key, KeyWindows, Kind, Outlet, Partial, Sink, Step};
+use crate::time::Time;
+
+/// How far time has come. Each bound is inclusive.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Marks {
+    /// Windows that end by this are published.
+    pub due: Option<Time>,
+    /// Windows that end by this are final.
+    pub closed: Option<Time>,
+    /// Windows that exist now and end by this are published, once.
+    pub tick: Option<Time>,
+    /// Running values are to be sent now.
+    pub early: bool,
+    /// The newest event that passed before the window was defined.
+    pub missed_until: Option<Time>,
+}
+
+/// Keys by the end of a window. Stale and repeated entries are harmless.
+#[derive(Default, Serialize, Deserialize)]
+struct Timers(BTreeMap<Time, Vec<Key>>);
+
+impl Timers {
+    fn set(&mut self, end: Time, key: &Key) {
+        self.0.entry(end).or_default().push(key.clone());
+    }
+
+    fn first_by(&self, mark: Option<Time>) -> Option<Time> {
+        self.0.keys().next().copied().filter(|end| Some(*end) <= mark)
+    }
+
+    fn take(&mut self, end: Time) -> Vec<Key> {
+        self.0.remove(&end).unwrap_or_default()
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Firing<W> {
+    keys: HashMap<Key, W>,
+    unpublished: Timers,
+    published: Timers,
+    due: Option<Time>,
+    closed: Option<Time>,
+    /// No window that ends after this is published. It leads `due` after a tick.
+    frontier: Option<Time>,
+    /// The ends of each key's windows that changed since running values were last sent.
+    changed: BTreeMap<Key, Extent>,
+    #[serde(skip)]
+    scratch: String,
+}
+
+impl<W: KeyWindows> Firing<W> {
+    pub(super) fn step(&mut self, Step { rules, assigner, partials, marks }: Step<'_>, sink: &mut Sink<'_>) {
+        let mut values = std::mem::take(&mut self.scratch);
+        let mut outlet = Outlet { rules, assigner, missed_until: marks.missed_until, sink, values: &mut values };
+        let mut revised = Vec::new();
+        for partial in partials {
+            self.merge(partial, &mut revised, &mut outlet);
+        }
+        self.correct(revised, &mut outlet);
+        self.advance(marks, &mut outlet);
+        if marks.early {
+            self.send_running_values(&mut outlet);
+        }
+        self.scratch = values;
+    }
+
+    fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(Key, Extent)>, outlet: &mut Outlet<'_, '_>) {
+        if let Some(closed) = self.closed.filter(|closed| outlet.assigner.is_too_late(partial.extent, *closed)) {
+            outlet.refuse(&mut partial);
+            let Some(open) = outlet.assigner.still_open(partial.extent, closed) else { return };
+            partial.extent = open;
+        }
+        let Partial { key, extent, values } = partial;
+        let windows = self.keys.entry(key.clone()).or_default();
+        let (ends, is_new) = windows.add(extent, values, |start, end, sent| outlet.retract(&key, start, end, &sent));
+        if outlet.rules.early.is_some() {
+            let changed = self.changed.entry(key.clone()).or_insert(ends);
+            *changed = Extent { from: changed.from.min(ends.from), to: changed.to.max(ends.to) };
+        }
+        if Some(ends.from) <= self.frontier {
+            revised.push((key, ends));
+        } else if is_new {
+            self.unpublished.set(ends.from, &key);
+        }
+    }
+
+    /// Sends one correction for each changed window that is published or due, however many partials changed it.
+    fn correct(&mut self, mut revised: Vec<(Key, Extent)>, outlet: &mut Outlet<'_, '_>) {
+        revised.sort_unstable();
+        revised.dedup_by(|(key, later), (same, earlier)| {
+            let overlaps = key == same && later.from <= earlier.to;
+            if overlaps {
+                earlier.to = earlier.to.max(later.to);
+            }
+            overlaps
+        });
+        for (key, ends) in revised {
+            let windows = self.keys.get_mut(&key).expect("it was just merged into");
+            let mut from = ends.from;
+            while let Some(end) = windows.end_from(from, outlet.assigner).filter(|end| *end <= ends.to) {
+                let was_published = is_published(windows, end);
+                if was_published || Some(end) <= self.due {
+                    outlet.send(Kind::Correction, &key, windows, end);
+                    if !was_published {
+                        self.published.set(end, &key);
+                    }
+                } else {
+                    self.unpublished.set(end, &key);
+                    if Some(end) > self.frontier {
+                        break;
+                    }
+                }
+                from = end.next();
+            }
+        }
+    }
+
+    /// Goes in order of end, because closing a window frees panes that an earlier one may need.
+    fn advance(&mut self, marks: Marks, outlet: &mut Outlet<'_, '_>) {
+        self.closed = self.closed.max(marks.closed);
+        self.due = self.due.max(marks.due).max(self.closed);
+        self.frontier = self.frontier.max(self.due);
+        let publish_by = self.due.max(marks.tick);
+        while let Some(end) =
+            [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)].into_iter().flatten().min()
+        {
+            let mut keys = self.unpublished.take(end);
+            if Some(end) <= self.closed {
+                keys.append(&mut self.published.take(end));
+            }
+            keys.sort_unstable();
+            keys.dedup();
+            self.frontier = self.frontier.max(Some(end));
+            keys.iter().for_each(|key| self.fire(key, end, outlet));
+        }
+    }
+
+    fn fire(&mut self, key: &Key, end: Time, outlet: &mut Outlet<'_, '_>) {
+        let Some(windows) = self.keys.get_mut(key) else { return };
+        let assigner = outlet.assigner;
+        let exists = windows.end_from(end, assigner) == Some(end);
+        let was_published = exists && is_published(windows, end);
+        // A hopping pane sets a timer for its first window only; each window sets that of the next.
+        if let Assigner::Hopping(_) = assigner
+            && (!was_published || Some(end) > self.closed)
+            && let Some(next) = windows.end_from(end.next(), assigner)
+        {
+            self.unpublished.set(next, key);
+        }
+        if Some(end) <= self.closed {
+            if exists {
+                outlet.send_final(key, windows, end);
+            }
+            if let Some(again) = windows.close(end, assigner) {
+                self.published.set(again, key);
+            }
+            if windows.is_empty() {
+                self.keys.remove(key);
+            }
+        } else if exists && !was_published {
+            outlet.send(Kind::OnTime, key, windows, end);
+            self.published.set(end, key);
+        }
+    }
+
+    fn send_running_values(&mut self, outlet: &mut Outlet<'_, '_>) {
+        for (key, ends) in std::mem::take(&mut self.changed) {
+            let Some(windows) = self.keys.get_mut(&key) else { continue };
+            let mut from = self.due.map_or(ends.from, |due| ends.from.max(due.next()));
+            while let Some(end) = windows.end_from(from, outlet.assigner).filter(|end| *end <= ends.to) {
+                if !is_published(windows, end) {
+                    outlet.send(Kind::Early, &key, windows, end);
+                }
+                from = end.next();
+            }
+        }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        let timers = self.unpublished.0.values().chain(self.published.0.values());
+        let timers = timers.map(|keys| 56 + keys.capacity() * size_of::<Key>());
+        // A long key is held again by its timer.
+        let spilled = |key: &Key| if key.is_heap_allocated() { 2 * key.len() } else { 0 };
+        let keys = self.keys.iter().map(|(key, windows)| spilled(key) + windows.heap_bytes());
+        self.keys.capacity() * size_of::<(Key, W)>() + self.changed.len() * 64 + timers.chain(keys).sum::<usize>()
+    }
+}
+
+fn is_published(windows: &mut impl KeyWindows, end: Time) -> bool {
+    windows.sent(end).as_ref().is_some_and(|sent| sent.is_published)
+}

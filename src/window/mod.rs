@@ -1,0 +1,148 @@
+//! Windows: which ones an event belongs to, when it is too late, and what is sent when.
+//!
+//! Ingest uses the [`Assigner`] to turn events into [`Partial`]s. Publish merges those in a [`Windows`], which is told
+//! how far time has come and answers with [`Output`]s.
+
+mod assign;
+mod disjoint;
+mod firing;
+mod outlet;
+mod overlapping;
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+pub use assign::{Assigner, Extent};
+pub use firing::Marks;
+pub use outlet::{Kind, Output, Sink};
+
+use crate::aggregate::Accumulators;
+use crate::config::{self, Corrections, Function, Shape};
+use crate::time::{Span, Time};
+use disjoint::Disjoint;
+use firing::Firing;
+use outlet::{Outlet, Sent};
+use overlapping::Overlapping;
+
+/// A key as JSON: a string, `null`, or a list of those.
+pub type Key = CompactString;
+
+/// All that publishing must know of a window. It travels with the partials, so the output follows from the log alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rules {
+    pub name: String,
+    /// Changes when the name is given to another definition, whose windows then start afresh.
+    pub identity: u64,
+    pub shape: Shape,
+    /// Each value's name as a JSON string, and its function.
+    pub values: Vec<(String, Function)>,
+    pub allowed_lateness: Span,
+    pub corrections: Corrections,
+    pub early: Option<Span>,
+    pub store: bool,
+}
+
+/// A short stand-in for a window's definition.
+pub fn identity(definition: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(definition.as_bytes())
+}
+
+impl Rules {
+    pub fn new(window: &config::Window, stream: &config::Stream) -> Rules {
+        let quoted = |name: &str| serde_json::Value::from(name).to_string();
+        Rules {
+            name: window.name.clone(),
+            identity: identity(&window.definition(stream).to_string()),
+            shape: window.shape.clone(),
+            values: window.values.iter().map(|(name, value)| (quoted(name), value.function)).collect(),
+            allowed_lateness: window.allowed_lateness,
+            corrections: window.corrections,
+            early: window.early,
+            store: window.store,
+        }
+    }
+
+    /// Appends the JSON object of values; `write` appends each by its index.
+    fn write_values(&self, to: &mut String, mut write: impl FnMut(usize, Function, &mut String)) {
+        for (index, (name, function)) in self.values.iter().enumerate() {
+            to.extend([if index == 0 { "{" } else { "," }, name, ":"]);
+            write(index, *function, to);
+        }
+        to.push('}');
+    }
+}
+
+/// Events of one key that belong to the same windows, folded together.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Partial {
+    pub key: Key,
+    pub extent: Extent,
+    pub values: Accumulators,
+}
+
+/// The windows of one key. Each is named by its end, which no two share.
+trait KeyWindows: Default {
+    /// Returns the first and last end of the windows that changed, and whether any of them may be new.
+    /// Sessions that were sent under other bounds go to `replaced`, with their start and end.
+    fn add(&mut self, extent: Extent, values: Accumulators, replaced: impl FnMut(Time, Time, Sent)) -> (Extent, bool);
+
+    /// The earliest window that ends at `from` or later.
+    fn end_from(&self, from: Time, assigner: &Assigner) -> Option<Time>;
+
+    fn start(&self, end: Time, assigner: &Assigner) -> Time;
+
+    fn write_values(&mut self, end: Time, rules: &Rules, assigner: &Assigner, to: &mut String);
+
+    /// What was last sent for the window.
+    fn sent(&mut self, end: Time) -> &mut Option<Sent>;
+
+    /// Frees all that no window after `end` needs. Returns when to call again, if no window's own close will.
+    fn close(&mut self, end: Time, assigner: &Assigner) -> Option<Time>;
+
+    fn is_empty(&self) -> bool;
+
+    fn heap_bytes(&self) -> usize;
+}
+
+/// The open windows of one definition, for all keys.
+#[derive(Serialize, Deserialize)]
+pub struct Windows(Store);
+
+#[derive(Serialize, Deserialize)]
+enum Store {
+    Disjoint(Firing<Disjoint>),
+    Overlapping(Firing<Overlapping>),
+}
+
+/// One message's worth of news for a [`Windows`].
+pub struct Step<'a> {
+    pub rules: &'a Rules,
+    pub assigner: &'a Assigner,
+    pub partials: Vec<Partial>,
+    pub marks: Marks,
+}
+
+impl Windows {
+    pub fn new(assigner: &Assigner) -> Windows {
+        Windows(if assigner.overlaps() {
+            Store::Overlapping(Firing::default())
+        } else {
+            Store::Disjoint(Firing::default())
+        })
+    }
+
+    pub fn step(&mut self, step: Step<'_>, sink: &mut Sink<'_>) {
+        match &mut self.0 {
+            Store::Disjoint(firing) => firing.step(step, sink),
+            Store::Overlapping(firing) => firing.step(step, sink),
+        }
+    }
+
+    /// An estimate, which takes a pass over all keys.
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Store::Disjoint(firing) => firing.heap_bytes(),
+            Store::Overlapping(firing) => firing.heap_bytes(),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What is said about a window: the kind of each record, its revision, and the value that it replaces.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Assigner, Extent, KeyWindows, Partial, Rules};
+use crate::config::Corrections;
+use crate::time::{Span, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Early,
+    OnTime,
+    Correction,
+    Retraction,
+    Final,
+    /// Events that reached a final window. This is no revision of it.
+    TooLatePartial,
+}
+
+/// One record about one window. `key`, `values` and `previous` are JSON.
+pub struct Output<'a> {
+    pub rules: &'a Rules,
+    pub kind: Kind,
+    pub key: &'a str,
+    pub start: Time,
+    pub end: Time,
+    pub revision: u32,
+    pub values: &'a str,
+    pub previous: Option<&'a str>,
+}
+
+pub type Sink<'a> = dyn FnMut(Output<'_>) + 'a;
+
+/// The last record of a window.
+#[derive(Serialize, Deserialize)]
+pub struct Sent {
+    revision: u32,
+    values: Box<str>,
+    /// From then on every change is sent at once, so `values` is current.
+    pub is_published: bool,
+}
+
+impl Sent {
+    pub fn heap_bytes(&self) -> usize {
+        self.values.len()
+    }
+}
+
+pub struct Outlet<'a, 'b> {
+    pub rules: &'a Rules,
+    pub assigner: &'a Assigner,
+    /// Events up to this time passed before the window was defined. Windows that could hold one are left out.
+    pub missed_until: Option<Time>,
+    pub sink: &'a mut Sink<'b>,
+    pub values: &'a mut String,
+}
+
+impl Outlet<'_, '_> {
+    fn emit(&mut self, kind: Kind, key: &str, (start, end): (Time, Time), revision: u32, old: Option<&str>) {
+        if self.missed_until.is_some_and(|missed| self.assigner.could_reach(missed, start)) {
+            return;
+        }
+        let (values, previous) = match (kind, old) {
+            (Kind::Retraction | Kind::Final, Some(old)) => (old, None),
+            _ => (self.values.as_str(), old),
+        };
+        (self.sink)(Output { rules: self.rules, kind, key, start, end, revision, values, previous });
+    }
+
+    fn read(&mut self, windows: &mut impl KeyWindows, end: Time) {
+        self.values.clear();
+        windows.write_values(end, self.rules, self.assigner, self.values);
+    }
+
+    /// Sends the window's present values as `kind`: early, on time, or a correction.
+    pub fn send(&mut self, kind: Kind, key: &str, windows: &mut impl KeyWindows, end: Time) {
+        self.read(windows, end);
+        let bounds = (windows.start(end, self.assigner), end);
+        let is_published = kind != Kind::Early;
+        // With no lateness allowed, nothing but the final value may pass for a published one.
+        let kind = if self.rules.allowed_lateness == Span::ZERO { Kind::Early } else { kind };
+        let slot = windows.sent(end);
+        if let Some(sent) = slot.as_mut().filter(|sent| kind != Kind::OnTime && *sent.values == **self.values) {
+            sent.is_published |= is_published;
+            return;
+        }
+        let mut revision = slot.as_ref().map_or(0, |sent| sent.revision + 1);
+        let previous = slot.as_ref().filter(|_| kind == Kind::Correction).map(|sent| &*sent.values);
+        if previous.is_some() && self.rules.corrections == Corrections::Retract {
+            self.emit(Kind::Retraction, key, bounds, revision, previous);
+            revision += 1;
+        }
+        self.emit(kind, key, bounds, revision, previous);
+        *slot = Some(Sent { revision, values: self.values.as_str().into(), is_published });
+    }
+
+    pub fn send_final(&mut self, key: &str, windows: &mut impl KeyWindows, end: Time) {
+        let sent = windows.sent(end).take();
+        let current = sent.as_ref().filter(|sent| sent.is_published).map(|sent| &*sent.values);
+        if current.is_none() {
+            self.read(windows, end);
+        }
+        let revision = sent.as_ref().map_or(0, |sent| sent.revision + 1);
+        self.emit(Kind::Final, key, (windows.start(end, self.assigner), end), revision, current);
+    }
+
+    pub fn retract(&mut self, key: &str, start: Time, end: Time, sent: &Sent) {
+        self.emit(Kind::Retraction, key, (start, end), sent.revision + 1, Some(&sent.values));
+    }
+
+    pub fn refuse(&mut self, partial: &mut Partial) {
+        self.values.clear();
+        self.rules.write_values(self.values, |index, function, to| partial.values[index].write(function, to));
+        let Extent { from, to } = partial.extent;
+        let (start, end) = if self.assigner.overlaps() { (self.assigner.start_of(from), from) } else { (from, to) };
+        let (rules, key, values) = (self.rules, partial.key.as_str(), self.values.as_str());
+        (self.sink)(Output { rules, kind: Kind::TooLatePartial, key, start, end, revision: 0, values, previous: None });
+    }
+}

@@ -1,0 +1,150 @@
+//! One key's hopping or sliding windows. An event is folded into one pane, however many windows cover it.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Assigner, Extent, KeyWindows, Rules, Sent};
+use crate::aggregate::{Accumulator, Accumulators, Rolling};
+use crate::time::{Span, Time};
+
+/// A pane is in the windows that end from its `first` to its `last`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Overlapping {
+    /// By (last, first): the order in which panes leave.
+    panes: BTreeMap<(Time, Time), Box<[Accumulator]>>,
+    /// (first, last) of the same panes: the order in which they enter.
+    entries: BTreeSet<(Time, Time)>,
+    sent: BTreeMap<Time, Option<Sent>>,
+    #[serde(skip)]
+    cursor: Option<Cursor>,
+}
+
+/// The values of the window that was read last.
+struct Cursor {
+    end: Time,
+    values: Box<[Rolling]>,
+}
+
+impl Cursor {
+    fn covers(&self, first: Time, last: Time) -> bool {
+        (first..=last).contains(&self.end)
+    }
+
+    fn apply(&mut self, change: fn(&mut Rolling, &Accumulator), pane: &[Accumulator]) {
+        self.values.iter_mut().zip(pane).for_each(|(rolling, value)| change(rolling, value));
+    }
+}
+
+impl Overlapping {
+    fn covering<'a>(&'a self, end: Time, assigner: &Assigner) -> impl Iterator<Item = &'a [Accumulator]> + use<'a> {
+        let latest = assigner.extent(end - Span::MILLISECOND).to;
+        let candidates = self.panes.range((end, Time::MIN)..=(latest.max(end), Time::MAX));
+        candidates.filter(move |((_, first), _)| *first <= end).map(|(_, pane)| &**pane)
+    }
+
+    fn move_cursor(&self, cursor: &mut Cursor, end: Time) {
+        let (early, late) = (cursor.end.min(end), cursor.end.max(end));
+        let (mut for_early, mut for_late) = (Rolling::leave as fn(&mut _, &_), Rolling::enter as fn(&mut _, &_));
+        if end < cursor.end {
+            std::mem::swap(&mut for_early, &mut for_late);
+        }
+        for (_, pane) in
+            self.panes.range((early, Time::MIN)..(late, Time::MIN)).filter(|((_, first), _)| *first <= early)
+        {
+            cursor.apply(for_early, pane);
+        }
+        for &(first, last) in
+            self.entries.range((early, Time::MAX)..(late, Time::MAX)).filter(|(_, last)| *last >= late)
+        {
+            cursor.apply(for_late, &self.panes[&(last, first)]);
+        }
+        cursor.end = end;
+    }
+}
+
+impl KeyWindows for Overlapping {
+    fn add(&mut self, extent: Extent, values: Accumulators, _: impl FnMut(Time, Time, Sent)) -> (Extent, bool) {
+        let Extent { from: first, to: last } = extent;
+        let cursor = self.cursor.as_mut().filter(|cursor| cursor.covers(first, last));
+        match (self.panes.entry((last, first)), cursor) {
+            (Entry::Vacant(place), cursor) => {
+                if let Some(cursor) = cursor {
+                    cursor.apply(Rolling::enter, &values);
+                }
+                place.insert(values.into_boxed_slice());
+                self.entries.insert((first, last));
+                return (extent, true);
+            }
+            (Entry::Occupied(pane), Some(cursor)) => {
+                let pairs = pane.into_mut().iter_mut().zip(values);
+                cursor.values.iter_mut().zip(pairs).for_each(|(rolling, (own, more))| rolling.grow(own, more));
+            }
+            (Entry::Occupied(pane), None) => {
+                pane.into_mut().iter_mut().zip(values).for_each(|(own, more)| own.absorb(more))
+            }
+        }
+        (extent, false)
+    }
+
+    fn end_from(&self, from: Time, assigner: &Assigner) -> Option<Time> {
+        if let Assigner::Hopping(grid) = assigner {
+            let end = grid.end_after(from - Span::MILLISECOND);
+            if self.covering(end, assigner).next().is_some() {
+                return Some(end);
+            }
+        }
+        self.entries.range((from, Time::MIN)..).next().map(|&(first, _)| first)
+    }
+
+    fn start(&self, end: Time, assigner: &Assigner) -> Time {
+        assigner.start_of(end)
+    }
+
+    fn write_values(&mut self, end: Time, rules: &Rules, assigner: &Assigner, to: &mut String) {
+        let mut cursor = self.cursor.take().unwrap_or_else(|| {
+            let mut cursor =
+                Cursor { end, values: rules.values.iter().map(|(_, function)| Rolling::new(*function)).collect() };
+            self.covering(end, assigner).for_each(|pane| cursor.apply(Rolling::enter, pane));
+            cursor
+        });
+        self.move_cursor(&mut cursor, end);
+        rules.write_values(to, |index, function, to| {
+            cursor.values[index].write(function, || self.covering(end, assigner).map(|pane| &pane[index]), to);
+        });
+        self.cursor = Some(cursor);
+    }
+
+    fn sent(&mut self, end: Time) -> &mut Option<Sent> {
+        self.sent.entry(end).or_default()
+    }
+
+    fn close(&mut self, end: Time, assigner: &Assigner) -> Option<Time> {
+        self.sent.remove(&end);
+        while let Some(oldest) = self.panes.first_entry().filter(|oldest| oldest.key().0 <= end) {
+            let ((last, first), pane) = oldest.remove_entry();
+            self.entries.remove(&(first, last));
+            if let Some(cursor) = self.cursor.as_mut().filter(|cursor| cursor.covers(first, last)) {
+                cursor.apply(Rolling::leave, &pane);
+            }
+        }
+        // A sliding pane outlives its own window, in case a later event opens one that covers it.
+        let &(last, first) = self.panes.last_key_value()?.0;
+        (matches!(assigner, Assigner::Sliding(_)) && first <= end).then_some(last)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.panes.is_empty()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        const TREE_ROOTS: usize = 1100;
+        let pane =
+            |pane: &[Accumulator]| 80 + size_of_val(pane) + pane.iter().map(Accumulator::heap_bytes).sum::<usize>();
+        let cursor =
+            self.cursor.iter().flat_map(|cursor| &cursor.values).map(|value| size_of_val(value) + value.heap_bytes());
+        let sent = self.sent.values().map(|sent| 56 + sent.as_ref().map_or(0, Sent::heap_bytes));
+        TREE_ROOTS + self.panes.values().map(|values| pane(values)).chain(cursor).chain(sent).sum::<usize>()
+    }
+}

@@ -1,0 +1,75 @@
+//! `--until-caught-up`: knowing when all that the input held at the start has gone through both stages.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::patience::persist;
+use super::services::{Services, ingest_group, partial_partitions, publish_group};
+use crate::Result;
+use crate::config::Stream;
+use crate::kafka::{Place, TopicFacts};
+use crate::position::{Offset, Partition};
+
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+/// Where one stream's partitions ended at the start.
+pub struct Goal {
+    group: String,
+    ends: HashMap<Partition, Offset>,
+    /// Whether this worker has read its own partitions that far, and committed them as idle.
+    pub is_met: AtomicBool,
+}
+
+impl Goal {
+    pub async fn set(services: &Services, stream: &Stream) -> Result<Goal> {
+        let partitions = TopicFacts::all_partitions(&services.broker.topics(&stream.topics).await?);
+        Goal::at_end(services, ingest_group(&services.config, &stream.name), partitions).await
+    }
+
+    async fn at_end(services: &Services, group: String, partitions: Vec<Partition>) -> Result<Goal> {
+        let ends = services.broker.offsets(&partitions, Place::End).await?;
+        Ok(Goal { group, ends: partitions.into_iter().zip(ends).collect(), is_met: AtomicBool::new(false) })
+    }
+
+    pub fn is_reached(&self, partition: &Partition, position: Offset) -> bool {
+        self.ends.get(partition).is_none_or(|end| position >= *end)
+    }
+
+    /// Other workers may own some of the partitions, so the group's commits decide.
+    async fn committed(&self, services: &Services) -> Result<()> {
+        let partitions: Vec<_> = self.ends.keys().cloned().collect();
+        loop {
+            let commits = persist(|| services.broker.committed(&self.group, &partitions)).await?;
+            if partitions
+                .iter()
+                .zip(commits)
+                .all(|(partition, commit)| commit.is_some_and(|commit| self.is_reached(partition, commit.offset)))
+            {
+                return Ok(());
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+}
+
+pub async fn caught_up(services: &Services, goals: &[Arc<Goal>]) -> Result<()> {
+    for goal in goals {
+        while !goal.is_met.load(Ordering::Relaxed) {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        goal.committed(services).await?;
+    }
+    let config = &services.config;
+    if !config.windows.is_empty() {
+        persist(|| Goal::at_end(services, publish_group(config), partial_partitions(config)))
+            .await?
+            .committed(services)
+            .await?;
+    }
+    for analyzer in services.analyzers.values() {
+        persist(|| analyzer.sweep()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! What is committed with an offset, as JSON in its metadata.
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use crate::kafka::Commit;
+use crate::position::{Offset, Partition};
+use crate::{Error, Result};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Committed<State> {
+    version: u32,
+    /// The offset again, to notice a tool that moves one and keeps the metadata.
+    pub next: Offset,
+    pub topic_id: String,
+    /// The transactional id that the next owner must fence.
+    pub owner: String,
+    pub state: State,
+}
+
+impl<State: Serialize + DeserializeOwned> Committed<State> {
+    pub fn encode(next: Offset, topic_id: &str, owner: &str, state: State) -> Commit {
+        let committed =
+            Committed { version: VERSION, next, topic_id: topic_id.to_owned(), owner: owner.to_owned(), state };
+        Commit { offset: next, metadata: serde_json::to_string(&committed).expect("plain data has a JSON form") }
+    }
+
+    pub fn decode(partition: &Partition, commit: &Commit) -> Result<Committed<State>> {
+        if let Ok(Committed::<IgnoredAny> { version: version @ 2.., .. }) = serde_json::from_str(&commit.metadata) {
+            return Err(Error::Refused(format!(
+                "the checkpoint of {partition} has format version {version} and this build reads {VERSION}; upgrade this worker"
+            )));
+        }
+        let committed = serde_json::from_str::<Committed<State>>(&commit.metadata).ok();
+        committed.filter(|committed| committed.next == commit.offset).ok_or_else(|| {
+            Error::Refused(format!(
+                "another program set the offset of {partition} to {}, so events would be lost or counted twice; {START_AFRESH}",
+                commit.offset
+            ))
+        })
+    }
+
+    pub fn decode_all(partitions: &[Partition], commits: &[Option<Commit>]) -> Result<Vec<Option<Committed<State>>>> {
+        partitions
+            .iter()
+            .zip(commits)
+            .map(|(partition, commit)| commit.as_ref().map(|commit| Self::decode(partition, commit)).transpose())
+            .collect()
+    }
+}
+
+/// The way out when a deployment's record of its progress is gone.
+pub const START_AFRESH: &str =
+    "run under a new `name`, which leaves this one's results in place, or delete them with `tidemark drop deployment`";

@@ -1,0 +1,283 @@
+//! Runs one stage in its consumer group: reading, flushing in order, rebalancing, recovering and stopping.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Committed;
+use super::commit::START_AFRESH;
+use super::patience::Patience;
+use super::services::Services;
+use crate::kafka::{Committer, Delivery, Fetched, Member, Rebalance, TopicFacts};
+use crate::position::{Offset, Partition};
+use crate::stage::Outbox;
+use crate::time::Time;
+use crate::{Error, Result};
+
+/// How long a batch gathers records once the log is read to its end, and how long while there are more.
+const CAUGHT_UP_DELAY: Duration = Duration::from_millis(10);
+const BACKLOG_DELAY: Duration = Duration::from_millis(500);
+const BUSY_WAIT: Duration = Duration::from_millis(2);
+const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// How long the last batch may take when the worker gives up its partitions. After that the next owner repeats it.
+const LAST_FLUSH: Duration = Duration::from_secs(10);
+
+/// The partitions of one assignment, and what was committed for them.
+pub struct Assignment<'a, State> {
+    pub topics: &'a [TopicFacts],
+    pub partitions: &'a [Partition],
+    pub committed: Vec<Option<Committed<State>>>,
+}
+
+#[async_trait(?Send)]
+pub trait Stage {
+    type Tenure: Tenure;
+
+    fn group(&self) -> String;
+
+    fn topics(&self) -> Vec<String>;
+
+    /// Builds its state from what the services hold. This is the only way in, at the start and after every failure.
+    async fn resume(&mut self, assignment: Assignment<'_, <Self::Tenure as Tenure>::State>) -> Result<Self::Tenure>;
+
+    /// Takes back a tenure whose every batch was committed.
+    fn retire(&mut self, _: Self::Tenure) {}
+
+    /// The group has more workers than partitions.
+    fn stand_by(&mut self) {}
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pending {
+    Nothing,
+    Something,
+    Full,
+}
+
+/// A stage's hold on its partitions, which are known by their index.
+pub trait Tenure {
+    type State: Serialize + DeserializeOwned;
+
+    /// Where to read each partition from, if that has changed. `None` pauses one.
+    fn take_seek(&mut self) -> Option<Vec<Option<Offset>>>;
+
+    fn accept(&mut self, index: usize, record: &Fetched<'_>, now: Time) -> Result<()>;
+
+    fn reached(&mut self, index: usize, offset: Offset);
+
+    /// Does what is due by the clock. It must not wait.
+    fn tend(&mut self, now: Time) -> Result<Pending>;
+
+    fn seal(&mut self, now: Time) -> Result<Flush<Self::State>>;
+}
+
+/// A batch's effects, in the order in which they happen.
+pub struct Flush<State> {
+    /// Ends once the stores have acknowledged everything.
+    pub stores: BoxFuture<'static, Result<()>>,
+    pub outbox: Box<dyn FnOnce() -> Outbox + Send>,
+    pub offsets: Vec<(Partition, Offset, State)>,
+    pub afterwards: BoxFuture<'static, Result<()>>,
+}
+
+struct Running<T> {
+    tenure: T,
+    committer: Arc<dyn Committer>,
+    topics: Vec<TopicFacts>,
+    /// At most one, so that batches commit in order. Dropping it abandons the batch.
+    flush: Option<AbortOnDropHandle<Result<()>>>,
+    pending_since: Option<Instant>,
+    /// For each partition, whether the last thing read from it was a record and not its end.
+    has_more: Vec<bool>,
+}
+
+impl<T: Tenure> Running<T> {
+    fn start_flush(&mut self, now: Time) -> Result<()> {
+        let Flush { stores, outbox, offsets, afterwards } = self.tenure.seal(now)?;
+        let committer = self.committer.clone();
+        let commit = |(partition, offset, state): (Partition, _, _)| {
+            let topic = self.topics.iter().find(|topic| topic.name == partition.topic).expect("a subscribed topic");
+            (partition, Committed::encode(offset, &topic.id, committer.owner(), state))
+        };
+        let offsets: Vec<_> = offsets.into_iter().map(commit).collect();
+        self.pending_since = None;
+        self.flush = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            stores.await?;
+            if !offsets.is_empty() {
+                committer.commit(outbox(), offsets).await?;
+            }
+            afterwards.await
+        })));
+        Ok(())
+    }
+
+    /// Returns whether no flush is in flight any more.
+    async fn await_flush(&mut self, wait: Duration) -> Result<bool> {
+        let Some(flush) = self.flush.as_mut().filter(|flush| flush.is_finished() || !wait.is_zero()) else {
+            return Ok(self.flush.is_none());
+        };
+        let Ok(joined) = timeout(wait, flush).await else { return Ok(false) };
+        self.flush = None;
+        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic())).map(|()| true)
+    }
+
+    /// One turn: read a little, and start the next flush if it is due. Returns whether a flush has succeeded.
+    async fn turn(&mut self, member: &mut dyn Member, services: &Services) -> Result<bool> {
+        let was_flushing = self.flush.is_some();
+        let mut is_free = self.await_flush(Duration::ZERO).await?;
+        let pending = self.tenure.tend(services.now())?;
+        if let Some(offsets) = self.tenure.take_seek() {
+            member.seek(&offsets)?;
+            self.has_more = offsets.iter().map(Option::is_some).collect();
+        }
+        if pending == Pending::Full {
+            is_free = self.await_flush(IDLE_WAIT).await?;
+        }
+        let age = (pending != Pending::Nothing).then(|| self.pending_since.get_or_insert_with(Instant::now).elapsed());
+        let delay = if self.has_more.contains(&true) { BACKLOG_DELAY } else { CAUGHT_UP_DELAY };
+        if is_free && (pending == Pending::Full || age >= Some(delay)) {
+            self.start_flush(services.now())?;
+        } else if pending != Pending::Full {
+            let wait = if age.is_some_and(|age| age < 2 * BACKLOG_DELAY) { BUSY_WAIT } else { IDLE_WAIT };
+            let mut now = None;
+            let Running { tenure, has_more, .. } = self;
+            let mut receiver = |index: usize, delivery: Delivery<'_>| {
+                has_more[index] = matches!(delivery, Delivery::Record(_));
+                match delivery {
+                    Delivery::Record(record) => {
+                        tenure.accept(index, &record, *now.get_or_insert_with(|| services.now()))?
+                    }
+                    Delivery::End(offset) => tenure.reached(index, offset),
+                }
+                Ok(())
+            };
+            member.read(wait, &mut receiver).await?;
+        }
+        Ok(was_flushing && is_free)
+    }
+
+    /// Commits all that has been read.
+    async fn finish(mut self, services: &Services) -> Result<T> {
+        let deadline = Instant::now() + LAST_FLUSH;
+        let mut is_done = self.await_flush(LAST_FLUSH).await?;
+        if is_done && self.tenure.tend(services.now())? != Pending::Nothing {
+            self.start_flush(services.now())?;
+            is_done = self.await_flush(deadline.saturating_duration_since(Instant::now())).await?;
+        }
+        if is_done { Ok(self.tenure) } else { Err(Error::Stale("the last batch was not acknowledged in time".into())) }
+    }
+}
+
+struct Driver<'a, S: Stage> {
+    stage: S,
+    services: &'a Services,
+    member: Box<dyn Member>,
+    partitions: Vec<Partition>,
+    running: Option<Running<S::Tenure>>,
+    patience: Patience,
+    resume_at: Instant,
+}
+
+/// Returns when the worker is told to stop, or when going on would do harm.
+pub async fn drive<S: Stage>(stage: S, services: &Services) -> Result<()> {
+    let member = services.broker.join(&stage.group(), &stage.topics())?;
+    let mut driver = Driver {
+        stage,
+        services,
+        member,
+        partitions: Vec::new(),
+        running: None,
+        patience: Patience::default(),
+        resume_at: Instant::now(),
+    };
+    while !services.stop.is_cancelled() {
+        match driver.turn().await {
+            Ok(()) => {}
+            Err(error @ (Error::Stale(_) | Error::Unavailable { .. })) => {
+                driver.running = None;
+                driver.resume_at = Instant::now() + driver.patience.failed(&error);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    driver.hand_over().await
+}
+
+impl<S: Stage> Driver<'_, S> {
+    async fn turn(&mut self) -> Result<()> {
+        match self.member.poll()? {
+            Some(Rebalance::Assigned(partitions)) => {
+                tracing::debug!("{} was given {} partitions", self.stage.group(), partitions.len());
+                if partitions.is_empty() {
+                    self.stage.stand_by();
+                }
+                (self.partitions, self.running, self.resume_at) = (partitions, None, Instant::now());
+            }
+            Some(Rebalance::Revoked { lost }) => {
+                self.running.take_if(|_| lost);
+                self.hand_over().await?;
+                self.partitions.clear();
+                self.member.release()?;
+            }
+            None => {}
+        }
+        if let Some(running) = &mut self.running {
+            if running.turn(&mut *self.member, self.services).await? {
+                self.patience.succeeded();
+            }
+        } else if !self.partitions.is_empty() && self.resume_at <= Instant::now() {
+            let stop = self.services.stop.clone();
+            self.running = stop.run_until_cancelled(self.resume()).await.transpose()?;
+        } else {
+            tokio::time::sleep(IDLE_WAIT / 2).await;
+        }
+        Ok(())
+    }
+
+    async fn hand_over(&mut self) -> Result<()> {
+        let Some(running) = self.running.take() else { return Ok(()) };
+        match running.finish(self.services).await {
+            Ok(tenure) => self.stage.retire(tenure),
+            Err(error @ (Error::Stale(_) | Error::Unavailable { .. })) => {
+                tracing::warn!("{error}; the next owner will repeat it")
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// The one recovery path: fence every earlier owner, read what is committed, and start from there.
+    async fn resume(&mut self) -> Result<Running<S::Tenure>> {
+        let (broker, partitions) = (&self.services.broker, &self.partitions);
+        let (group, names) = (self.stage.group(), self.stage.topics());
+        let (topics, seen) = tokio::try_join!(broker.topics(&names), broker.committed(&group, partitions))?;
+        let seen = Committed::<<S::Tenure as Tenure>::State>::decode_all(partitions, &seen)?;
+        let owners: std::collections::BTreeSet<_> =
+            seen.into_iter().flatten().map(|committed| committed.owner).collect();
+        let committer = self.member.take_over(owners.into_iter().collect()).await?;
+
+        let committed = Committed::decode_all(partitions, &self.member.committed().await?)?;
+        for (partition, committed) in partitions.iter().zip(&committed) {
+            if committed.as_ref().is_some_and(|committed| topics.iter().all(|topic| topic.id != committed.topic_id)) {
+                return Err(recreated(&partition.topic));
+            }
+        }
+        let tenure = self.stage.resume(Assignment { topics: &topics, partitions, committed }).await?;
+        let mut running = Running { tenure, committer, topics, flush: None, pending_since: None, has_more: Vec::new() };
+        // At once, so that the next owner knows whom to fence.
+        running.start_flush(self.services.now())?;
+        Ok(running)
+    }
+}
+
+pub fn recreated(topic: &str) -> Error {
+    Error::Refused(format!(
+        "the topic {topic} was deleted and made again, so its offsets no longer mean the same records; {START_AFRESH}"
+    ))
+}

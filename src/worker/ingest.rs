@@ -1,0 +1,276 @@
+//! Ingest as a stage: what its batches do to the stores, and what it does by the clock.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::try_join_all;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::catch_up::Goal;
+use super::driver::{Assignment, Flush, Pending, Stage, Tenure};
+use super::journal::Journal;
+use super::patience::{Patience, persist};
+use super::recover::Recovery;
+use super::services::{Destination, Services, ingest_group};
+use super::survey::{Brief, Survey, survey};
+use crate::cassandra::TableName;
+use crate::config::Stream;
+use crate::kafka::Fetched;
+use crate::position::Offset;
+use crate::stage::{Batch, Checkpoint, Ingest, Layout, Outgoing, Record, Rows, Silence, Slice, Topic, dead_letter};
+use crate::time::{Span, Time};
+use crate::{Error, Result};
+
+/// How often the fences are checked while no events flow, and expired data is swept.
+const CHORES_EVERY: Span = Span::from_seconds(1);
+
+pub struct IngestStage {
+    pub services: Arc<Services>,
+    pub stream: Stream,
+    pub goal: Option<Arc<Goal>>,
+}
+
+pub struct IngestTenure {
+    services: Arc<Services>,
+    ingest: Ingest,
+    brief: Brief,
+    goal: Option<Arc<Goal>>,
+    is_settled: bool,
+    /// To be journalled after the first commit.
+    beginnings: Vec<(String, String)>,
+    paused: Vec<bool>,
+    must_seek: bool,
+    /// With whether it looks up the other workers' checkpoints.
+    survey: Option<(AbortOnDropHandle<Result<Survey>>, bool)>,
+    surveyed: Time,
+    patience: Patience,
+    checked: Time,
+    _sweeper: AbortOnDropHandle<()>,
+}
+
+#[async_trait(?Send)]
+impl Stage for IngestStage {
+    type Tenure = IngestTenure;
+
+    fn group(&self) -> String {
+        ingest_group(&self.services.config, &self.stream.name)
+    }
+
+    fn topics(&self) -> Vec<String> {
+        self.stream.topics.clone()
+    }
+
+    async fn resume(&mut self, assignment: Assignment<'_, Checkpoint>) -> Result<IngestTenure> {
+        let (services, stream) = (&self.services, &self.stream);
+        self.goal.iter().for_each(|goal| goal.is_met.store(false, Ordering::Relaxed));
+        let (topics, partitions) = (assignment.topics, assignment.partitions);
+        let journal = Journal::read(&*services.broker).await?;
+        let claims = Recovery { services, stream, journal: &journal }.claims(assignment).await?;
+        let counts = topics.iter().map(|topic| (topic.name.clone(), topic.partitions)).collect();
+        let mut ingest = Ingest::new(&services.config, stream, counts, claims);
+        ingest.limit_late_records(services.limits.late_bytes);
+        let mut resets = Vec::new();
+        for (index, analyzer) in services.config.analyzers_of(stream).enumerate() {
+            journal.resets(&analyzer.name).iter().for_each(|reset| ingest.honour(index, reset));
+            resets.push(journal.last_reset(&analyzer.name));
+        }
+        Ok(IngestTenure {
+            services: services.clone(),
+            ingest,
+            brief: Brief {
+                stream: stream.clone(),
+                topics: topics.to_vec(),
+                partitions: partitions.to_vec(),
+                resets,
+                journal_end: None,
+            },
+            goal: self.goal.clone(),
+            is_settled: false,
+            beginnings: journal.beginnings(&self.group(), topics, partitions),
+            paused: vec![false; partitions.len()],
+            must_seek: true,
+            survey: None,
+            surveyed: Time::MIN,
+            patience: Patience::default(),
+            checked: services.now(),
+            _sweeper: AbortOnDropHandle::new(tokio::spawn(keep_sweeping(services.clone(), stream.clone()))),
+        })
+    }
+
+    fn stand_by(&mut self) {
+        self.goal.iter().for_each(|goal| goal.is_met.store(true, Ordering::Relaxed));
+    }
+}
+
+async fn keep_sweeping(services: Arc<Services>, stream: Stream) {
+    while services.config.analyzers_of(&stream).next().is_some() {
+        tokio::time::sleep(CHORES_EVERY.into()).await;
+        for analyzer in services.config.analyzers_of(&stream) {
+            // The writes report a Redis that is down, and the next round tries again.
+            services.analyzers[&analyzer.name].sweep().await.ok();
+        }
+    }
+}
+
+impl IngestTenure {
+    fn has_reached_goal(&self) -> bool {
+        let reached = |goal: &Arc<Goal>| {
+            self.brief.partitions.iter().zip(self.ingest.positions()).all(|(one, at)| goal.is_reached(one, at))
+        };
+        !self.is_settled && self.goal.as_ref().is_some_and(reached)
+    }
+
+    fn tend_survey(&mut self, now: Time) -> Result<()> {
+        if let Some((task, has_others)) = self.survey.take_if(|(task, _)| task.is_finished()) {
+            match tokio::task::unconstrained(task)
+                .now_or_never()
+                .expect("it has finished")
+                .expect("a survey does not panic")
+            {
+                Ok(survey) => self.take_in(survey, has_others),
+                Err(error @ Error::Unavailable { .. }) => {
+                    self.patience.failed(&error);
+                    self.ingest.probed(None, now);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let period =
+            if self.paused.contains(&true) { 100 } else { (self.brief.stream.idle_after.millis() / 4).clamp(25, 1000) };
+        if self.survey.is_none() && (now - self.surveyed).millis().abs() >= period {
+            let (services, brief, needs_others) =
+                (self.services.clone(), self.brief.clone(), self.ingest.has_dormant());
+            let task = tokio::spawn(async move { survey(&services, &brief, needs_others).await });
+            (self.survey, self.surveyed) = (Some((AbortOnDropHandle::new(task), needs_others)), now);
+        }
+        Ok(())
+    }
+
+    fn take_in(&mut self, survey: Survey, has_others: bool) {
+        self.patience.succeeded();
+        self.brief.journal_end = Some(survey.journal_end);
+        self.ingest.probed(Some(&survey.ends), survey.at);
+        if has_others {
+            self.ingest.follow(&survey.others);
+        }
+        // Only the lowest watermark can make windows final and free their state, so the others wait for it.
+        let all = self.ingest.checkpoints().chain(&survey.others);
+        let lowest = all.filter(|one| one.silence != Silence::Dormant).map(|one| one.watermark).min();
+        let leads = |(own, (at, end)): (&Checkpoint, (Offset, &Offset))| {
+            survey.is_crowded && at < *end && lowest.is_some_and(|lowest| own.watermark > lowest)
+        };
+        let paused: Vec<bool> =
+            self.ingest.checkpoints().zip(self.ingest.positions().zip(&survey.ends)).map(leads).collect();
+        self.must_seek |= paused != self.paused;
+        self.paused = paused;
+    }
+}
+
+impl Tenure for IngestTenure {
+    type State = Checkpoint;
+
+    fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
+        let positions = || {
+            self.ingest.positions().zip(&self.paused).map(|(position, paused)| (!paused).then_some(position)).collect()
+        };
+        std::mem::take(&mut self.must_seek).then(positions)
+    }
+
+    #[inline]
+    fn accept(&mut self, index: usize, record: &Fetched<'_>, now: Time) -> Result<()> {
+        let Fetched { offset, timestamp, key, value, headers } = *record;
+        if let Err(flaw) = self.ingest.accept(index, &Record { offset, timestamp, value }, now) {
+            let letter = Outgoing { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers() };
+            dead_letter(
+                &letter,
+                (&self.brief.partitions[index], offset),
+                &flaw,
+                self.services.limits.dead_bytes,
+                self.ingest.outbox(),
+            );
+        }
+        Ok(())
+    }
+
+    fn reached(&mut self, index: usize, offset: Offset) {
+        self.ingest.reached(index, offset);
+    }
+
+    fn tend(&mut self, now: Time) -> Result<Pending> {
+        self.tend_survey(now)?;
+        let must_check = !self.brief.resets.is_empty() && (now - self.checked).millis().abs() >= CHORES_EVERY.millis();
+        Ok(if self.ingest.is_full() {
+            Pending::Full
+        } else if must_check || self.ingest.has_work(now) || self.has_reached_goal() {
+            Pending::Something
+        } else {
+            Pending::Nothing
+        })
+    }
+
+    fn seal(&mut self, now: Time) -> Result<Flush<Checkpoint>> {
+        let met = self.goal.clone().filter(|_| self.has_reached_goal());
+        if met.is_some() {
+            self.is_settled = true;
+            self.ingest.settle(now);
+        }
+        self.checked = now;
+        let Batch { rows, slices, messages, mut outbox, checkpoints } = self.ingest.seal(now);
+        let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
+        Ok(Flush {
+            stores: write(
+                self.services.clone(),
+                self.brief.stream.name.clone(),
+                rows,
+                slices,
+                self.brief.resets.clone(),
+            )
+            .boxed(),
+            outbox: Box::new(move || {
+                messages.into_iter().for_each(|message| message.route(&mut outbox));
+                outbox
+            }),
+            offsets: checkpoints,
+            afterwards: Box::pin(async move {
+                if !beginnings.is_empty() {
+                    services.broker.write_journal(beginnings).await?;
+                }
+                met.iter().for_each(|goal| goal.is_met.store(true, Ordering::Relaxed));
+                Ok(())
+            }),
+        })
+    }
+}
+
+/// Writes to all series and analyzers side by side, and each analyzer's slices in order.
+async fn write(
+    services: Arc<Services>,
+    stream: String,
+    rows: Vec<Rows>,
+    slices: Vec<Vec<Slice>>,
+    resets: Vec<u64>,
+) -> Result<()> {
+    let (services, config) = (&*services, &services.config);
+    let stream = &config.streams[&stream];
+    let mut series = Vec::new();
+    for (settings, mut rows) in config.series_of(stream).zip(rows).filter(|(_, rows)| !rows.is_empty()) {
+        series.push(async move {
+            let layout = Layout { bucket: settings.bucket, shards: settings.shards };
+            let to = Destination { table: TableName::series(&settings.name), layout, identity: None };
+            rows.sort();
+            persist(|| services.tables().write(&to, &rows)).await
+        });
+    }
+    let mut analyzers = Vec::new();
+    for ((settings, slices), resets) in config.analyzers_of(stream).zip(slices).zip(resets) {
+        analyzers.push(async move {
+            for slice in slices {
+                persist(|| services.analyzers[&settings.name].apply(&slice, resets)).await?;
+            }
+            Ok(())
+        });
+    }
+    tokio::try_join!(try_join_all(analyzers), try_join_all(series)).map(drop)
+}

@@ -1,0 +1,75 @@
+//! The journal: the few facts that must outlive both committed offsets and Redis. It is a compacted topic.
+
+use std::collections::BTreeMap;
+
+use super::commit::START_AFRESH;
+use super::driver::recreated;
+use crate::kafka::{Broker, TopicFacts};
+use crate::position::Partition;
+use crate::stage::Reset;
+use crate::{Error, Result};
+
+pub struct Journal(BTreeMap<String, String>);
+
+fn begun_key(group: &str, partition: &Partition) -> String {
+    format!("begun/{group}/{partition}")
+}
+
+fn topic_id<'a>(topics: &'a [TopicFacts], partition: &Partition) -> &'a str {
+    topics.iter().find(|topic| topic.name == partition.topic).map_or("", |topic| &topic.id)
+}
+
+impl Journal {
+    pub async fn read(broker: &dyn Broker) -> Result<Journal> {
+        Ok(Journal(broker.journal().await?.into_iter().collect()))
+    }
+
+    /// A partition with no committed offset must be one that the group has never committed.
+    pub fn ensure_never_begun(&self, group: &str, topics: &[TopicFacts], partition: &Partition) -> Result<()> {
+        match self.0.get(&begun_key(group, partition)) {
+            None => Ok(()),
+            Some(id) if id != topic_id(topics, partition) => Err(recreated(&partition.topic)),
+            Some(_) => Err(Error::Refused(format!(
+                "the group {group} has lost its offset for {partition}: it was deleted, or expired while no worker ran \
+                 (the broker's offsets.retention.minutes), so events would be counted twice; {START_AFRESH}"
+            ))),
+        }
+    }
+
+    /// The entries to write once these partitions have been committed.
+    pub fn beginnings(&self, group: &str, topics: &[TopicFacts], partitions: &[Partition]) -> Vec<(String, String)> {
+        let entries =
+            partitions.iter().map(|partition| (begun_key(group, partition), topic_id(topics, partition).to_owned()));
+        entries.filter(|(key, _)| !self.0.contains_key(key)).collect()
+    }
+
+    /// Each topic's partition count when the group first ran. It is written now if this is that time.
+    pub async fn founders(
+        &self,
+        broker: &dyn Broker,
+        group: &str,
+        topics: &[TopicFacts],
+    ) -> Result<BTreeMap<String, u32>> {
+        let key = format!("founders/{group}");
+        if let Some(founders) = self.0.get(&key).and_then(|json| serde_json::from_str(json).ok()) {
+            return Ok(founders);
+        }
+        let founders: BTreeMap<_, _> = topics.iter().map(|topic| (topic.name.clone(), topic.partitions)).collect();
+        broker.write_journal(vec![(key, serde_json::json!(founders).to_string())]).await?;
+        Ok(founders)
+    }
+
+    pub fn resets(&self, analyzer: &str) -> Vec<Reset> {
+        let prefix = crate::analyzer::journal_prefix(analyzer);
+        self.0
+            .iter()
+            .filter(|(key, _)| key.starts_with(&prefix))
+            .filter_map(|(_, json)| serde_json::from_str(json).ok())
+            .collect()
+    }
+
+    /// The number of the analyzer's last reset.
+    pub fn last_reset(&self, analyzer: &str) -> u64 {
+        self.resets(analyzer).iter().map(|reset| reset.number).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,25 @@
+//! The daemon: the loops that join the state machines to the services.
+//!
+//! Each stream's ingest, and the publisher, is a `Stage` that `driver` runs in a consumer group on a thread of its own.
+//! The driver holds the two rules that make Tidemark exact: the stores acknowledge before the offsets commit, and
+//! every failure is answered by forgetting all that is not committed.
+
+mod catch_up;
+mod commit;
+mod driver;
+mod ingest;
+mod journal;
+mod patience;
+mod publish;
+mod recover;
+mod services;
+mod start;
+mod survey;
+
+pub(crate) use commit::Committed;
+pub(crate) use publish::PublishState;
+pub(crate) use services::{ingest_group, partial_partitions, publish_group};
+pub use start::{Options, run};
+
+#[cfg(test)]
+mod simulation;

@@ -1,0 +1,52 @@
+//! Waiting for a service: backing off, and saying so without flooding the log.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{Error, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const REMIND_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Patience {
+    pause: Duration,
+    /// When the trouble was last logged.
+    said: Option<Instant>,
+    service: Option<&'static str>,
+}
+
+impl Patience {
+    /// Returns how long to wait before the next try.
+    pub fn failed(&mut self, error: &Error) -> Duration {
+        let service = if let Error::Unavailable { service, .. } = error { Some(*service) } else { None };
+        if service != self.service || self.said.is_none_or(|said| said.elapsed() >= REMIND_AFTER) {
+            match service {
+                Some(_) => tracing::warn!("{error}; waiting for it"),
+                None => tracing::warn!("{error}; starting again from what is committed"),
+            }
+            (self.said, self.service) = (Some(Instant::now()), service);
+        }
+        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.pause
+    }
+
+    pub fn succeeded(&mut self) {
+        if let Some(service) = std::mem::take(self).service {
+            tracing::info!("{service} is available");
+        }
+    }
+}
+
+/// Repeats `attempt`, which must be safe to repeat, for as long as a service is unavailable.
+pub async fn persist<T, Attempt: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> Attempt) -> Result<T> {
+    let mut patience = Patience::default();
+    loop {
+        match attempt().await {
+            Err(error @ Error::Unavailable { .. }) => tokio::time::sleep(patience.failed(&error)).await,
+            outcome => return outcome.inspect(|_| patience.succeeded()),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! All that the loops know of the world. A simulation puts its own in each place.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::Options;
+use crate::Result;
+use crate::analyzer::Fenced;
+use crate::cassandra::{Cassandra, SnapshotId, TableName};
+use crate::config::Config;
+use crate::kafka::{Broker, RecordLimits};
+use crate::position::{Offset, Partition};
+use crate::series::Table;
+use crate::stage::{Layout, PARTIAL_PARTITIONS, Rows, Topic};
+use crate::time::Time;
+
+pub struct Services {
+    pub config: Arc<Config>,
+    pub options: Options,
+    pub broker: Arc<dyn Broker>,
+    /// Absent if nothing in the configuration uses Cassandra.
+    pub tables: Option<Arc<dyn Tables>>,
+    /// By name.
+    pub analyzers: HashMap<String, Arc<dyn Fenced>>,
+    pub limits: RecordLimits,
+    pub clock: Box<dyn Fn() -> Time + Send + Sync>,
+    pub stop: CancellationToken,
+}
+
+pub fn ingest_group(config: &Config, stream: &str) -> String {
+    format!("{}.ingest.{stream}", config.name)
+}
+
+pub fn publish_group(config: &Config) -> String {
+    format!("{}.publish", config.name)
+}
+
+pub fn partial_partitions(config: &Config) -> Vec<Partition> {
+    let topic = Topic::Partials(0).name(&config.name);
+    (0..PARTIAL_PARTITIONS).map(|number| Partition::new(&topic, number)).collect()
+}
+
+impl Services {
+    pub fn now(&self) -> Time {
+        (self.clock)()
+    }
+
+    pub fn tables(&self) -> &dyn Tables {
+        self.tables.as_deref().expect("series and windows bring Cassandra with them")
+    }
+}
+
+/// A table to write to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub table: TableName,
+    pub layout: Layout,
+    /// For window results: the hash of the definition that they were computed under.
+    pub identity: Option<u64>,
+}
+
+/// Cassandra. Every write is safe to repeat.
+#[async_trait]
+pub trait Tables: Send + Sync {
+    /// `rows` must be sorted.
+    async fn write(&self, to: &Destination, rows: &Rows) -> Result<()>;
+
+    /// Newest first.
+    async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>>;
+
+    async fn load_snapshot(&self, log: &str, id: SnapshotId) -> Result<Vec<u8>>;
+
+    async fn save_snapshot(&self, log: &str, offset: Offset, bytes: &[u8]) -> Result<()>;
+
+    async fn drop_snapshots_before(&self, log: &str, offset: Offset) -> Result<()>;
+}
+
+pub struct LiveTables {
+    pub cassandra: Arc<Cassandra>,
+    pub attached: Mutex<HashMap<Destination, Arc<Table>>>,
+}
+
+impl LiveTables {
+    /// In a rolling restart, results come for windows that only other workers have in their configuration. They may
+    /// also come for one that has since been dropped, and then there is no table.
+    async fn attach(&self, to: &Destination) -> Result<Option<Arc<Table>>> {
+        let mut attached = self.attached.lock().await;
+        if !attached.contains_key(to) {
+            if to.identity.is_some()
+                && to.identity != self.cassandra.definition(&to.table).await?.map(|text| crate::window::identity(&text))
+            {
+                return Ok(None);
+            }
+            attached
+                .insert(to.clone(), Table::attach(self.cassandra.clone(), to.table.clone(), to.layout).await?.into());
+        }
+        Ok(attached.get(to).cloned())
+    }
+}
+
+#[async_trait]
+impl Tables for LiveTables {
+    async fn write(&self, to: &Destination, rows: &Rows) -> Result<()> {
+        let Some(table) = self.attach(to).await? else { return Ok(()) };
+        table.write(rows).await
+    }
+
+    async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>> {
+        self.cassandra.snapshots(log).await
+    }
+
+    async fn load_snapshot(&self, log: &str, id: SnapshotId) -> Result<Vec<u8>> {
+        self.cassandra.load_snapshot(log, id).await
+    }
+
+    async fn save_snapshot(&self, log: &str, offset: Offset, bytes: &[u8]) -> Result<()> {
+        self.cassandra.save_snapshot(log, offset, bytes).await
+    }
+
+    async fn drop_snapshots_before(&self, log: &str, offset: Offset) -> Result<()> {
+        self.cassandra.drop_snapshots_before(log, offset).await
+    }
+}

@@ -49,3 +49,7 @@ mod time;
 pub use config::Config;
 pub use error::{Error, Result};
 pub use time::{Span, Time};
+
+#[cfg(test)]
+#[path = "../tests/support/naive.rs"]
+mod naive;

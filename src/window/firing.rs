@@ -164,6 +164,7 @@ impl<W: KeyWindows> Firing<W> {
             }
             if windows.is_empty() {
                 self.keys.remove(key);
+                self.changed.remove(key);
             }
         } else if exists && !was_published {
             outlet.send(Kind::OnTime, key, windows, end);

@@ -158,13 +158,15 @@ impl IngestTenure {
         // Only the lowest watermark can make windows final and free their state, so the others wait for it.
         let all = self.ingest.checkpoints().chain(&survey.others);
         let lowest = all.filter(|one| one.silence != Silence::Dormant).map(|one| one.watermark).min();
-        let leads = |(own, (at, end)): (&Checkpoint, (Offset, &Offset))| {
-            survey.is_crowded && at < *end && lowest.is_some_and(|lowest| own.watermark > lowest)
+        let slack = self.brief.stream.watermark_delay.max(Span::from_seconds(1));
+        let leads = |own: &Checkpoint| {
+            survey.is_crowded && lowest.is_some_and(|lowest| own.watermark > lowest.map(|at| at + slack))
         };
-        let paused: Vec<bool> =
-            self.ingest.checkpoints().zip(self.ingest.positions().zip(&survey.ends)).map(leads).collect();
-        self.must_seek |= paused != self.paused;
-        self.paused = paused;
+        let paused: Vec<bool> = self.ingest.checkpoints().map(leads).collect();
+        if paused != self.paused {
+            tracing::debug!("holding back {} partitions", paused.iter().filter(|paused| **paused).count());
+            (self.paused, self.must_seek) = (paused, true);
+        }
     }
 }
 

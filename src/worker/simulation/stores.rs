@@ -1,0 +1,171 @@
+//! Cassandra as last-write-wins rows, and Redis as one counter behind a fence.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::world::{Link, Sabotage, World};
+use crate::analyzer::{Adoption, Fenced};
+use crate::cassandra::SnapshotId;
+use crate::kafka::TopicFacts;
+use crate::position::{Offset, Partition};
+use crate::stage::{Rows, Slice};
+use crate::worker::services::{Destination, Tables};
+use crate::{Error, Result};
+
+/// The write timestamp, whether it is a deletion, and the item: in the order in which Cassandra breaks ties.
+type Cell = (i64, bool, String);
+
+#[derive(Default)]
+pub struct Cassandra {
+    rows: BTreeMap<(String, i64, String), Cell>,
+    snapshots: BTreeMap<(String, Offset), Vec<u8>>,
+    has_lost_one: bool,
+}
+
+impl Cassandra {
+    /// By time and id.
+    pub fn rows(&self, table: &str) -> BTreeMap<(i64, String), Value> {
+        let live = self.rows.iter().filter(|((name, ..), (_, is_deleted, _))| name == table && !is_deleted);
+        live.map(|((_, time, id), (.., item))| ((*time, id.clone()), serde_json::from_str(item).unwrap())).collect()
+    }
+
+    pub fn lose_newest_snapshot_once(&mut self) {
+        if !self.has_lost_one {
+            self.has_lost_one = self.snapshots.pop_last().is_some();
+        }
+    }
+}
+
+#[async_trait]
+impl Tables for Link {
+    async fn write(&self, to: &Destination, rows: &Rows) -> Result<()> {
+        let cell = |row: crate::stage::Row<'_>| {
+            let key = (to.table.rows.clone(), row.address.time.millis(), row.address.id.to_owned());
+            (key, (row.written_micros, row.item.is_none(), row.item.unwrap_or_default().to_owned()))
+        };
+        let cells: Vec<_> = rows.iter().map(cell).collect();
+        // In two requests, so that a write can be torn.
+        for half in cells.chunks(cells.len().div_ceil(2)).map(<[_]>::to_vec) {
+            let effect = move |world: &mut World| {
+                for (key, cell) in half {
+                    let stored = world.cassandra.rows.entry(key).or_default();
+                    *stored = cell.max(std::mem::take(stored));
+                }
+                Ok(())
+            };
+            if self.world().sabotage == Some(Sabotage::CommitBeforeStores) {
+                let link = self.clone();
+                tokio::spawn(async move {
+                    while link.request("Cassandra", effect.clone()).await.is_err() && !link.is_dead() {}
+                });
+            } else {
+                self.request("Cassandra", effect).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>> {
+        let log = log.to_owned();
+        self.request("Cassandra", move |world| {
+            let own = world.cassandra.snapshots.keys().rev().filter(|(name, _)| *name == log);
+            Ok(own.map(|(_, offset)| SnapshotId { offset: *offset, checksum: 0, chunks: 1 }).collect())
+        })
+        .await
+    }
+
+    async fn load_snapshot(&self, log: &str, id: SnapshotId) -> Result<Vec<u8>> {
+        let key = (log.to_owned(), id.offset);
+        self.request("Cassandra", move |world| Ok(world.cassandra.snapshots.get(&key).cloned().unwrap_or_default()))
+            .await
+    }
+
+    async fn save_snapshot(&self, log: &str, offset: Offset, bytes: &[u8]) -> Result<()> {
+        let (key, bytes) = ((log.to_owned(), offset), bytes.to_vec());
+        self.request("Cassandra", move |world| Ok(world.cassandra.snapshots.insert(key, bytes))).await.map(drop)
+    }
+
+    async fn drop_snapshots_before(&self, log: &str, offset: Offset) -> Result<()> {
+        let log = log.to_owned();
+        self.request("Cassandra", move |world| {
+            world.cassandra.snapshots.retain(|(name, at), _| *name != log || *at >= offset);
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Counter {
+    pub fences: BTreeMap<Partition, Offset>,
+    pub counts: BTreeMap<String, u64>,
+}
+
+#[derive(Default)]
+pub struct Redis {
+    pub live: Counter,
+    dumped: Counter,
+}
+
+impl Redis {
+    pub fn dump(&mut self) {
+        self.dumped = self.live.clone();
+    }
+
+    pub fn roll_back(&mut self, to_nothing: bool) {
+        self.live = if to_nothing { Counter::default() } else { self.dumped.clone() };
+    }
+}
+
+fn moved() -> Result<()> {
+    Err(Error::Stale("the fence has moved".into()))
+}
+
+#[async_trait]
+impl Fenced for Link {
+    async fn fences(&self, _: &[TopicFacts], partitions: &[Partition], _: u64) -> Result<Vec<Option<Offset>>> {
+        let partitions = partitions.to_vec();
+        self.request("Redis", move |world| {
+            Ok(partitions.iter().map(|one| world.redis.live.fences.get(one).copied()).collect())
+        })
+        .await
+    }
+
+    async fn adopt(&self, adoptions: &[Adoption]) -> Result<()> {
+        let adoptions = adoptions.to_vec();
+        self.request("Redis", move |world| {
+            let fences = &mut world.redis.live.fences;
+            if adoptions.iter().any(|one| fences.get(&one.partition).copied() != one.found) {
+                return moved();
+            }
+            fences.extend(adoptions.into_iter().map(|one| (one.partition, one.start)));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn apply(&self, slice: &Slice, _: u64) -> Result<()> {
+        let slice = slice.clone();
+        self.request("Redis", move |world| {
+            let Counter { fences, counts } = &mut world.redis.live;
+            if world.sabotage != Some(Sabotage::NoFence) || fences.len() < super::PARTITIONS {
+                if slice.moves.iter().all(|one| fences.get(&one.partition) == Some(&one.to)) {
+                    return Ok(());
+                }
+                if slice.moves.iter().any(|one| fences.get(&one.partition) != Some(&one.from)) {
+                    return moved();
+                }
+            }
+            slice.cells.iter().for_each(|(_, cell)| *counts.entry(cell.key.to_string()).or_default() += cell.events);
+            fences.extend(slice.moves.into_iter().map(|one| (one.partition, one.to)));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! The simulated services, and each worker's unreliable link to them.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::broker::Kafka;
+use super::stores::{Cassandra, Redis};
+use crate::position::Partition;
+use crate::time::{Span, Time};
+use crate::{Error, Result};
+
+/// A safeguard taken away, to show that the simulation can fail.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sabotage {
+    NoFence,
+    /// Cassandra's writes count as done before they are sent.
+    CommitBeforeStores,
+    NoTransactionFencing,
+}
+
+pub type Shared = Arc<Mutex<World>>;
+
+pub struct World {
+    pub kafka: Kafka,
+    pub cassandra: Cassandra,
+    pub redis: Redis,
+    pub random: Rng,
+    pub sabotage: Option<Sabotage>,
+    pub violations: Vec<String>,
+    /// No request fails any more.
+    pub is_calm: bool,
+    pub requests: u64,
+    began: Instant,
+    outage: (&'static str, Instant),
+    /// For each worker: until when it is frozen, and whether it is dead.
+    workers: Vec<(Instant, bool)>,
+    on_the_wire: usize,
+}
+
+impl World {
+    pub fn shared(random: Rng, sabotage: Option<Sabotage>) -> Shared {
+        let (kafka, cassandra, redis, began) =
+            (Kafka::default(), Cassandra::default(), Redis::default(), Instant::now());
+        let (violations, workers, outage) = (Vec::new(), Vec::new(), ("", began));
+        Arc::new(Mutex::new(World {
+            kafka,
+            cassandra,
+            redis,
+            random,
+            sabotage,
+            violations,
+            is_calm: false,
+            requests: 0,
+            began,
+            outage,
+            workers,
+            on_the_wire: 0,
+        }))
+    }
+
+    pub fn now(&self) -> Time {
+        Time::from_millis(1_800_000_000_000) + Span::from_millis(self.began.elapsed().as_millis() as i64)
+    }
+
+    pub fn produce(&mut self, partition: usize, value: String) {
+        let now = self.now();
+        self.kafka.append(Partition::new("input", partition as i32), Some(value.into_bytes()), now, None);
+    }
+
+    pub fn start_outage(&mut self, length: Duration) {
+        self.outage = (self.random.choice(["Kafka", "Cassandra", "Redis"]).unwrap(), Instant::now() + length);
+    }
+
+    /// All is committed and rebuilt, and every zombie has had time to do its worst.
+    pub fn is_settled(&self) -> bool {
+        let have_thawed = self.workers.iter().all(|(frozen_until, _)| frozen_until.elapsed() > Duration::from_secs(2));
+        let is_rebuilt = self
+            .kafka
+            .commits("sim.ingest.s")
+            .all(|(partition, commit)| self.redis.live.fences.get(partition) == Some(&commit.offset));
+        have_thawed && self.on_the_wire == 0 && self.kafka.is_consumed() && is_rebuilt
+    }
+}
+
+#[derive(Clone)]
+pub struct Link {
+    world: Shared,
+    worker: usize,
+}
+
+impl Link {
+    pub fn new(world: &Shared) -> Link {
+        let workers = &mut world.lock().unwrap().workers;
+        workers.push((Instant::now(), false));
+        Link { world: world.clone(), worker: workers.len() - 1 }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+
+    pub fn die(&self) {
+        self.world().workers[self.worker].1 = true;
+    }
+
+    pub fn freeze(&self, length: Duration) {
+        self.world().workers[self.worker].0 = Instant::now() + length;
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.world().workers[self.worker].1
+    }
+
+    pub fn reaches(&self, service: &str) -> bool {
+        let world = self.world();
+        world.workers[self.worker].0 <= Instant::now()
+            && (world.outage.0 != service || world.outage.1 <= Instant::now())
+    }
+
+    async fn thaw(&self) {
+        let until = self.world().workers[self.worker].0;
+        if until > Instant::now() {
+            sleep_until(until).await;
+        }
+    }
+
+    /// A request may fail before it has its effect, or after. It may also be held up on the wire, and take effect
+    /// long after its sender gave up or died.
+    pub async fn request<T>(
+        &self,
+        service: &'static str,
+        effect: impl FnOnce(&mut World) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (latency, fate) = {
+            let world = &mut *self.world();
+            world.requests += 1;
+            (Duration::from_millis(world.random.u64(0..15)), if world.is_calm { u8::MAX } else { world.random.u8(..) })
+        };
+        sleep(latency).await;
+        self.thaw().await;
+        let failed = || Err(Error::unavailable(service, "the simulation", "timed out"));
+        if !self.reaches(service) || self.is_dead() || fate == 0 {
+            return failed();
+        }
+        if fate == 1 {
+            let link = self.clone();
+            self.world().on_the_wire += 1;
+            tokio::spawn(async move {
+                sleep(latency * 400).await;
+                link.world().on_the_wire -= 1;
+                effect(&mut link.world()).ok();
+            });
+            return failed();
+        }
+        let outcome = effect(&mut self.world());
+        sleep(latency).await;
+        self.thaw().await;
+        if fate == 2 || fate == 3 { failed() } else { outcome }
+    }
+}

@@ -1,0 +1,115 @@
+//! A job with every kind of window and analyzer, and the check of all that it leaves in the topics and the stores.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use redis::Commands;
+use serde_json::{Value, json};
+
+use crate::harness::{Deployment, now, redis};
+use crate::naive::{self, Event, Traffic, Window};
+
+const DELAY: i64 = 500;
+const SPAN: i64 = 1_800_000;
+
+pub struct Job {
+    pub windows: Vec<Window>,
+    pub events: Vec<Event>,
+}
+
+impl Job {
+    pub fn new(count: usize, partitions: usize, seed: u64) -> Job {
+        let spacing = (SPAN / count as i64).clamp(1, 20);
+        let traffic = Traffic { count, partitions, pages: 20, start: now() - 2 * SPAN, spacing, disorder: 8000 };
+        Job { windows: Window::all_kinds(500), events: traffic.events(&mut fastrand::Rng::with_seed(seed)) }
+    }
+
+    /// Dormancy is put off, because it lets the wall clock decide what is too late.
+    pub fn tables(&self) -> String {
+        let analyzers = [
+            ("counter", "weight = 'amount'"),
+            ("pv", ""),
+            ("uv", "of = 'user'"),
+            ("topk", "of = 'user'\nk = 5"),
+            ("quantile", "of = 'amount'"),
+        ];
+        let analyzers = analyzers
+            .map(|(kind, more)| format!("[analyzer.{kind}]\nkind = '{kind}'\nkey = 'page'\nwindow = '2h'\n{more}\n"));
+        format!(
+            "time = 'ts'\nid = 'id'\nwatermark_delay = '{DELAY}ms'\nidle_after = '2s'\ndormant_after = '1d'
+             [series.items]\nbucket = '1m'\nshards = 2\n{}\n{}",
+            analyzers.concat(),
+            self.windows.iter().map(Window::toml).collect::<String>()
+        )
+    }
+
+    #[track_caller]
+    pub fn judge(&self, deployment: &Deployment) {
+        let (results, late) = (deployment.records("results"), deployment.records("late"));
+        for window in &self.windows {
+            window.judge(&self.events, DELAY, &results, &late).unwrap();
+            let own = results.iter().filter(|record| record["window"] == window.name.as_str());
+            let latest =
+                naive::fold(own, false).unwrap().into_iter().map(|(bounds, record)| (bounds, record.clone())).collect();
+            let stored = deployment
+                .lines(&["query", "window", &window.name])
+                .into_iter()
+                .map(|record| (naive::bounds(&record), record));
+            naive::same("stored results", &stored.collect(), &latest).unwrap();
+        }
+
+        let mut rows = deployment.cql::<(String, String)>("SELECT id, item FROM KEYSPACE.series_items");
+        rows.sort_by_cached_key(|(id, _)| id.parse::<usize>().unwrap());
+        assert_eq!(rows.len(), self.events.len());
+        assert!(rows.iter().zip(&self.events).all(|((_, item), event)| *item == event.json().to_string()));
+
+        let mut pages = BTreeMap::<&str, Vec<&Event>>::new();
+        self.events
+            .iter()
+            .for_each(|event| event.page.iter().for_each(|page| pages.entry(page).or_default().push(event)));
+        pages.iter().for_each(|(page, events)| judge_analyzers(deployment, page, events));
+
+        for partition in deployment.status("partition") {
+            let count = self.events.iter().filter(|event| partition["partition"] == event.partition).count();
+            let ledger = &partition["ledger"];
+            assert_eq!(
+                json!([ledger["read"], ledger["accepted"], ledger["dead"], partition["lag"]]),
+                json!([count, count, 0, 0])
+            );
+        }
+        assert_eq!((deployment.read(), deployment.messages("dead").len()), (self.events.len(), 0));
+    }
+}
+
+fn judge_analyzers(deployment: &Deployment, page: &str, events: &[&Event]) {
+    let ask = |analyzer, more: &[&str]| deployment.latest(analyzer, &[&["--key", page], more].concat()).unwrap();
+    let mut amounts: Vec<i64> = events.iter().filter_map(|event| event.amount).collect();
+    amounts.sort_unstable();
+    let users = naive::ranking(events.iter().map(|event| event.user.as_str()));
+    let top: Value = users
+        .iter()
+        .take(5)
+        .zip(1..)
+        .map(|((item, score), rank)| json!({ "item": item, "score": score, "rank": rank }))
+        .collect();
+    assert_eq!(ask("pv", &[]), json!(events.len()), "{page}");
+    assert_eq!(ask("topk", &[]), top, "{page}");
+    assert_eq!(
+        ask("quantile", &["--q", "0.75"]),
+        json!(amounts.get(amounts.len().saturating_sub(1) * 3 / 4)),
+        "{page}"
+    );
+    assert_eq!(ask("counter", &[]), json!(amounts.iter().sum::<i64>()), "{page}");
+
+    // Redis's own HyperLogLog of the same users, and the counter's keys as they lie there.
+    let (mut redis, scratch) = (redis(deployment.redis_port), format!("judge:{}:{page}", deployment.name));
+    redis.pfadd::<_, _, ()>(&scratch, users.iter().map(|(user, _)| user).collect::<Vec<_>>()).unwrap();
+    assert_eq!(ask("uv", &[]), json!(redis.pfcount::<_, u64>(&scratch).unwrap()), "{page}");
+    let minutes: BTreeSet<i64> =
+        events.iter().filter(|event| event.amount.is_some()).map(|event| event.time / 60_000).collect();
+    for minute in minutes {
+        let sum: i64 =
+            events.iter().filter(|event| event.time / 60_000 == minute).filter_map(|event| event.amount).sum();
+        let stamp = jiff::Timestamp::from_second(minute * 60).unwrap().strftime("%Y-%m-%dT%H:%M");
+        assert_eq!(redis.get::<_, i64>(format!("{}:counter:{page}:{stamp}", deployment.name)).unwrap(), sum);
+    }
+}

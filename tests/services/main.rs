@@ -1,0 +1,16 @@
+//! The built binary and the library against real Kafka, Cassandra and Redis. `ops/test` starts them and runs this.
+
+mod analyzers;
+mod changes;
+mod chaos;
+mod faults;
+mod harness;
+mod http;
+mod judge;
+#[path = "../support/naive.rs"]
+mod naive;
+mod proxy;
+mod records;
+mod series;
+mod story;
+mod workers;

@@ -49,7 +49,9 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn unavailable(service: &'static str, address: &str, cause: impl Display) -> Error {
-        Error::Unavailable { service, address: address.to_owned(), cause: cause.to_string() }
+        // Some clients' messages run over several lines.
+        let cause = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        Error::Unavailable { service, address: address.to_owned(), cause }
     }
 
     pub(crate) fn io(context: impl Display) -> impl FnOnce(std::io::Error) -> Error {

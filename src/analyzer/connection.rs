@@ -1,36 +1,49 @@
-//! One shared connection to Redis, made anew after any failure.
+//! One analyzer's connection to the Redis server that holds its keys, found anew after any failure.
+//!
+//! All of an analyzer's keys are in one slot, so a cluster's redirection or a sentinel's answer is all the routing
+//! that it needs.
 
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, InfoDict, IntoConnectionInfo, Pipeline, RedisError,
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, InfoDict,
+    IntoConnectionInfo, Pipeline, RedisError, RedisResult,
 };
 use tokio::sync::Mutex;
 
 use super::kind::Script;
-use crate::config::Config;
-use crate::{Error, Result};
+use crate::{Error, Result, config};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Redis {
-    client: Client,
+    settings: config::Redis,
+    prefix: String,
     connection: Mutex<Option<MultiplexedConnection>>,
 }
 
-impl Redis {
-    pub fn new(config: &Config) -> Result<Redis> {
-        let info = config.redis.url.expose().into_connection_info();
-        let client =
-            info.and_then(|info| Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))));
-        let client = client.map_err(|_| Error::Invalid("the `url` of [redis] is not a Redis URL".into()))?;
-        Ok(Redis { client, connection: Mutex::default() })
-    }
+async fn connect(server: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+    let settings =
+        AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT));
+    let client = Client::open(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
+    client.get_multiplexed_async_connection_with_config(&settings).await
+}
 
-    pub fn address(&self) -> String {
-        self.client.get_connection_info().addr().to_string()
+/// The same credentials and encryption, at another address.
+fn elsewhere(server: ConnectionInfo, new_host: String, new_port: u16) -> ConnectionInfo {
+    let mut address = server.addr().clone();
+    match &mut address {
+        ConnectionAddr::TcpTls { host, port, .. } => (*host, *port) = (new_host, new_port),
+        _ => address = ConnectionAddr::Tcp(new_host, new_port),
+    }
+    server.set_addr(address)
+}
+
+impl Redis {
+    pub fn new(settings: &config::Redis, prefix: &str) -> Redis {
+        Redis { settings: settings.clone(), prefix: prefix.to_owned(), connection: Mutex::default() }
     }
 
     async fn connection(&self) -> Result<MultiplexedConnection> {
@@ -38,22 +51,51 @@ impl Redis {
         if let Some(connection) = &*slot {
             return Ok(connection.clone());
         }
-        let settings =
-            AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT));
-        let connection = self.client.get_multiplexed_async_connection_with_config(&settings).await;
-        Ok(slot.insert(connection.map_err(|error| self.explain(&error))?).clone())
+        let attempts = self.settings.entry_points().iter().map(|url| Box::pin(self.locate(url.expose())));
+        let (connection, _) = futures::future::select_ok(attempts).await.map_err(|error| self.explain(&error))?;
+        Ok(slot.insert(connection).clone())
+    }
+
+    async fn locate(&self, url: &str) -> RedisResult<MultiplexedConnection> {
+        let entry = url.into_connection_info()?;
+        let mut connection = connect(entry.clone()).await?;
+        if let Some(master) = &self.settings.master {
+            let found: Option<(String, u16)> =
+                redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(master).query_async(&mut connection).await?;
+            let (host, port) = found.ok_or((ErrorKind::InvalidClientConfig, "the sentinel knows no such `master`"))?;
+            return connect(elsewhere(self.settings.url[0].expose().into_connection_info()?, host, port)).await;
+        }
+        // On a cluster, keys with and without this ending are in one slot only if the prefix has a hash tag.
+        match Cmd::exists(&[format!("{}:", self.prefix), format!("{}:.", self.prefix)])
+            .exec_async(&mut connection)
+            .await
+        {
+            Err(error) => match error.redirect_node().and_then(|(address, _)| address.rsplit_once(':')) {
+                Some((host, port)) if error.code() == Some("MOVED") => {
+                    connect(elsewhere(entry, host.into(), port.parse().unwrap_or(0))).await
+                }
+                _ => Err(error),
+            },
+            Ok(()) => Ok(connection),
+        }
     }
 
     fn explain(&self, error: &RedisError) -> Error {
-        if error.kind() == ErrorKind::AuthenticationFailed
-            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"))
-        {
-            return Error::Refused(format!(
-                "Redis at {} refused the user or the password; check the `url` of [redis]: {error}",
-                self.address()
-            ));
+        let address = self.settings.address();
+        let refused = |what: &str| Error::Refused(format!("Redis at {address} {what}: {error}"));
+        match error.code() {
+            Some("CROSSSLOT") => refused("is a cluster; set cluster = true in [redis], and put any `prefix` in braces"),
+            Some("NOPERM") => {
+                refused("does not let this user run what Tidemark needs; `tidemark provision` prints the ACL")
+            }
+            code if matches!(code, Some("NOAUTH" | "WRONGPASS")) || error.kind() == ErrorKind::AuthenticationFailed => {
+                refused("refused the user or the password; check the `url` of [redis]")
+            }
+            _ if error.to_string().contains("certificate verify failed") => {
+                refused("has a certificate that is not trusted for that name; name its authority in SSL_CERT_FILE")
+            }
+            _ => Error::unavailable("Redis", &address, error),
         }
-        Error::unavailable("Redis", &self.address(), error)
     }
 
     /// Neither a timeout nor a demoted master closes a connection by itself.
@@ -87,11 +129,10 @@ impl Redis {
         }
     }
 
-    /// Refuses a server that could not keep the promises, and returns its version.
     pub async fn check(&self) -> Result<String> {
         let info: InfoDict = self.command(&redis::cmd("INFO")).await?;
         let field = |name| info.get::<String>(name).unwrap_or_default();
-        let (version, policy, address) = (field("redis_version"), field("maxmemory_policy"), self.address());
+        let (version, policy, address) = (field("redis_version"), field("maxmemory_policy"), self.settings.address());
         if version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|major: u32| major < 7) {
             return Err(Error::Refused(format!("Redis at {address} is version {version}; upgrade it to 7.0 or later")));
         }

@@ -28,7 +28,6 @@ mod uv;
 
 use std::sync::Arc;
 
-pub(crate) use connection::Redis;
 pub(crate) use fence::{Adoption, Fenced};
 pub use query::{Answer, Question, Ranked, Value};
 pub(crate) use reset::journal_prefix;
@@ -36,6 +35,7 @@ pub(crate) use reset::journal_prefix;
 use crate::Result;
 use crate::config::{self, Config};
 use crate::kafka::Cluster;
+use connection::Redis;
 use kind::{Kind, Scripts};
 
 /// One `[analyzer.*]` of a configuration. Clones share their connection.
@@ -59,16 +59,17 @@ impl Analyzer {
     /// It connects on first use, and again after a failure.
     pub fn open(config: &Config, name: &str) -> Result<Analyzer> {
         let settings = config::find("analyzer", &config.analyzers, name)?;
-        Ok(Analyzer::new(config, settings, Redis::new(config)?.into(), Cluster::new(config).into()))
+        Ok(Analyzer::new(config, settings, Cluster::new(config).into()))
     }
 
-    pub(crate) fn new(
-        config: &Config,
-        settings: &config::Analyzer,
-        redis: Arc<Redis>,
-        kafka: Arc<Cluster>,
-    ) -> Analyzer {
+    pub(crate) fn new(config: &Config, settings: &config::Analyzer, kafka: Arc<Cluster>) -> Analyzer {
+        let redis = Redis::new(&config.redis, &settings.prefix).into();
         Analyzer::defined(settings.clone(), settings.definition(&config.streams[&settings.stream]), redis, kafka)
+    }
+
+    /// Refuses a server that could not keep the promises, and returns its version.
+    pub(crate) async fn check_server(&self) -> Result<String> {
+        self.0.redis.check().await
     }
 
     fn defined(

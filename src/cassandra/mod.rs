@@ -2,10 +2,13 @@
 
 mod schema;
 mod snapshots;
+mod tables;
 
 use std::fmt::Display;
 use std::time::Duration;
 
+use openssl::ssl::{SslConnector, SslContext, SslFiletype, SslMethod};
+use openssl::x509::store::X509StoreBuilder;
 use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
@@ -16,8 +19,8 @@ use scylla::serialize::row::SerializeRow;
 use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
 
-pub use schema::TableName;
 pub use snapshots::SnapshotId;
+pub use tables::{TableName, TablePlan};
 
 use crate::config::{self, Config};
 use crate::{Error, Result};
@@ -27,6 +30,43 @@ pub struct Cassandra {
     pub keyspace: String,
     settings: config::Cassandra,
     deployment: String,
+}
+
+fn tls_context(tls: &config::Tls) -> Result<SslContext> {
+    let build = || {
+        let mut context = SslConnector::builder(SslMethod::tls_client())?;
+        if let Some(file) = &tls.ca_file {
+            context.set_cert_store(X509StoreBuilder::new()?.build());
+            context.set_ca_file(file)?;
+        }
+        if let (Some(certificate), Some(key)) = (&tls.cert_file, &tls.key_file) {
+            context.set_certificate_chain_file(certificate)?;
+            context.set_private_key_file(key, SslFiletype::PEM)?;
+        }
+        Ok::<_, openssl::error::ErrorStack>(context.build().into_context())
+    };
+    build().map_err(|cause| Error::Invalid(format!("the `tls` files of [cassandra] cannot be used: {cause}")))
+}
+
+/// The driver wraps its causes in many types, none of which tells what waiting cannot mend. Their text does.
+fn explain(settings: &config::Cassandra, error: impl Display) -> Error {
+    let (address, cause) = (settings.nodes.join(","), error.to_string());
+    let hopeless = [
+        ("Authentication failed", "refused the `username` or the `password` of [cassandra]"),
+        ("Authentication is required", "needs a `username` and a `password` in [cassandra]"),
+        (
+            "certificate verify failed",
+            "has a certificate that is not trusted for its IP address; check the `tls` of [cassandra]",
+        ),
+        (
+            "have the right to perform",
+            "does not let this user do what Tidemark needs; `tidemark provision` prints what to create and grant",
+        ),
+    ];
+    match hopeless.iter().find(|(sign, _)| cause.contains(sign)) {
+        Some((_, verdict)) => Error::Refused(format!("Cassandra at {address} {verdict}: {cause}")),
+        None => Error::unavailable("Cassandra", &address, cause),
+    }
 }
 
 impl Cassandra {
@@ -56,8 +96,8 @@ impl Cassandra {
         if let (Some(username), Some(password)) = (&settings.username, &settings.password) {
             builder = builder.user(username, password.expose());
         }
-        let address = settings.nodes.join(",");
-        let session = builder.build().await.map_err(|error| Error::unavailable("Cassandra", &address, error))?;
+        let builder = builder.tls_context(settings.tls.as_ref().map(tls_context).transpose()?);
+        let session = builder.build().await.map_err(|error| explain(&settings, error))?;
         let cassandra = Cassandra { session, keyspace: config.keyspace(), settings, deployment: config.name.clone() };
         cassandra.check_datacenter()?;
         Ok(cassandra)
@@ -73,12 +113,8 @@ impl Cassandra {
         Err(Error::Invalid(format!("set `datacenter` in [cassandra] to one of {names:?}")))
     }
 
-    pub fn address(&self) -> String {
-        self.settings.nodes.join(",")
-    }
-
     pub fn failed(&self, error: impl Display) -> Error {
-        Error::unavailable("Cassandra", &self.address(), error)
+        explain(&self.settings, error)
     }
 
     /// A table of the keyspace, quoted for CQL. Names are checked with the configuration, so none holds a quote.

@@ -4,39 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Cassandra;
-use crate::config::{Replication, ensure_unchanged, table_name};
+use super::{Cassandra, TableName, TablePlan};
+use crate::config::{Replication, Series, Stream, Window};
 use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
 /// Of the tables' columns and of how rows are addressed.
 const FORMAT_VERSION: i32 = 1;
-
-/// The two tables of a series or of a window's results.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct TableName {
-    /// Such as "series `items`".
-    pub label: String,
-    pub rows: String,
-    pub buckets: String,
-    kind: &'static str,
-    pub name: String,
-}
-
-impl TableName {
-    pub fn series(name: &str) -> TableName {
-        TableName::new("series", name)
-    }
-
-    pub fn window(name: &str) -> TableName {
-        TableName::new("window", name)
-    }
-
-    fn new(kind: &'static str, name: &str) -> TableName {
-        let (rows, buckets) = (table_name(kind, name), table_name(&format!("buckets_{kind}"), name));
-        TableName { label: format!("{kind} `{name}`"), rows, buckets, kind, name: name.to_owned() }
-    }
-}
 
 impl Cassandra {
     pub fn nodes_by_datacenter(&self) -> BTreeMap<String, usize> {
@@ -96,19 +70,16 @@ impl Cassandra {
         Ok(!self.select::<(String,)>(cql.into(), (&self.keyspace, table)).await?.is_empty())
     }
 
-    pub(super) async fn create_table(&self, table: &str, columns: &str, options: &str) -> Result<()> {
+    async fn create_table(&self, plan: &TablePlan) -> Result<()> {
         // Workers that race from one schema version choose one id. With two ids, the cluster's schema would split.
         let version = self.session.await_schema_agreement().await.map_err(|error| self.failed(error))?;
-        if self.has_table(table).await? {
+        if self.has_table(&plan.name).await? {
             return Ok(());
         }
-        let table = self.qualified(table);
-        let id = uuid::Builder::from_custom_bytes(
-            xxhash_rust::xxh3::xxh3_128(format!("{version}{table}").as_bytes()).to_be_bytes(),
-        );
-        self.run(format!("CREATE TABLE IF NOT EXISTS {table} ({columns}) WITH ID = '{}'{options}", id.into_uuid()), ())
-            .await?;
-        tracing::info!("created the table {}", table.replace('"', ""));
+        let hash = xxhash_rust::xxh3::xxh3_128(format!("{version}{}", self.qualified(&plan.name)).as_bytes());
+        let id = uuid::Builder::from_custom_bytes(hash.to_be_bytes()).into_uuid();
+        self.run(format!("{} AND ID = '{id}'", plan.cql(&self.keyspace)), ()).await?;
+        tracing::info!("created the table {}.{}", self.keyspace, plan.name);
         Ok(())
     }
 
@@ -121,7 +92,7 @@ impl Cassandra {
             )
             .await?;
         }
-        self.create_table("definitions", "name text PRIMARY KEY, version int, definition text", "").await?;
+        self.create_table(&TablePlan::definitions()).await?;
         let owner = self.define("keyspace", &self.deployment).await?;
         if owner != self.deployment {
             return Err(Error::Refused(format!(
@@ -132,19 +103,21 @@ impl Cassandra {
         Ok(())
     }
 
-    /// Makes both tables, or refuses if they were made for another definition.
-    pub async fn create_tables(&self, table: &TableName, definition: &Value) -> Result<()> {
-        let rows = "idx text, bucket timestamp, shard smallint, time timestamp, id text, item text, \
-                    PRIMARY KEY ((idx, bucket, shard), time, id)";
-        self.create_table(&table.rows, rows, " AND compaction = {'class': 'TimeWindowCompactionStrategy'}").await?;
-        // An index value may be empty, and a partition key of one column may not.
-        self.create_table(
-            &table.buckets,
-            "name text, idx text, bucket timestamp, PRIMARY KEY ((name, idx), bucket)",
-            "",
-        )
-        .await?;
-        table.ensure_unchanged(&self.define(&table.rows, &definition.to_string()).await?, definition)
+    pub async fn create_series(&self, series: &Series) -> Result<()> {
+        self.create_tables(&TableName::series(&series.name), &series.definition(), series.is_packed()).await
+    }
+
+    pub async fn create_window(&self, window: &Window, stream: &Stream) -> Result<()> {
+        self.create_table(&TablePlan::snapshots()).await?;
+        self.create_tables(&TableName::window(&window.name), &window.definition(stream), false).await
+    }
+
+    /// Makes both tables, or refuses if they were made for another definition. That is stored first, so that no
+    /// table is ever made for one definition and claimed by another.
+    async fn create_tables(&self, table: &TableName, definition: &Value, is_packed: bool) -> Result<()> {
+        table.ensure_unchanged(&self.define(&table.rows, &definition.to_string()).await?, definition)?;
+        self.create_table(&TablePlan::rows(table, is_packed)).await?;
+        self.create_table(&TablePlan::buckets(table)).await
     }
 
     /// Returns the definition that stands: the one that was there, or else this one.
@@ -213,11 +186,5 @@ impl Cassandra {
             self.run(format!("DROP TABLE IF EXISTS {}", self.qualified(table)), ()).await?;
         }
         Ok(())
-    }
-}
-
-impl TableName {
-    pub fn ensure_unchanged(&self, stored: &str, wanted: &Value) -> Result<()> {
-        ensure_unchanged(self.kind, &self.name, stored, wanted)
     }
 }

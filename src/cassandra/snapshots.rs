@@ -29,13 +29,6 @@ impl SnapshotId {
 
 /// Manifests and chunks lie in two partitions of one table. `log` names the internal partition, by its topic's id.
 impl Cassandra {
-    pub async fn create_snapshots(&self) -> Result<()> {
-        let columns = "log text, part text, next_offset bigint, checksum bigint, chunk int, data blob, \
-                       PRIMARY KEY ((log, part), next_offset, checksum, chunk)";
-        // A deleted snapshot that comes back does no harm, so tombstones need not wait for a repair.
-        self.create_table("snapshots", columns, " AND gc_grace_seconds = 3600").await
-    }
-
     /// Newest first.
     pub async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>> {
         let cql = format!(

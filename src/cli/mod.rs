@@ -102,7 +102,7 @@ fn execute(Cli { config, command }: Cli) -> Result<()> {
         Command::Replay(source) => return replay::run(&load(config)?, &source),
         command => command,
     };
-    let queries = Queries::new(Arc::new(load(config)?))?;
+    let queries = Queries::new(Arc::new(load(config)?));
     let runtime = tokio::runtime::Runtime::new().map_err(Error::io("starting threads"))?;
     let outcome = runtime.block_on(async {
         match command {

@@ -21,7 +21,7 @@ pub use definition::ensure_unchanged;
 pub use filter::{Comparison, Condition, Filter, Literal};
 pub use names::table as table_name;
 pub use series::{Series, Ttl};
-pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Worker};
+pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Tls, Worker};
 pub use stream::{Start, Stream, TimeSettings, TimeUnit};
 pub use values::{Fraction, Function, Value};
 pub use window::{Corrections, Shape, Window};

@@ -50,6 +50,12 @@ pub fn resolve(config: &mut Config) -> Result<(), Problem> {
     if config.cassandra.username.is_some() != config.cassandra.password.is_some() {
         return problem(&["cassandra"], "set both `username` and `password`, or neither");
     }
+    if config.redis.sentinels.is_empty() != config.redis.master.is_none() {
+        return problem(&["redis"], "set both `sentinels` and `master`, or neither");
+    }
+    if config.redis.url.len() > 1 && !config.redis.cluster {
+        return problem(&["redis", "url"], "several URLs are the nodes of a cluster; set cluster = true, or keep one");
+    }
     if config.streams.is_empty() {
         return problem(&[], "there is no stream; add a table such as [stream.views] with topics = [\"page-views\"]");
     }
@@ -89,7 +95,8 @@ pub fn resolve(config: &mut Config) -> Result<(), Problem> {
     for (name, analyzer) in &mut config.analyzers {
         analyzer.name = link("analyzer", name, &mut analyzer.stream)?;
         if analyzer.prefix.is_empty() {
-            analyzer.prefix = format!("{}:{name}", config.name);
+            let prefix = format!("{}:{name}", config.name);
+            analyzer.prefix = if config.redis.cluster { format!("{{{prefix}}}") } else { prefix };
         }
         let root = analyzer.root();
         if let Some((_, other)) = roots.iter().find(|(taken, _)| taken.starts_with(&root) || root.starts_with(taken)) {

@@ -22,7 +22,7 @@ pub struct Series {
     #[serde(default = "one")]
     pub shards: u16,
     #[serde(default)]
-    layout: Layout,
+    pub layout: Layout,
     pub ttl: Option<Ttl>,
     pub item: Option<Field>,
     pub previous: Option<Field>,
@@ -34,11 +34,12 @@ fn one() -> u16 {
     1
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Layout {
+pub enum Layout {
     #[default]
     Rows,
+    Packed,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -67,6 +68,10 @@ impl TryFrom<Form<PerItem>> for Ttl {
 }
 
 impl Series {
+    pub fn is_packed(&self) -> bool {
+        self.layout == Layout::Packed
+    }
+
     /// All that decides where a row is, and so cannot change under one name.
     pub fn definition(&self) -> serde_json::Value {
         serde_json::json!({ "bucket": self.bucket, "shards": self.shards, "index": self.index, "layout": self.layout })
@@ -79,6 +84,12 @@ impl Series {
         }
         if !(1..=MOST_SHARDS).contains(&self.shards) {
             return Err(("shards", format!("`shards` goes from 1 to {MOST_SHARDS}")));
+        }
+        if self.is_packed() && (self.item.is_some() || matches!(self.ttl, Some(Ttl::Field(_)))) {
+            return Err((
+                "layout",
+                "a packed series takes neither a change feed nor a per-item TTL; use layout = \"rows\"".into(),
+            ));
         }
         if self.previous.is_some() && (self.item.is_none() || self.time.is_none() || self.id.is_none()) {
             return Err((

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU8;
+use std::path::PathBuf;
 
+use redis::IntoConnectionInfo;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
@@ -103,6 +106,8 @@ pub struct Cassandra {
     pub datacenter: Option<String>,
     pub username: Option<String>,
     pub password: Option<Secret>,
+    #[serde(deserialize_with = "tls")]
+    pub tls: Option<Tls>,
 }
 
 impl Default for Cassandra {
@@ -115,6 +120,7 @@ impl Default for Cassandra {
             datacenter: None,
             username: None,
             password: None,
+            tls: None,
         }
     }
 }
@@ -126,7 +132,7 @@ impl Default for Cassandra {
     expecting = "expected a number of replicas, or one for each datacenter, such as { east = 3, west = 3 }"
 )]
 pub enum Replication {
-    Everywhere(std::num::NonZeroU8),
+    Everywhere(NonZeroU8),
     ByDatacenter(BTreeMap<String, u8>),
 }
 
@@ -142,25 +148,68 @@ pub enum Consistency {
     All,
 }
 
+/// PEM files. With no `ca_file`, the system's authorities are trusted.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+fn tls<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tls>, D::Error> {
+    match Form::<Tls>::deserialize(from)? {
+        Form::Boolean(wanted) => Ok(wanted.then(Tls::default)),
+        Form::Long(tls) if tls.cert_file.is_some() == tls.key_file.is_some() => Ok(Some(tls)),
+        _ => Err(D::Error::custom(
+            "`tls` is true, or a table with `ca_file` and, for a client certificate, `cert_file` and `key_file`",
+        )),
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Redis {
-    #[serde(deserialize_with = "redis_url")]
-    pub url: Secret,
+    /// Several are the nodes of a cluster. With sentinels, it gives only the master's credentials and database.
+    #[serde(deserialize_with = "redis_urls")]
+    pub url: Vec<Secret>,
+    pub cluster: bool,
+    #[serde(deserialize_with = "redis_urls")]
+    pub sentinels: Vec<Secret>,
+    pub master: Option<String>,
 }
 
 impl Default for Redis {
     fn default() -> Redis {
-        Redis { url: Secret("redis://127.0.0.1:6379".into()) }
+        Redis {
+            url: vec![Secret("redis://127.0.0.1:6379".into())],
+            cluster: false,
+            sentinels: Vec::new(),
+            master: None,
+        }
     }
 }
 
-fn redis_url<'de, D: Deserializer<'de>>(from: D) -> Result<Secret, D::Error> {
-    let url = Secret::deserialize(from)?;
-    match redis::Client::open(url.expose()) {
-        Ok(_) => Ok(url),
-        Err(_) => Err(D::Error::custom("expected a URL such as \"redis://user:password@127.0.0.1:6379/0\"")),
+impl Redis {
+    pub fn entry_points(&self) -> &[Secret] {
+        if self.sentinels.is_empty() { &self.url } else { &self.sentinels }
     }
+
+    /// Without credentials.
+    pub fn address(&self) -> String {
+        let servers = self.entry_points().iter().filter_map(|url| url.expose().into_connection_info().ok());
+        servers.map(|server| server.addr().to_string()).collect::<Vec<_>>().join(",")
+    }
+}
+
+fn redis_urls<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Secret>, D::Error> {
+    let urls: Vec<Secret> = one_or_more(from)?;
+    if urls.iter().any(|url| url.expose().into_connection_info().is_err()) {
+        return Err(D::Error::custom(
+            "expected a URL such as \"redis://user:password@127.0.0.1:6379/0\", or rediss:// for TLS",
+        ));
+    }
+    Ok(urls)
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -182,10 +231,12 @@ fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::E
 pub struct Worker {
     /// The memory that one worker's open windows may take.
     pub state_budget: bytesize::ByteSize,
+    /// How many consumers each stage runs. Each keeps about two cores busy.
+    pub consumers: Option<NonZeroU8>,
 }
 
 impl Default for Worker {
     fn default() -> Worker {
-        Worker { state_budget: bytesize::ByteSize::gib(1) }
+        Worker { state_budget: bytesize::ByteSize::gib(1), consumers: None }
     }
 }

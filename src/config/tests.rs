@@ -35,6 +35,7 @@ fn every_wrong_setting_names_its_line_and_cause() {
         ("[window.w]\ntumbling = \"1m\"\nwhere = { a = { gteq = 1 } }", 6, "did you mean `gte`"),
         ("[series.s]\nindex = \"a\"", 4, "missing key `bucket`"),
         ("[series.s]\nbucket = \"1h\"\nprevious = \"before\"", 6, "a change feed needs"),
+        ("[series.s]\nbucket = \"1h\"\nlayout = \"packed\"\nttl.field = \"t\"", 6, "a packed series takes neither"),
         ("[analyzer.a]\nkind = \"uv\"", 4, "needs `of`"),
         ("[analyzer.a]\nwindow = \"30d\"", 4, "10000 buckets"),
         ("[analyzer.a]\nprefix = \"p\"\n[analyzer.b]\nprefix = \"p:q\"", 7, "collide"),

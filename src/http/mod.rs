@@ -47,7 +47,7 @@ pub async fn serve(config: Arc<Config>) -> Result<Option<AbortOnDropHandle<()>>>
         .method_not_allowed_fallback(async || {
             Refusal(StatusCode::METHOD_NOT_ALLOWED, "everything here is read with GET".into())
         })
-        .with_state(Arc::new(Queries::new(config)?));
+        .with_state(Arc::new(Queries::new(config)));
     tracing::info!("serving http://{address}");
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     Ok(Some(AbortOnDropHandle::new(tokio::spawn(async { drop(axum::serve(listener, router).await) }))))

@@ -42,6 +42,8 @@ impl Settings {
         own: &[(&str, &str)],
         context: C,
     ) -> Result<T> {
+        // Left to itself, OpenSSL frees its state when the process exits, under the feet of the client's threads.
+        openssl::init();
         let shared = [
             ("bootstrap.servers", self.address.as_str()),
             ("client.id", "tidemark"),
@@ -49,6 +51,7 @@ impl Settings {
             ("enable.metrics.push", "false"),
             ("socket.nagle.disable", "true"),
             ("socket.keepalive.enable", "true"),
+            ("session.timeout.ms", "6000"),
             ("retry.backoff.ms", "10"),
             ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "1000"),

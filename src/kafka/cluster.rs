@@ -107,8 +107,8 @@ impl Cluster {
 
 #[async_trait]
 impl Broker for Cluster {
-    fn join(&self, group: &str, topics: &[String]) -> Result<Box<dyn Member>> {
-        Ok(Box::new(GroupMember::join(&self.settings, group, topics)?))
+    fn join(&self, group: &str, topics: &[String], rank: usize) -> Result<Box<dyn Member>> {
+        Ok(Box::new(GroupMember::join(&self.settings, group, topics, rank)?))
     }
 
     async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>> {

@@ -25,7 +25,6 @@ const CONSUMER: &[(&str, &str)] = &[
     // Only this protocol lets a client choose how soon it is given up for dead.
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "roundrobin"),
-    ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "500"),
     ("topic.metadata.refresh.interval.ms", "5000"),
     ("isolation.level", "read_committed"),
@@ -95,9 +94,11 @@ pub struct GroupMember {
 }
 
 impl GroupMember {
-    pub fn join(settings: &Settings, group: &str, topics: &[String]) -> Result<GroupMember> {
+    pub fn join(settings: &Settings, group: &str, topics: &[String], rank: usize) -> Result<GroupMember> {
+        // Partitions are dealt out in the order of these ids, so every worker gets one before any gets two.
+        let id = format!("tidemark-{rank:03}");
         let consumer: BaseConsumer<_> =
-            settings.create(&[CONSUMER, &[("group.id", group)]].concat(), Decisions::default())?;
+            settings.create(&[CONSUMER, &[("group.id", group), ("client.id", &id)]].concat(), Decisions::default())?;
         let topics: Vec<&str> = topics.iter().map(String::as_str).collect();
         consumer.subscribe(&topics).map_err(|error| settings.unavailable(error))?;
         Ok(GroupMember {

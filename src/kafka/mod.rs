@@ -61,7 +61,8 @@ pub enum Place {
 
 #[async_trait]
 pub trait Broker: Send + Sync {
-    fn join(&self, group: &str, topics: &[String]) -> Result<Box<dyn Member>>;
+    /// `rank` counts a worker's consumers in the group.
+    fn join(&self, group: &str, topics: &[String], rank: usize) -> Result<Box<dyn Member>>;
 
     async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>>;
 

@@ -40,7 +40,7 @@ impl Queries {
         [
             finding("kafka", self.kafka.address().to_owned(), kafka),
             finding("cassandra", self.config.cassandra.nodes.join(","), cassandra),
-            finding("redis", self.redis.address(), redis),
+            finding("redis", self.config.redis.address(), redis),
         ]
     }
 
@@ -84,8 +84,9 @@ impl Queries {
         if !self.config.uses_redis() {
             return unused();
         }
-        let version = self.redis.check().await?;
+        let mut version = String::new();
         for analyzer in self.analyzers.values() {
+            version = analyzer.check_server().await?;
             unless_missing(analyzer.state().await)?;
         }
         Ok((format!("version {version}"), Vec::new()))

@@ -14,7 +14,7 @@ pub use options::{AnalyzerQuery, SeriesQuery, WindowQuery};
 pub use status::Status;
 
 use crate::Result;
-use crate::analyzer::{Analyzer, Answer, Redis};
+use crate::analyzer::{Analyzer, Answer};
 use crate::cassandra::Cassandra;
 use crate::config::{Config, find};
 use crate::event::write_json_string;
@@ -25,7 +25,6 @@ use crate::series::{Item, Items, Results, Series};
 pub struct Queries {
     pub config: Arc<Config>,
     pub kafka: Arc<Cluster>,
-    redis: Arc<Redis>,
     cassandra: OnceCell<Arc<Cassandra>>,
     series: Mutex<HashMap<String, Series>>,
     results: Mutex<HashMap<String, Results>>,
@@ -33,19 +32,18 @@ pub struct Queries {
 }
 
 impl Queries {
-    pub fn new(config: Arc<Config>) -> Result<Queries> {
-        let (kafka, redis) = (Arc::new(Cluster::new(&config)), Arc::new(Redis::new(&config)?));
-        let analyzer = |settings| Analyzer::new(&config, settings, redis.clone(), kafka.clone());
+    pub fn new(config: Arc<Config>) -> Queries {
+        let kafka = Arc::new(Cluster::new(&config));
+        let analyzer = |settings| Analyzer::new(&config, settings, kafka.clone());
         let analyzers = config.analyzers.iter().map(|(name, settings)| (name.clone(), analyzer(settings))).collect();
-        Ok(Queries {
+        Queries {
             config,
             kafka,
-            redis,
             cassandra: OnceCell::new(),
             series: Mutex::default(),
             results: Mutex::default(),
             analyzers,
-        })
+        }
     }
 
     pub async fn cassandra(&self) -> Result<Arc<Cassandra>> {

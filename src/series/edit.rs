@@ -21,7 +21,7 @@ pub struct Location {
     pub bucket: Time,
     /// A hash of the id.
     pub shard: u16,
-    /// The item's time.
+    /// The item's time. In a packed series, the row is that of the slice which holds it.
     pub time: Time,
     /// The item's id.
     pub id: String,

@@ -30,7 +30,9 @@
 mod cursor;
 mod edit;
 mod items;
+mod packed;
 mod pages;
+mod requests;
 mod results;
 mod table;
 mod writer;
@@ -62,13 +64,13 @@ impl Series {
         let series = config::find("series", &config.series, name)?;
         let cassandra = Arc::new(Cassandra::connect(config).await?);
         cassandra.create_keyspace().await?;
-        cassandra.create_tables(&TableName::series(name), &series.definition()).await?;
+        cassandra.create_series(series).await?;
         Series::attach(cassandra, config, series).await
     }
 
     /// For tables that are there already.
     pub(crate) async fn attach(cassandra: Arc<Cassandra>, config: &Config, series: &config::Series) -> Result<Series> {
-        let (name, layout) = (TableName::series(&series.name), Layout { bucket: series.bucket, shards: series.shards });
+        let (name, layout) = (TableName::series(&series.name), Layout::of_series(series));
         Table::verify(&cassandra, &name, &series.definition()).await?;
         Ok(Series {
             table: Table::attach(cassandra, name, layout).await?.into(),

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use scylla::response::PagingState;
-use scylla::value::CqlTimestamp;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::items::OneId;
-use super::{Cursor, Item, Range, Table};
+use super::requests::{Page, Place, Query};
+use super::{Item, Range, Table};
 use crate::Result;
 use crate::time::Time;
 
@@ -21,25 +20,7 @@ const PAGE_BYTES: usize = 1 << 20;
 /// What the buckets that are fetched ahead should hold together.
 const AHEAD_BYTES: usize = 4 * PAGE_BYTES;
 const MOST_REQUESTS_AHEAD: usize = 64;
-const BUCKETS_A_PAGE: i32 = 256;
 const MOST_RUN_ITEMS: usize = 1000;
-
-/// What every request of one read shares.
-struct Query {
-    table: Arc<Table>,
-    index: String,
-    /// Inclusive.
-    lower: Cursor,
-    /// Exclusive.
-    upper: Cursor,
-    is_reversed: bool,
-    id: Option<OneId>,
-}
-
-struct Page {
-    items: Vec<Item>,
-    more: Option<PagingState>,
-}
 
 /// One Cassandra partition, with its next page on the way.
 struct Shard {
@@ -68,81 +49,6 @@ pub(super) struct Scan {
     heads: BinaryHeap<Head>,
     page_rows: usize,
     bucket_bytes: usize,
-}
-
-impl Query {
-    fn new(table: Arc<Table>, range: &Range) -> Query {
-        let at = |time| Cursor { time, id: String::new() };
-        let (mut lower, mut upper) = (at(range.from.unwrap_or(Time::MIN)), at(range.to.unwrap_or(Time::MAX)));
-        match range.after.clone() {
-            Some(after) if range.is_reversed => upper = upper.min(after),
-            // No id lies between one and the same with a zero byte appended.
-            Some(Cursor { time, id }) => lower = lower.max(Cursor { time, id: id + "\0" }),
-            None => {}
-        }
-        Query {
-            table,
-            index: range.index.clone().unwrap_or_default(),
-            lower,
-            upper,
-            is_reversed: range.is_reversed,
-            id: range.id.clone(),
-        }
-    }
-
-    async fn buckets(&self, paging: PagingState) -> Result<(Vec<Time>, Option<PagingState>)> {
-        let Table { cassandra, list_buckets, layout, name, .. } = &*self.table;
-        let mut statement = list_buckets[usize::from(self.is_reversed)].clone();
-        statement.set_page_size(BUCKETS_A_PAGE);
-        let values = (&name.name, &self.index, stamp(self.lower.time.floor(layout.bucket)), stamp(self.upper.time));
-        let (page, more) = cassandra
-            .session
-            .execute_single_page(&statement, values, paging)
-            .await
-            .map_err(|error| cassandra.failed(error))?;
-        let buckets = cassandra.rows::<(CqlTimestamp,)>(page)?.into_iter().map(|(bucket,)| Time::from_millis(bucket.0));
-        Ok((buckets.collect(), more.into_paging_control_flow().continue_value()))
-    }
-
-    async fn page(self: Arc<Self>, bucket: Time, shard: u16, rows: usize, paging: PagingState) -> Result<Page> {
-        let Query { table, index, lower, upper, .. } = &*self;
-        let (session, start, shard) = (&table.cassandra.session, stamp(bucket), shard as i16);
-        let sized = |statement: &scylla::statement::prepared::PreparedStatement| {
-            let mut statement = statement.clone();
-            statement.set_page_size(rows as i32);
-            statement
-        };
-        let (from, to) = (stamp(lower.time), stamp(upper.time));
-        let answer = match &self.id {
-            None => {
-                let values = (index, start, shard, from, &lower.id, to, &upper.id);
-                session
-                    .execute_single_page(&sized(&table.list_rows[usize::from(self.is_reversed)]), values, paging)
-                    .await
-            }
-            Some(OneId { id, step: None }) => {
-                session
-                    .execute_single_page(&sized(&table.rows_of_id), (index, start, shard, from, to, id), paging)
-                    .await
-            }
-            Some(OneId { id, step: Some(step) }) => {
-                let (first, end) = (bucket.max(lower.time).ceil(*step), upper.time.min(bucket + table.layout.bucket));
-                let times: Vec<_> =
-                    (first.millis()..end.millis()).step_by(step.millis() as usize).map(CqlTimestamp).collect();
-                session
-                    .execute_single_page(&sized(&table.rows_of_id_at), (index, start, shard, times, id), paging)
-                    .await
-            }
-        };
-        let (page, more) = answer.map_err(|error| table.cassandra.failed(error))?;
-        let rows = table.cassandra.rows::<(CqlTimestamp, String, String)>(page)?.into_iter();
-        let items = rows.map(|(time, id, json)| Item { time: Time::from_millis(time.0), id, json }).collect();
-        Ok(Page { items, more: more.into_paging_control_flow().continue_value() })
-    }
-}
-
-fn stamp(time: Time) -> CqlTimestamp {
-    CqlTimestamp(time.millis())
 }
 
 impl Scan {
@@ -204,7 +110,7 @@ impl Scan {
                     bucket,
                     number,
                     items: Vec::new().into_iter(),
-                    next: Some(self.fetch(bucket, number, PagingState::start())),
+                    next: Some(self.fetch(bucket, number, Place::default())),
                 };
                 let shards = numbers.map(shard).collect();
                 self.ahead.push_back(shards);
@@ -223,9 +129,9 @@ impl Scan {
         Ok(true)
     }
 
-    fn fetch(&self, bucket: Time, shard: u16, paging: PagingState) -> AbortOnDropHandle<Result<Page>> {
+    fn fetch(&self, bucket: Time, shard: u16, place: Place) -> AbortOnDropHandle<Result<Page>> {
         let rows = self.left.min(self.page_rows as u64).max(1) as usize;
-        AbortOnDropHandle::new(tokio::spawn(self.query.clone().page(bucket, shard, rows, paging)))
+        AbortOnDropHandle::new(tokio::spawn(self.query.clone().page(bucket, shard, rows, place)))
     }
 
     /// Puts the shard's next item on the heap, if it has one.
@@ -244,7 +150,7 @@ impl Scan {
             }
             let Shard { bucket, number, .. } = self.shards[shard];
             let wanted = more.filter(|_| (items.len() as u64) < self.left);
-            self.shards[shard].next = wanted.map(|paging| self.fetch(bucket, number, paging));
+            self.shards[shard].next = wanted.map(|place| self.fetch(bucket, number, place));
             self.shards[shard].items = items.into_iter();
         }
     }

@@ -12,12 +12,12 @@ use scylla::serialize::writers::RowWriter;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::value::CqlTimestamp;
 
-use super::Table;
+use super::{Table, packed};
 use crate::Result;
-use crate::stage::{Address, Placer, Row, Rows};
+use crate::stage::{Address, Layout, Placer, Row, Rows};
 use crate::time::{Span, Time};
 
-const MOST_BATCH_BYTES: usize = 256 << 10;
+pub const MOST_BATCH_BYTES: usize = 256 << 10;
 const REQUESTS_IN_FLIGHT: usize = 32;
 /// Past this, Cassandra's own advice is to split a partition.
 const LARGE_PARTITION: ByteSize = ByteSize::mib(100);
@@ -74,7 +74,7 @@ impl Table {
     pub async fn write(&self, rows: &Rows) -> Result<()> {
         let now = Time::now();
         let most_ttl = ((Placer::LAST_EXPIRY - now).millis() / 1000).max(1) as u32;
-        let (runs, mut requests) = plan(rows);
+        let (runs, mut requests) = plan(rows, self.layout);
         let now = now.millis() / 1000;
         let expiries = self.expiries_to_write(&runs, now, most_ttl);
         requests.extend(expiries.iter().enumerate().filter_map(|(run, expiry)| Some(Request::Index(run, (*expiry)?))));
@@ -91,6 +91,23 @@ impl Table {
                         (&self.name.name, index.as_str(), CqlTimestamp(bucket.millis()), expiry, ttl),
                     )
                     .await
+            }
+            Request::Rows(range) if self.layout.is_packed => {
+                let Row { address, written_micros, ttl_seconds, .. } =
+                    rows.range(range.clone()).next().expect("no batch is empty");
+                let ((id, block), slice) = (packed::pack(rows.range(range)), packed::slice(self.layout, address.time));
+                let [bucket, slice] = [address.bucket, slice].map(|time| CqlTimestamp(time.millis()));
+                let values = (
+                    written_micros,
+                    ttl_seconds.min(most_ttl) as i32,
+                    block,
+                    address.index,
+                    bucket,
+                    address.shard as i16,
+                    slice,
+                    id,
+                );
+                session.execute_unpaged(&self.put, values).await
             }
             Request::Rows(range) => {
                 let statement = |row: &Row<'_>| if row.item.is_some() { &self.put } else { &self.delete };
@@ -169,13 +186,15 @@ impl Table {
     }
 }
 
-fn plan(rows: &Rows) -> (Vec<Run>, Vec<Request>) {
+fn plan(rows: &Rows, layout: Layout) -> (Vec<Run>, Vec<Request>) {
     const ROW_OVERHEAD_BYTES: usize = 80;
+    const USUAL_COMPRESSION: usize = 5;
     let (mut runs, mut requests) = (Vec::<Run>::new(), Vec::new());
     let (mut partition, mut batch_bytes) = (None, 0);
     for (number, Row { address, item, ttl_seconds, .. }) in rows.iter().enumerate() {
         let bytes = ROW_OVERHEAD_BYTES + address.index.len() + address.id.len() + item.map_or(0, str::len);
-        let here = (address.index, address.bucket, address.shard);
+        let slice = layout.is_packed.then(|| packed::slice(layout, address.time));
+        let here = (address.index, address.bucket, address.shard, slice);
         let before = partition.replace(here);
         match requests.last_mut() {
             Some(Request::Rows(batch)) if before == Some(here) && batch_bytes + bytes <= MOST_BATCH_BYTES => {
@@ -187,11 +206,11 @@ fn plan(rows: &Rows) -> (Vec<Run>, Vec<Request>) {
             }
         }
         batch_bytes += bytes;
-        if before.is_none_or(|(index, bucket, _)| (index, bucket) != (address.index, address.bucket)) {
+        if before.is_none_or(|(index, bucket, ..)| (index, bucket) != (address.index, address.bucket)) {
             runs.push(Run { key: (address.index.into(), address.bucket), bytes: 0, longest_ttl: None });
         }
         if let Some(run) = runs.last_mut().filter(|_| item.is_some()) {
-            run.bytes += bytes as u64;
+            run.bytes += (if layout.is_packed { bytes / USUAL_COMPRESSION } else { bytes }) as u64;
             let is_for_ever = ttl_seconds == 0 || run.longest_ttl == Some(0);
             run.longest_ttl = if is_for_ever { Some(0) } else { run.longest_ttl.max(Some(ttl_seconds)) };
         }

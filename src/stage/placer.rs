@@ -53,7 +53,7 @@ impl Placer {
             Some(Ttl::Field(field)) => (0, Some(picker.want(&field.inside(series.item.as_ref())))),
         };
         Placer {
-            layout: Layout { bucket: series.bucket, shards: series.shards },
+            layout: Layout::of_series(series),
             predicate: Predicate::new(&series.filter, picker),
             time_settings: stream.time_settings(),
             current,

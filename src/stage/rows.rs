@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::config::Shape;
+use crate::config::{Series, Shape};
 use crate::time::{Span, Time};
 
 const RESULT_SHARDS: u16 = 4;
@@ -12,9 +12,14 @@ const RESULT_SHARDS: u16 = 4;
 pub struct Layout {
     pub bucket: Span,
     pub shards: u16,
+    pub is_packed: bool,
 }
 
 impl Layout {
+    pub fn of_series(series: &Series) -> Layout {
+        Layout { bucket: series.bucket, shards: series.shards, is_packed: series.is_packed() }
+    }
+
     /// For window results, whose time is the window's start and whose id is the key.
     pub fn of_results(shape: &Shape) -> Layout {
         let minute = Span::from_seconds(60);
@@ -23,7 +28,7 @@ impl Layout {
             Shape::Grid { every, .. } => every.times((minute.millis() / every.millis()).clamp(1, 20)),
             Shape::Sliding(_) | Shape::Session(_) => minute.times(5),
         };
-        Layout { bucket, shards: RESULT_SHARDS }
+        Layout { bucket, shards: RESULT_SHARDS, is_packed: false }
     }
 
     #[inline]

@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::patience::persist;
-use super::services::{Services, ingest_group, partial_partitions, publish_group};
+use super::services::{Services, partial_partitions, publish_group};
 use crate::Result;
-use crate::config::Stream;
-use crate::kafka::{Place, TopicFacts};
+use crate::kafka::Place;
 use crate::position::{Offset, Partition};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
@@ -18,17 +17,12 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 pub struct Goal {
     group: String,
     ends: HashMap<Partition, Offset>,
-    /// Whether this worker has read its own partitions that far, and committed them as idle.
+    /// Whether one consumer has read its own partitions that far, and committed them as idle.
     pub is_met: AtomicBool,
 }
 
 impl Goal {
-    pub async fn set(services: &Services, stream: &Stream) -> Result<Goal> {
-        let partitions = TopicFacts::all_partitions(&services.broker.topics(&stream.topics).await?);
-        Goal::at_end(services, ingest_group(&services.config, &stream.name), partitions).await
-    }
-
-    async fn at_end(services: &Services, group: String, partitions: Vec<Partition>) -> Result<Goal> {
+    pub async fn at_end(services: &Services, group: String, partitions: Vec<Partition>) -> Result<Goal> {
         let ends = services.broker.offsets(&partitions, Place::End).await?;
         Ok(Goal { group, ends: partitions.into_iter().zip(ends).collect(), is_met: AtomicBool::new(false) })
     }

@@ -185,8 +185,8 @@ struct Driver<'a, S: Stage> {
 }
 
 /// Returns when the worker is told to stop, or when going on would do harm.
-pub async fn drive<S: Stage>(stage: S, services: &Services) -> Result<()> {
-    let member = services.broker.join(&stage.group(), &stage.topics())?;
+pub async fn drive<S: Stage>(stage: S, rank: usize, services: &Services) -> Result<()> {
+    let member = services.broker.join(&stage.group(), &stage.topics(), rank)?;
     let mut driver = Driver {
         stage,
         services,
@@ -256,7 +256,11 @@ impl<S: Stage> Driver<'_, S> {
     async fn resume(&mut self) -> Result<Running<S::Tenure>> {
         let (broker, partitions) = (&self.services.broker, &self.partitions);
         let (group, names) = (self.stage.group(), self.stage.topics());
-        let (topics, seen) = tokio::try_join!(broker.topics(&names), broker.committed(&group, partitions))?;
+        let topics = match broker.topics(&names).await {
+            Err(Error::Incomplete(_)) => Err(recreated(&names.join(" or "))),
+            other => other,
+        }?;
+        let seen = broker.committed(&group, partitions).await?;
         let seen = Committed::<<S::Tenure as Tenure>::State>::decode_all(partitions, &seen)?;
         let owners: std::collections::BTreeSet<_> =
             seen.into_iter().flatten().map(|committed| committed.owner).collect();
@@ -278,6 +282,6 @@ impl<S: Stage> Driver<'_, S> {
 
 pub fn recreated(topic: &str) -> Error {
     Error::Refused(format!(
-        "the topic {topic} was deleted and made again, so its offsets no longer mean the same records; {START_AFRESH}"
+        "the topic {topic} that was being read has been deleted, and its offsets mean nothing in a new one; {START_AFRESH}"
     ))
 }

@@ -259,8 +259,11 @@ async fn write(
     let mut series = Vec::new();
     for (settings, mut rows) in config.series_of(stream).zip(rows).filter(|(_, rows)| !rows.is_empty()) {
         series.push(async move {
-            let layout = Layout { bucket: settings.bucket, shards: settings.shards };
-            let to = Destination { table: TableName::series(&settings.name), layout, identity: None };
+            let to = Destination {
+                table: TableName::series(&settings.name),
+                layout: Layout::of_series(settings),
+                identity: None,
+            };
             rows.sort();
             persist(|| services.tables().write(&to, &rows)).await
         });

@@ -54,12 +54,15 @@ struct Lane {
 
 pub struct PublishStage {
     services: Arc<Services>,
+    /// This consumer's share of the worker's budget.
+    budget: ByteSize,
     /// Lanes as they were committed. One that comes back unchanged after a rebalance needs no snapshot.
     retired: Vec<Lane>,
 }
 
 pub struct PublishTenure {
     services: Arc<Services>,
+    budget: ByteSize,
     lanes: Vec<Lane>,
     beginnings: Vec<(String, String)>,
     must_seek: bool,
@@ -72,8 +75,12 @@ pub struct PublishTenure {
 }
 
 impl PublishStage {
-    pub fn new(services: Arc<Services>) -> PublishStage {
-        PublishStage { services, retired: Vec::new() }
+    pub fn new(services: Arc<Services>, consumers: usize) -> PublishStage {
+        PublishStage {
+            budget: ByteSize(services.config.worker.state_budget.as_u64() / consumers as u64),
+            services,
+            retired: Vec::new(),
+        }
     }
 
     async fn load(&self, partition: &Partition, log: String, committed: Offset, log_start: Offset) -> Result<Lane> {
@@ -155,6 +162,7 @@ impl Stage for PublishStage {
         drop(retired);
         Ok(PublishTenure {
             services: self.services.clone(),
+            budget: self.budget,
             lanes: try_join_all(loads).await?,
             beginnings: journal.beginnings(&group, topics, partitions),
             must_seek: true,
@@ -178,7 +186,7 @@ impl Stage for PublishStage {
 impl PublishTenure {
     /// Weighing takes a pass over all keys, so it waits for time to pass or for much to be read.
     fn weigh(&mut self, now: Time) -> Result<()> {
-        let budget = self.services.config.worker.state_budget;
+        let budget = self.budget;
         let read: usize = self.lanes.iter().map(|lane| lane.bytes_since_weighing).sum();
         if read == 0 || ((now - self.weighed) < WEIGH_EVERY && (read as u64) < budget.as_u64() / 64) {
             return Ok(());
@@ -194,7 +202,7 @@ impl PublishTenure {
             let windows = self.lanes.iter().flat_map(|lane| lane.publisher.heap_bytes());
             let largest = windows.max_by_key(|(_, bytes)| *bytes).map_or("", |(name, _)| name);
             return Err(Error::Refused(format!(
-                "open windows take about {total}, past the `state_budget` of {budget} in [worker], and `{largest}` is the largest; \
+                "open windows take about {total}, past their {budget} of the `state_budget` in [worker], and `{largest}` is the largest; \
                  raise the budget or run more workers, and give that window fewer keys, a sketch or less `allowed_lateness`"
             )));
         }

@@ -1,9 +1,8 @@
 //! Starting a worker: waiting for the services, creating what is missing, and running every stage.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use tokio_util::sync::CancellationToken;
 
 use super::catch_up::{Goal, caught_up};
@@ -11,11 +10,12 @@ use super::driver::{Stage, drive};
 use super::ingest::IngestStage;
 use super::patience::persist;
 use super::publish::PublishStage;
-use super::services::{LiveTables, Services, Tables};
-use crate::analyzer::{Analyzer, Fenced, Redis};
-use crate::cassandra::{Cassandra, TableName};
+use super::services::{LiveTables, Services, Tables, ingest_group};
+use crate::analyzer::{Analyzer, Fenced};
+use crate::cassandra::Cassandra;
 use crate::config::Config;
-use crate::kafka::{Cluster, RecordLimits, TopicPlan};
+use crate::kafka::{Cluster, RecordLimits, TopicFacts, TopicPlan};
+use crate::stage::PARTIAL_PARTITIONS;
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -32,14 +32,16 @@ pub struct Options {
 /// Runs until `stop` is cancelled, or until going on would do harm.
 pub async fn run(config: Arc<Config>, options: Options, stop: CancellationToken) -> Result<()> {
     let Some(started) = stop.run_until_cancelled(connect(config, options, stop.clone())).await else { return Ok(()) };
-    let (services, goals) = started?;
+    let (services, ingests) = started?;
+    let goals: Vec<_> = ingests.iter().filter_map(|(_, stage)| stage.goal.clone()).collect();
     let mut stages = Vec::new();
-    for (index, stream) in services.config.streams.values().enumerate() {
-        let stage = IngestStage { services: services.clone(), stream: stream.clone(), goal: goals.get(index).cloned() };
-        stages.push(spawn("ingest", stage, &services)?);
+    for (rank, stage) in ingests {
+        stages.push(spawn("ingest", stage, rank, &services)?);
     }
-    if !services.config.windows.is_empty() {
-        stages.push(spawn("publish", PublishStage::new(services.clone()), &services)?);
+    let publishers =
+        if services.config.windows.is_empty() { 0 } else { consumers(&services.config, PARTIAL_PARTITIONS as usize) };
+    for rank in 0..publishers {
+        stages.push(spawn("publish", PublishStage::new(services.clone(), publishers), rank, &services)?);
     }
     tracing::info!("running `{}`", services.config.name);
 
@@ -57,33 +59,44 @@ pub async fn run(config: Arc<Config>, options: Options, stop: CancellationToken)
 fn spawn<S: Stage + Send + 'static>(
     name: &str,
     stage: S,
+    rank: usize,
     services: &Arc<Services>,
 ) -> Result<tokio::sync::oneshot::Receiver<Result<()>>> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     let (runtime, services) = (tokio::runtime::Handle::current(), services.clone());
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
         let _stop_all = services.stop.clone().drop_guard();
-        sender.send(runtime.block_on(drive(stage, &services))).ok();
+        sender.send(runtime.block_on(drive(stage, rank, &services))).ok();
     });
     thread.map(|_| receiver).map_err(Error::io("starting a thread"))
 }
 
+/// A consumer's own threads and its Kafka client's keep about two cores busy.
+fn consumers(config: &Config, partitions: usize) -> usize {
+    let by_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    config.worker.consumers.map_or(by_cores, |set| set.get().into()).min(partitions)
+}
+
+/// Returns the ingest stages too, each with its rank among its stream's.
 async fn connect(
     config: Arc<Config>,
     options: Options,
     stop: CancellationToken,
-) -> Result<(Arc<Services>, Vec<Arc<Goal>>)> {
-    let (kafka, redis) = (Arc::new(Cluster::new(&config)), Arc::new(Redis::new(&config)?));
+) -> Result<(Arc<Services>, Vec<(usize, IngestStage)>)> {
+    let kafka = Arc::new(Cluster::new(&config));
+    let analyzers: Vec<_> =
+        config.analyzers.values().map(|settings| Analyzer::new(&config, settings, kafka.clone())).collect();
     let (limits, tables, _) = tokio::try_join!(
         persist(|| prepare_kafka(&kafka, &config)),
         persist(|| prepare_cassandra(&config)),
-        persist(|| async { if config.uses_redis() { redis.check().await.map(drop) } else { Ok(()) } }),
+        persist(|| try_join_all(analyzers.iter().map(Analyzer::check_server))),
     )?;
-    let mut analyzers = HashMap::new();
-    for (name, settings) in &config.analyzers {
-        let analyzer: Arc<dyn Fenced> = Arc::new(Analyzer::new(&config, settings, redis.clone(), kafka.clone()));
-        analyzers.insert(name.clone(), analyzer);
-    }
+    let analyzers = config
+        .analyzers
+        .keys()
+        .cloned()
+        .zip(analyzers.into_iter().map(|one| Arc::new(one) as Arc<dyn Fenced>))
+        .collect();
     let services = Arc::new(Services {
         config,
         options,
@@ -94,11 +107,16 @@ async fn connect(
         clock: Box::new(Time::now),
         stop,
     });
-    let mut goals = Vec::new();
-    for stream in services.config.streams.values().filter(|_| options.until_caught_up) {
-        goals.push(persist(|| Goal::set(&services, stream)).await?.into());
+    let mut ingests = Vec::new();
+    for stream in services.config.streams.values() {
+        let partitions = TopicFacts::all_partitions(&persist(|| services.broker.topics(&stream.topics)).await?);
+        for rank in 0..consumers(&services.config, partitions.len()) {
+            let goal = || Goal::at_end(&services, ingest_group(&services.config, &stream.name), partitions.clone());
+            let goal = if options.until_caught_up { Some(persist(goal).await?.into()) } else { None };
+            ingests.push((rank, IngestStage { services: services.clone(), stream: stream.clone(), goal }));
+        }
     }
-    Ok((services, goals))
+    Ok((services, ingests))
 }
 
 async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits> {
@@ -115,13 +133,10 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn Tables>>> {
     cassandra.create_keyspace().await?;
     cassandra.outgrown().await?.inspect(|advice| tracing::warn!("{advice}"));
     for series in config.series.values() {
-        cassandra.create_tables(&TableName::series(&series.name), &series.definition()).await?;
+        cassandra.create_series(series).await?;
     }
     for window in config.windows.values() {
-        cassandra.create_snapshots().await?;
-        cassandra
-            .create_tables(&TableName::window(&window.name), &window.definition(&config.streams[&window.stream]))
-            .await?;
+        cassandra.create_window(window, &config.streams[&window.stream]).await?;
     }
     Ok(Some(Arc::new(LiveTables { cassandra: cassandra.into(), attached: Default::default() })))
 }

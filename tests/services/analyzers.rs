@@ -166,9 +166,9 @@ fn every_answer_equals_a_recomputation_over_the_range_that_it_reports() {
 
 #[test]
 fn the_worked_examples_hold() {
-    let weighted = "[analyzer.best]\nkind = 'topk'\nof = 'user'\nk = 1\nwhere.page = 'z'
-                    [analyzer.weights]\nkind = 'topk'\nof = 'user'\nweight = 'n'\nwhere.page = 'w'
-                    [analyzer.bytes]\nweight = 'n'\nwhere.page = 'w'";
+    let weighted = "[analyzer.best]\nkind = 'topk'\nof = 'user'\nk = 1\nkeep = '1h'\nwhere.page = 'z'
+                    [analyzer.weights]\nkind = 'topk'\nof = 'user'\nweight = 'n'\nkeep = '1h'\nwhere.page = 'w'
+                    [analyzer.bytes]\nweight = 'n'\nkeep = '1h'\nwhere.page = 'w'";
     let deployment = Deployment::new(1, &format!("{}{weighted}", all_kinds("")));
     let numbers = |page: &'static str, numbers: Vec<i64>| numbers.into_iter().map(move |n| event(0, page, "u", n));
     deployment.send_all(

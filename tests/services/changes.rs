@@ -108,10 +108,10 @@ fn a_recreated_topic_is_noticed_below_and_above_the_old_offset_and_while_running
     deployment.await_read(5);
     recreate(9);
     assert_eq!(worker.wait().code(), Some(1));
-    assert!(worker.log().contains("was deleted and made again"), "{}", worker.log());
+    assert!(worker.log().contains("has been deleted"), "{}", worker.log());
     for events in [2, 9] {
         recreate(events);
-        assert!(deployment.refusal_to_run().contains("was deleted and made again"));
+        assert!(deployment.refusal_to_run().contains("has been deleted"));
     }
     deployment.lines(&["drop", "deployment", "--yes"]);
     deployment.catch_up();

@@ -110,7 +110,13 @@ pub struct OwnRedis {
 
 impl OwnRedis {
     pub fn start() -> OwnRedis {
+        OwnRedis::with("")
+    }
+
+    pub fn with(settings: &str) -> OwnRedis {
         let own = OwnRedis { port: free_port(), folder: TempDir::new().unwrap() };
+        std::fs::create_dir(own.folder.path().join("redis")).unwrap();
+        std::fs::write(own.folder.path().join("redis/extra"), settings).unwrap();
         own.control("up");
         own
     }
@@ -141,6 +147,8 @@ pub struct Deployment {
     /// The rest of `[stream.s]`, and the tables after it.
     pub tables: String,
     pub kafka_settings: String,
+    /// In place of `redis_port`.
+    pub redis_settings: Option<String>,
     pub http_settings: String,
     pub folder: TempDir,
     producer: BaseProducer,
@@ -179,6 +187,7 @@ impl Deployment {
             redis_port: port("REDIS"),
             tables: tables.to_owned(),
             kafka_settings: String::new(),
+            redis_settings: None,
             http_settings: "listen = '127.0.0.1:0'".into(),
             folder: TempDir::new().unwrap(),
             producer: producer.unwrap(),
@@ -202,10 +211,14 @@ impl Deployment {
     /// Writes the configuration as it now stands.
     pub fn config_file(&self) -> PathBuf {
         let Deployment { name, topic, cassandra_port, redis_port, tables, kafka_settings, http_settings, .. } = self;
+        let redis = self.redis_settings.clone().unwrap_or(format!("url = 'redis://127.0.0.1:{redis_port}'"));
+        // Tests count on which worker owns what, on a machine with any number of cores.
+        let worker = if tables.contains("[worker]") { "" } else { "worker.consumers = 1" };
         let text = format!(
             "name = '{name}'
              cassandra.nodes = '127.0.0.1:{cassandra_port}'
-             redis.url = 'redis://127.0.0.1:{redis_port}'
+             redis = {{ {redis} }}
+             {worker}
              [kafka]
              brokers = '127.0.0.1:{}'
              {kafka_settings}

@@ -36,7 +36,7 @@ impl Job {
             .map(|(kind, more)| format!("[analyzer.{kind}]\nkind = '{kind}'\nkey = 'page'\nwindow = '2h'\n{more}\n"));
         format!(
             "time = 'ts'\nid = 'id'\nwatermark_delay = '{DELAY}ms'\nidle_after = '2s'\ndormant_after = '1d'
-             [series.items]\nbucket = '1m'\nshards = 2\n{}\n{}",
+             [series.items]\nbucket = '1m'\nshards = 2\n[series.packed]\nbucket = '1m'\nshards = 2\nlayout = 'packed'\n{}\n{}",
             analyzers.concat(),
             self.windows.iter().map(Window::toml).collect::<String>()
         )
@@ -61,6 +61,11 @@ impl Job {
         rows.sort_by_cached_key(|(id, _)| id.parse::<usize>().unwrap());
         assert_eq!(rows.len(), self.events.len());
         assert!(rows.iter().zip(&self.events).all(|((_, item), event)| *item == event.json().to_string()));
+
+        let mut events: Vec<_> = self.events.iter().collect();
+        events.sort_by_cached_key(|event| (event.time, event.id.to_string()));
+        let packed = deployment.lines(&["query", "series", "packed"]);
+        assert!(packed.into_iter().map(|mut line| line["item"].take()).eq(events.into_iter().map(Event::json)));
 
         let mut pages = BTreeMap::<&str, Vec<&Event>>::new();
         self.events

@@ -3,6 +3,7 @@
 mod analyzers;
 mod changes;
 mod chaos;
+mod failover;
 mod faults;
 mod harness;
 mod http;

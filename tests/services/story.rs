@@ -64,7 +64,7 @@ fn ninety_views_are_published_a_straggler_makes_ninety_one_and_an_older_one_is_t
 #[test]
 fn four_partitions_of_disordered_events_equal_a_batch_computation() {
     let job = Job::new(8000, 4, 1);
-    let deployment = Deployment::new(4, &job.tables());
+    let deployment = Deployment::new(4, &format!("{}[worker]\nconsumers = 3", job.tables()));
     deployment.send_events(&job.events);
     deployment.catch_up();
     job.judge(&deployment);

@@ -125,11 +125,11 @@ fn a_restart_resumes_from_a_snapshot_and_the_internal_topic_is_trimmed() {
 
 #[test]
 fn a_flood_of_keys_stops_the_worker_with_a_message_and_a_larger_budget_goes_on() {
-    let mut deployment = Deployment::new(1, &format!("{HEAVY_WINDOWS}[worker]\nstate_budget = '4MiB'"));
+    let mut deployment = Deployment::new(1, &format!("{HEAVY_WINDOWS}[worker]\nconsumers = 1\nstate_budget = '4MiB'"));
     deployment.send_all((0..1000).map(|id| heavy(id, 0)));
     let refusal = deployment.refusal_to_run();
     assert!(
-        refusal.contains("past the `state_budget` of 4.0 MiB") && refusal.contains("`w` is the largest"),
+        refusal.contains("past their 4.0 MiB of the `state_budget`") && refusal.contains("`w` is the largest"),
         "{refusal}"
     );
     deployment.tables = HEAVY_WINDOWS.into();
@@ -140,7 +140,7 @@ fn a_flood_of_keys_stops_the_worker_with_a_message_and_a_larger_budget_goes_on()
 #[test]
 fn near_its_budget_a_partition_that_leads_waits_for_the_one_behind() {
     let tables = HEAVY_WINDOWS.replace("time = 'ts'", "time = 'ts'\nidle_after = '1h'");
-    let deployment = Deployment::new(2, &format!("{tables}[worker]\nstate_budget = '16MiB'"));
+    let deployment = Deployment::new(2, &format!("{tables}[worker]\nconsumers = 1\nstate_budget = '16MiB'"));
     let worker = deployment.start();
     deployment.send((0..1000).map(|id| (0, heavy(id, id * 1000))));
     worker.await_log("partitions that lead now wait");

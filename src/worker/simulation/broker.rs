@@ -137,7 +137,7 @@ impl Kafka {
 
 #[async_trait]
 impl Broker for Link {
-    fn join(&self, group: &str, topics: &[String]) -> Result<Box<dyn Member>> {
+    fn join(&self, group: &str, topics: &[String], _: usize) -> Result<Box<dyn Member>> {
         let all = TopicFacts::all_partitions(&[facts(&topics[0])]);
         Ok(Box::new(Consumer {
             link: self.clone(),

@@ -55,15 +55,17 @@ impl Worker {
             stop: stop.clone(),
         });
         let ingest = IngestStage { services: services.clone(), stream: config.streams[0].clone(), goal: None };
-        let stages =
-            [Worker::run(ingest, &services, &link), Worker::run(PublishStage::new(services.clone()), &services, &link)];
+        let stages = [
+            Worker::run(ingest, &services, &link),
+            Worker::run(PublishStage::new(services.clone(), 1), &services, &link),
+        ];
         Worker { link, stop, stages }
     }
 
     fn run(stage: impl super::driver::Stage + 'static, services: &Arc<Services>, link: &Link) -> JoinHandle<()> {
         let (services, link) = (services.clone(), link.clone());
         spawn_local(async move {
-            if let Err(error) = drive(stage, &services).await {
+            if let Err(error) = drive(stage, 0, &services).await {
                 link.world().violations.push(format!("a worker stopped: {error}"));
             }
         })

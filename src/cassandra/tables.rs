@@ -1,0 +1,92 @@
+//! The tables: their names and their columns.
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::config::{Config, ensure_unchanged, table_name};
+
+/// The two tables of a series or of a window's results.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableName {
+    /// Such as "series `items`".
+    pub label: String,
+    pub rows: String,
+    pub buckets: String,
+    kind: &'static str,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn series(name: &str) -> TableName {
+        TableName::new("series", name)
+    }
+
+    pub fn window(name: &str) -> TableName {
+        TableName::new("window", name)
+    }
+
+    fn new(kind: &'static str, name: &str) -> TableName {
+        let (rows, buckets) = (table_name(kind, name), table_name(&format!("buckets_{kind}"), name));
+        TableName { label: format!("{kind} `{name}`"), rows, buckets, kind, name: name.to_owned() }
+    }
+
+    pub fn ensure_unchanged(&self, stored: &str, wanted: &Value) -> Result<()> {
+        ensure_unchanged(self.kind, &self.name, stored, wanted)
+    }
+}
+
+/// A table as it is made if it is missing.
+pub struct TablePlan {
+    pub name: String,
+    columns: String,
+    options: &'static str,
+}
+
+impl TablePlan {
+    fn new(name: &str, columns: &str, options: &'static str) -> TablePlan {
+        TablePlan { name: name.to_owned(), columns: columns.to_owned(), options }
+    }
+
+    pub fn definitions() -> TablePlan {
+        TablePlan::new(
+            "definitions",
+            "name text PRIMARY KEY, version int, definition text",
+            "comment = 'What each table was made for'",
+        )
+    }
+
+    /// A deleted snapshot that comes back does no harm, so tombstones need not wait for a repair.
+    pub fn snapshots() -> TablePlan {
+        let columns = "log text, part text, next_offset bigint, checksum bigint, chunk int, data blob, \
+                       PRIMARY KEY ((log, part), next_offset, checksum, chunk)";
+        TablePlan::new("snapshots", columns, "gc_grace_seconds = 3600")
+    }
+
+    pub fn rows(table: &TableName, is_packed: bool) -> TablePlan {
+        let item = if is_packed { "blob" } else { "text" };
+        let columns = format!(
+            "idx text, bucket timestamp, shard smallint, time timestamp, id text, item {item}, PRIMARY KEY ((idx, bucket, shard), time, id)"
+        );
+        TablePlan::new(&table.rows, &columns, "compaction = {'class': 'TimeWindowCompactionStrategy'}")
+    }
+
+    /// An index value may be empty, and a partition key of one column may not.
+    pub fn buckets(table: &TableName) -> TablePlan {
+        let columns = "name text, idx text, bucket timestamp, PRIMARY KEY ((name, idx), bucket)";
+        TablePlan::new(&table.buckets, columns, "comment = 'The buckets that hold data'")
+    }
+
+    /// All that a deployment needs.
+    pub fn all(config: &Config) -> Vec<TablePlan> {
+        let series = config.series.values().map(|series| (TableName::series(&series.name), series.is_packed()));
+        let tables = series.chain(config.windows.keys().map(|name| (TableName::window(name), false)));
+        let own =
+            tables.flat_map(|(table, is_packed)| [TablePlan::rows(&table, is_packed), TablePlan::buckets(&table)]);
+        let snapshots = (!config.windows.is_empty()).then(TablePlan::snapshots);
+        [TablePlan::definitions()].into_iter().chain(snapshots).chain(own).collect()
+    }
+
+    pub fn cql(&self, keyspace: &str) -> String {
+        format!("CREATE TABLE IF NOT EXISTS \"{keyspace}\".\"{}\" ({}) WITH {}", self.name, self.columns, self.options)
+    }
+}

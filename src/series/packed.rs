@@ -1,0 +1,68 @@
+//! `layout = "packed"`: a row is one batch's items of one slice of the bucket, sorted and compressed.
+//!
+//! A replay may cut its batches elsewhere, so a slice's rows can repeat an item. The reader keeps its last write.
+
+use serde::{Deserialize, Serialize};
+
+use super::Item;
+use crate::stage::{Layout, Row};
+use crate::time::{Span, Time};
+
+const VERSION: u8 = 1;
+/// A reader holds one slice of each shard at a time.
+const SLICES_IN_A_BUCKET: i64 = 16;
+const COMPRESSION_LEVEL: i32 = 1;
+/// A full block, and the largest item on top.
+const MOST_BLOCK_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry<Text> {
+    time: Time,
+    id: Text,
+    written_micros: i64,
+    /// `None` deletes the item.
+    item: Option<Text>,
+}
+
+/// The start of the slice that holds `time`.
+pub fn slice(layout: Layout, time: Time) -> Time {
+    let (bucket, length) = (time.floor(layout.bucket), (layout.bucket.millis() / SLICES_IN_A_BUCKET).max(1));
+    bucket + Span::from_millis((time - bucket).millis() / length * length)
+}
+
+/// Returns the block and its id. That is a hash of its content, so only an identical block overwrites it.
+pub fn pack<'a>(rows: impl Iterator<Item = Row<'a>>) -> (String, Vec<u8>) {
+    let mut plain = Vec::with_capacity(super::writer::MOST_BATCH_BYTES);
+    for Row { address, item, written_micros, .. } in rows {
+        postcard::to_io(&Entry { time: address.time, id: address.id, written_micros, item }, &mut plain)
+            .expect("a vector takes any bytes");
+    }
+    let mut block = zstd::bulk::compress(&plain, COMPRESSION_LEVEL).expect("any bytes can be compressed");
+    block.insert(0, VERSION);
+    (format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&block)), block)
+}
+
+pub fn unpack(block: &[u8], entries: &mut Vec<Entry<String>>) -> Result<(), String> {
+    let Some((&VERSION, compressed)) = block.split_first() else {
+        return Err("a packed row has a format that this build does not read; upgrade Tidemark".into());
+    };
+    let length =
+        zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten().unwrap_or(0).min(MOST_BLOCK_BYTES as u64);
+    let plain = zstd::bulk::decompress(compressed, length as usize)
+        .map_err(|cause| format!("a packed row is damaged: {cause}"))?;
+    let mut rest = &plain[..];
+    while !rest.is_empty() {
+        let entry;
+        (entry, rest) = postcard::take_from_bytes(rest).map_err(|cause| format!("a packed row is damaged: {cause}"))?;
+        entries.push(entry);
+    }
+    Ok(())
+}
+
+/// The items of whole slices, oldest first.
+pub fn merge(mut entries: Vec<Entry<String>>) -> Vec<Item> {
+    // The stable sort is the one that makes use of the sorted runs.
+    entries.sort_by(|a, b| (a.time, &a.id, b.written_micros).cmp(&(b.time, &b.id, a.written_micros)));
+    entries.dedup_by(|a, b| (a.time, &a.id) == (b.time, &b.id));
+    entries.into_iter().filter_map(|Entry { time, id, item, .. }| Some(Item { time, id, json: item? })).collect()
+}

@@ -54,6 +54,22 @@ impl Error {
         Error::Unavailable { service, address: address.to_owned(), cause }
     }
 
+    /// `hopeless` has the signs in a cause that waiting will not help, each with what it means.
+    pub(crate) fn of_service(
+        service: &'static str,
+        address: &str,
+        cause: impl Display,
+        hopeless: &[(&str, &str)],
+    ) -> Error {
+        let cause = cause.to_string();
+        match hopeless.iter().find(|(sign, _)| cause.contains(sign)) {
+            Some((_, meaning)) => {
+                Error::Refused(format!("{service} at {address} {meaning}: {}", cause.replace('\n', " ")))
+            }
+            None => Error::unavailable(service, address, cause),
+        }
+    }
+
     pub(crate) fn io(context: impl Display) -> impl FnOnce(std::io::Error) -> Error {
         move |cause| Error::Io { context: context.to_string(), cause }
     }

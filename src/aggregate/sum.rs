@@ -10,31 +10,36 @@ use crate::event::Number;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sum {
     count: u64,
-    integers: i128,
+    integers: Wide,
     /// Smallest first. Boxed, because most sums have none and there may be millions of them.
     #[allow(clippy::box_collection)]
     floats: Option<Box<Vec<f64>>>,
 }
+
+/// Aligned like a pointer, which makes every accumulator a sixth smaller.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[repr(C, packed(8))]
+struct Wide(i128);
 
 impl Sum {
     #[inline]
     pub fn add(&mut self, number: Number) {
         self.count += 1;
         match number.integer() {
-            Some(integer) => self.integers += integer,
+            Some(integer) => self.integers.0 += integer,
             None => grow(self.floats.get_or_insert_default(), number.float()),
         }
     }
 
     pub fn merge(&mut self, other: &Sum) {
         self.count += other.count;
-        self.integers += other.integers;
+        self.integers.0 += other.integers.0;
         other.parts().iter().for_each(|part| grow(self.floats.get_or_insert_default(), *part));
     }
 
     pub(super) fn subtract(&mut self, other: &Sum) {
         self.count -= other.count;
-        self.integers -= other.integers;
+        self.integers.0 -= other.integers.0;
         other.parts().iter().for_each(|part| grow(self.floats.get_or_insert_default(), -part));
     }
 
@@ -45,10 +50,10 @@ impl Sum {
     /// The float nearest to the exact sum.
     pub fn float(&self) -> f64 {
         if self.parts().is_empty() {
-            return self.integers as f64;
+            return self.integers.0 as f64;
         }
         let mut parts = self.parts().to_vec();
-        let mut rest = self.integers;
+        let mut rest = self.integers.0;
         while rest != 0 {
             grow(&mut parts, rest as f64);
             rest -= rest as f64 as i128;
@@ -63,7 +68,7 @@ impl Sum {
     pub fn write(&self, to: &mut String) {
         match self.count {
             0 => write_number(None, to),
-            _ if self.parts().is_empty() => write_integer(self.integers, to),
+            _ if self.parts().is_empty() => write_integer(self.integers.0, to),
             _ => write_number(Some(self.float().into()), to),
         }
     }
@@ -101,7 +106,7 @@ fn round(mut parts: Vec<f64>) -> f64 {
 
 impl From<Sum> for serde_json::Number {
     fn from(sum: Sum) -> serde_json::Number {
-        let exact = serde_json::Number::from_i128(sum.integers).filter(|_| sum.parts().is_empty());
+        let exact = serde_json::Number::from_i128(sum.integers.0).filter(|_| sum.parts().is_empty());
         exact.unwrap_or_else(|| Number::from(sum.float()).into())
     }
 }

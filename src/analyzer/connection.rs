@@ -81,21 +81,23 @@ impl Redis {
     }
 
     fn explain(&self, error: &RedisError) -> Error {
-        let address = self.settings.address();
-        let refused = |what: &str| Error::Refused(format!("Redis at {address} {what}: {error}"));
-        match error.code() {
-            Some("CROSSSLOT") => refused("is a cluster; set cluster = true in [redis], and put any `prefix` in braces"),
-            Some("NOPERM") => {
-                refused("does not let this user run what Tidemark needs; `tidemark provision` prints the ACL")
-            }
-            code if matches!(code, Some("NOAUTH" | "WRONGPASS")) || error.kind() == ErrorKind::AuthenticationFailed => {
-                refused("refused the user or the password; check the `url` of [redis]")
-            }
-            _ if error.to_string().contains("certificate verify failed") => {
-                refused("has a certificate that is not trusted for that name; name its authority in SSL_CERT_FILE")
-            }
-            _ => Error::unavailable("Redis", &address, error),
-        }
+        const WRONG_PASSWORD: &str = "refused the user or the password; check the `url` of [redis]";
+        let hopeless = [
+            ("CROSSSLOT", "is a cluster; set cluster = true in [redis], and put any `prefix` in braces"),
+            ("NOPERM", "does not let this user run what Tidemark needs; `tidemark provision` prints the ACL"),
+            ("NOAUTH", WRONG_PASSWORD),
+            ("WRONGPASS", WRONG_PASSWORD),
+            ("AuthenticationFailed", WRONG_PASSWORD),
+            (
+                "certificate verify failed",
+                "has a certificate that is not trusted for that name; name its authority in SSL_CERT_FILE",
+            ),
+        ];
+        // Its message shows some codes and not others.
+        let cause = error
+            .code()
+            .map_or_else(|| error.to_string(), |code| format!("{code} {}", error.detail().unwrap_or_default()));
+        Error::of_service("Redis", &self.settings.address(), cause, &hopeless)
     }
 
     /// Neither a timeout nor a demoted master closes a connection by itself.

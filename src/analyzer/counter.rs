@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use compact_str::CompactString;
+use jiff::fmt::temporal::DateTimePrinter;
 
 use super::kind::{Kind, MOST_AT_ONCE, Scope};
 use super::{Redis, Value};
@@ -11,6 +12,8 @@ use crate::config::Analyzer;
 use crate::event::Number;
 use crate::stage::Cell;
 use crate::time::Time;
+
+const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
 pub struct Counter {
     root: String,
@@ -40,8 +43,11 @@ impl Kind for Counter {
     }
 
     fn names(&self, key: &str, bucket: Time) -> Vec<String> {
-        let mut name = format!("{}{key}:{:.3}", self.root, bucket.timestamp());
-        name.truncate(self.root.len() + key.len() + 1 + self.stamp_length);
+        let mut name = String::with_capacity(self.root.len() + key.len() + 32);
+        name.extend([&self.root, key, ":"]);
+        let length = name.len() + self.stamp_length;
+        PRINTER.print_timestamp(&bucket.timestamp(), &mut name).expect("a string takes any text");
+        name.truncate(length);
         vec![name]
     }
 

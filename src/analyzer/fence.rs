@@ -122,30 +122,32 @@ impl Fenced for Analyzer {
     async fn apply(&self, slice: &Slice, resets: u64) -> Result<()> {
         let Inner { redis, scripts, settings, keys, kind, .. } = &*self.0;
         let oldest_kept = slice.clock.map(|clock| (clock - settings.keep).floor(settings.bucket));
-        let mut call = scripts.write.call(keys);
-        call.arg(resets)
-            .arg(settings.keep.millis())
-            .arg(or_empty(oldest_kept))
-            .arg(or_empty(slice.newest))
-            .arg(slice.moves.len());
-        for step in &slice.moves {
-            call.arg(step.partition.to_string()).arg(step.from.0).arg(step.to.0);
-        }
-        let mut cells: Vec<_> = slice.cells.iter().collect();
-        cells.sort_by_key(|(bucket, _)| *bucket);
-        let mut values = Vec::new();
-        for bucket in cells.chunk_by(|a, b| a.0 == b.0) {
-            call.arg(bucket[0].0.millis()).arg(bucket.len());
-            for (start, cell) in bucket {
-                push_cell(&mut call, &**kind, *start, &cell.key);
-                kind.values(cell, &mut values);
-                call.arg(cell.events).arg(values.len());
-                for value in values.drain(..) {
-                    call.arg(value.as_bytes());
+        let (parts, mut values) = (slice.parts(settings.kind), Vec::new());
+        for (number, cells) in parts.iter().enumerate() {
+            let mut call = scripts.write.call(keys);
+            call.arg(resets).arg(settings.keep.millis()).arg(or_empty(oldest_kept)).arg(or_empty(slice.newest));
+            call.arg(number + 1 == parts.len()).arg(slice.moves.len());
+            for step in &slice.moves {
+                call.arg(step.partition.to_string()).arg(step.from.0).arg(step.to.0);
+            }
+            for bucket in cells.chunk_by(|a, b| a.0 == b.0) {
+                call.arg(bucket[0].0.millis())
+                    .arg(bucket.len())
+                    .arg(bucket.iter().map(|(_, cell)| cell.events).sum::<u64>());
+                for (start, cell) in bucket {
+                    push_cell(&mut call, &**kind, *start, &cell.key);
+                    kind.values(cell, &mut values);
+                    call.arg(values.len());
+                    for value in values.drain(..) {
+                        call.arg(value.as_bytes());
+                    }
                 }
             }
+            if !redis.run::<bool>(&scripts.write, &call).await? {
+                return Err(self.0.moved());
+            }
         }
-        if redis.run(&scripts.write, &call).await? { Ok(()) } else { Err(self.0.moved()) }
+        Ok(())
     }
 
     async fn sweep(&self) -> Result<()> {

@@ -97,7 +97,9 @@ pub fn text(value: impl ToCompactString) -> CompactString {
 
 /// A cell's entry in the index of cells.
 pub fn cell_id(bucket: Time, key: &str) -> String {
-    format!("{:015}:{key}", bucket.millis() + STAMP_SHIFT)
+    let mut digits = itoa::Buffer::new();
+    let stamp = digits.format(bucket.millis() + STAMP_SHIFT);
+    [&"000000000000000"[stamp.len().min(15)..], stamp, ":", key].concat()
 }
 
 pub fn parse_cell_id(id: &str) -> Option<(Time, CompactString)> {
@@ -106,7 +108,7 @@ pub fn parse_cell_id(id: &str) -> Option<(Time, CompactString)> {
 }
 
 pub fn push_cell(call: &mut Cmd, kind: &dyn Kind, bucket: Time, key: &str) {
-    call.arg(cell_id(bucket, key)).arg(key).arg(kind.names(key, bucket));
+    call.arg(cell_id(bucket, key)).arg(kind.names(key, bucket));
 }
 
 pub struct Script {

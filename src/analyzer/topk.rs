@@ -111,7 +111,9 @@ impl Kind for TopK {
     }
 
     fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
-        values.extend(cell.items.iter().flat_map(|(item, weight)| [text(weight), item.clone()]));
+        values.extend(cell.items.iter().flat_map(|(item, weight)| {
+            [Number::from(*weight).integer().map_or_else(|| text(weight), text), item.clone()]
+        }));
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {

@@ -40,7 +40,8 @@ impl Kind for Visitors {
     }
 
     fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
-        values.extend(cell.items.keys().cloned());
+        let mut seen = foldhash::HashSet::with_capacity_and_hasher(cell.visitors.len(), Default::default());
+        values.extend(cell.visitors.iter().filter(|visitor| seen.insert(visitor.as_str())).cloned());
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {

@@ -50,7 +50,6 @@ fn tls_context(tls: &config::Tls) -> Result<SslContext> {
 
 /// The driver wraps its causes in many types, none of which tells what waiting cannot mend. Their text does.
 fn explain(settings: &config::Cassandra, error: impl Display) -> Error {
-    let (address, cause) = (settings.nodes.join(","), error.to_string());
     let hopeless = [
         ("Authentication failed", "refused the `username` or the `password` of [cassandra]"),
         ("Authentication is required", "needs a `username` and a `password` in [cassandra]"),
@@ -63,10 +62,7 @@ fn explain(settings: &config::Cassandra, error: impl Display) -> Error {
             "does not let this user do what Tidemark needs; `tidemark provision` prints what to create and grant",
         ),
     ];
-    match hopeless.iter().find(|(sign, _)| cause.contains(sign)) {
-        Some((_, verdict)) => Error::Refused(format!("Cassandra at {address} {verdict}: {cause}")),
-        None => Error::unavailable("Cassandra", &address, cause),
-    }
+    Error::of_service("Cassandra", &settings.nodes.join(","), error, &hopeless)
 }
 
 impl Cassandra {

@@ -3,8 +3,10 @@
 mod admin;
 mod advise;
 mod feed;
+mod init;
 mod input;
 mod output;
+mod provision;
 mod query;
 mod replay;
 mod run;
@@ -16,7 +18,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::query::Queries;
 use crate::{Config, Error, Result, worker};
@@ -29,12 +31,23 @@ struct Cli {
     /// The configuration [default: tidemark.toml]
     #[arg(long, short, global = true, value_name = "FILE", env = "TIDEMARK_CONFIG")]
     config: Option<PathBuf>,
+    /// How logs are written to standard error; TIDEMARK_LOG=tidemark=debug shows more
+    #[arg(long, global = true, value_enum, default_value_t, env = "TIDEMARK_LOG_FORMAT")]
+    log_format: LogFormat,
     #[command(subcommand)]
     command: Command,
 }
 
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
 const EXAMPLES: &str = "\
 Examples:
+  tidemark init events.jsonl > tidemark.toml      a configuration to start from
   tidemark advise events.jsonl --time ts          how late are these events?
   tidemark replay events.jsonl                    try the windows, with no services
   tidemark feed events.jsonl && tidemark run      the real thing
@@ -43,6 +56,8 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print a commented configuration, fitted to sample events if there are any
+    Init(init::Init),
     /// Run a worker; start more of them to scale out
     Run(worker::Options),
     /// Check the configuration, then each service
@@ -69,6 +84,10 @@ enum Command {
     Reset(admin::Reset),
     /// Delete stored data, so that its name can start afresh
     Drop(admin::Deletion),
+    /// Print what an administrator must create and grant, where the worker may not create anything
+    Provision(provision::Provision),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process was started with.
@@ -76,17 +95,20 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let filter = tracing_subscriber::EnvFilter::try_from_env("TIDEMARK_LOG").unwrap_or_else(|_| "tidemark=info".into());
     let is_terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_ansi(is_terminal)
-        .init();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    let log_format = cli.log_format;
+    match log_format {
+        LogFormat::Text => logs.with_ansi(is_terminal).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
     match execute(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", output::printable(&error.to_string()));
+            match log_format {
+                LogFormat::Text => eprintln!("error: {}", output::printable(&error.to_string())),
+                LogFormat::Json => tracing::error!("{error}"),
+            }
             ExitCode::from(if matches!(error, Error::Invalid(_) | Error::Unknown(_)) { 2 } else { 1 })
         }
     }
@@ -96,8 +118,18 @@ fn load(path: Option<PathBuf>) -> Result<Config> {
     Config::load(path.unwrap_or(DEFAULT_CONFIG.into()))
 }
 
-fn execute(Cli { config, command }: Cli) -> Result<()> {
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let (mut script, mut output) = (Vec::new(), output::Output::new());
+    clap_complete::generate(shell, &mut Cli::command(), "tidemark", &mut script);
+    output.say(&String::from_utf8_lossy(&script))?;
+    output.flush()
+}
+
+fn execute(Cli { config, command, .. }: Cli) -> Result<()> {
     let command = match command {
+        Command::Init(init) => return init.run(),
+        Command::Provision(provision) => return provision.run(&load(config)?),
+        Command::Completions { shell } => return completions(shell),
         Command::Advise(advise) => return advise.run(config),
         Command::Replay(source) => return replay::run(&load(config)?, &source),
         command => command,
@@ -114,7 +146,7 @@ fn execute(Cli { config, command }: Cli) -> Result<()> {
             Command::Query(query) => query.run(&queries).await,
             Command::Reset(reset) => reset.run(&queries).await,
             Command::Drop(deletion) => deletion.run(&queries).await,
-            Command::Advise(_) | Command::Replay(_) => unreachable!("these need no services"),
+            _ => unreachable!("the others need no services"),
         }
     });
     // The process is about to end, and closing clients politely would wait for services that may be down.

@@ -26,7 +26,8 @@ pub async fn run(config: Arc<Config>, options: worker::Options) -> Result<()> {
         }
     });
 
-    let _server = http::serve(config.clone()).await?;
+    let metrics = Arc::new(worker::Metrics::new(&config));
+    let _server = http::serve(config.clone(), metrics.clone()).await?;
     let overdue = async {
         stop.cancelled().await;
         tokio::time::sleep(LONGEST_STOP).await;
@@ -35,7 +36,7 @@ pub async fn run(config: Arc<Config>, options: worker::Options) -> Result<()> {
         );
     };
     tokio::select! {
-        outcome = worker::run(config, options, stop.clone()) => outcome,
+        outcome = worker::run(config, options, metrics, stop.clone()) => outcome,
         () = overdue => Ok(()),
     }
 }

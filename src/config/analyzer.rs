@@ -49,6 +49,11 @@ impl AnalyzerKind {
         }
     }
 
+    /// Whether adding an event a second time changes nothing.
+    pub fn is_idempotent(self) -> bool {
+        matches!(self, AnalyzerKind::Pv | AnalyzerKind::Uv)
+    }
+
     fn is_bucketed(self, sketched: bool) -> bool {
         self != AnalyzerKind::Pv && (self != AnalyzerKind::Quantile || sketched)
     }

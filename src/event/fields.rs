@@ -91,6 +91,12 @@ fn broken(error: &JiterError) -> Flaw {
     })
 }
 
+/// Names are short and most differ, so a look at one byte saves a call.
+#[inline]
+fn is_same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && a.as_bytes().last() == b.as_bytes().last() && (a.len() == 1 || a == b)
+}
+
 fn walk(
     nodes: &[Node],
     found: &mut [Range<usize>],
@@ -100,7 +106,7 @@ fn walk(
 ) -> Result<(), JiterError> {
     let start = json.current_index();
     let children = &nodes[node].children;
-    let child = |name: &str| children.iter().find(|(wanted, _)| wanted == name).map(|&(_, child)| child);
+    let child = |name: &str| children.iter().find(|(wanted, _)| is_same(wanted, name)).map(|&(_, child)| child);
     match first {
         Peek::Object if !children.is_empty() => {
             let mut member = json.known_object()?.map(child);
@@ -136,12 +142,14 @@ impl<'a> Event<'a> {
     }
 
     /// The field, unless it is missing or null.
+    #[inline]
     pub fn get(&self, slot: Slot) -> Option<Json<'a>> {
         let text = &self.text[self.picker.found[slot.0].clone()];
         (!matches!(text.as_bytes().first(), None | Some(b'n'))).then_some(Json(text))
     }
 
     /// Converts the field, if it is there. A failure names the field and shows its value.
+    #[inline]
     pub fn read<T>(&self, slot: Slot, convert: impl FnOnce(Json<'a>) -> Result<T, String>) -> Result<Option<T>, Flaw> {
         let Some(value) = self.get(slot) else { return Ok(None) };
         convert(value).map(Some).map_err(|cause| self.flaw(slot, &format!("is {}, {cause}", value.excerpt())))

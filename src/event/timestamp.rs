@@ -17,6 +17,12 @@ const POSSIBLE_MILLIS: Range<i128> = -59_011_459_200_000..221_845_392_000_000;
 /// Fails with a clause that goes after "the field `ts` is 5,".
 pub fn read_time(text: &str, settings: &TimeSettings) -> Result<Time, String> {
     let text = text.trim_ascii();
+    // The commonest spelling needs none of the wide arithmetic below.
+    if let (None | Some(TimeUnit::Ms), None, Ok(millis)) = (settings.unit, &settings.format, text.parse::<i64>())
+        && PLAUSIBLE_MILLIS.contains(&millis.into())
+    {
+        return Ok(Time::from_millis(millis));
+    }
     let millis = match (&settings.format, Epoch::parse(text)) {
         (Some(format), _) => formatted(text, format, settings)?.millis().into(),
         (None, Some(epoch)) => epoch.millis(settings.unit)?,

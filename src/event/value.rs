@@ -12,6 +12,7 @@ pub struct Json<'a>(pub &'a str);
 
 impl<'a> Json<'a> {
     /// A string's content, or the spelling of a number or boolean.
+    #[inline]
     pub fn text(self) -> Result<Cow<'a, str>, String> {
         match self.0.as_bytes()[0] {
             b'"' if self.has_escapes() => {
@@ -24,14 +25,16 @@ impl<'a> Json<'a> {
     }
 
     fn has_escapes(self) -> bool {
-        self.0.as_bytes().contains(&b'\\')
+        self.0.bytes().fold(false, |found, byte| found | (byte == b'\\'))
     }
 
     /// Text that is short enough to be a key.
+    #[inline]
     pub fn key(self) -> Result<Cow<'a, str>, String> {
         self.text_within(MOST_KEY_BYTES)
     }
 
+    #[inline]
     pub fn text_within(self, most_bytes: usize) -> Result<Cow<'a, str>, String> {
         if self.0.len() > most_bytes {
             return Err(format!("which is longer than the limit of {most_bytes} bytes; shorten or hash it"));
@@ -40,6 +43,7 @@ impl<'a> Json<'a> {
     }
 
     /// Appends the key as a JSON string, spelt the same however the producer escaped it.
+    #[inline]
     pub fn write_key(self, to: &mut String) -> Result<(), String> {
         match self.key()? {
             Cow::Borrowed(plain) => to.extend(["\"", plain, "\""]),
@@ -49,6 +53,7 @@ impl<'a> Json<'a> {
     }
 
     /// A number, also one written as a string.
+    #[inline]
     pub fn number(self) -> Result<Number, String> {
         match self.text() {
             Ok(text) => Number::parse(text.trim_ascii()),

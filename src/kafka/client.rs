@@ -68,8 +68,20 @@ impl Settings {
         })
     }
 
-    pub fn unavailable(&self, cause: impl Display) -> Error {
-        Error::unavailable("Kafka", &self.address, cause)
+    /// A broker that restarts during a handshake gives the same codes as a wrong password, so the text decides.
+    pub fn failed(&self, cause: impl Display) -> Error {
+        let hopeless = [
+            ("SASL authentication error", "refused the user or the password; check the `properties` of [kafka]"),
+            (
+                "certificate verify failed",
+                "has a certificate that is not trusted for that name; check ssl.ca.location in [kafka]",
+            ),
+            (
+                "uthorization failed",
+                "does not let this user do what Tidemark needs; `tidemark provision` prints what to create and grant",
+            ),
+        ];
+        Error::of_service("Kafka", &self.address, cause, &hopeless)
     }
 }
 
@@ -87,17 +99,7 @@ impl Witness {
     }
 
     pub fn explain(&self, settings: &Settings, error: impl Display) -> Error {
-        use RDKafkaErrorCode::{Authentication, SSL};
-        match self.take() {
-            Some((cause, reason)) if matches!(cause.rdkafka_error_code(), Some(Authentication | SSL)) => {
-                Error::Refused(format!(
-                    "Kafka at {} refused the credentials or the certificate; check the `properties` of [kafka]: {reason}",
-                    settings.address
-                ))
-            }
-            Some((_, reason)) => settings.unavailable(reason),
-            None => settings.unavailable(error),
-        }
+        self.take().map_or_else(|| settings.failed(error), |(_, reason)| settings.failed(reason))
     }
 }
 

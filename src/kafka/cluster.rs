@@ -170,7 +170,7 @@ impl Broker for Cluster {
         let (admin, options) = self.admin()?;
         let trimmed = admin.delete_records(&partition_list([(partition, rdkafka::Offset::Offset(offset.0))]), &options);
         let checked = trimmed.await.and_then(|list| list.elements().iter().try_for_each(|entry| entry.error()));
-        checked.map_err(|error| self.settings.unavailable(error))
+        checked.map_err(|error| self.settings.failed(error))
     }
 
     async fn journal(&self) -> Result<Vec<(String, String)>> {

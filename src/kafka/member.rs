@@ -35,8 +35,9 @@ const CONSUMER: &[(&str, &str)] = &[
     ("fetch.wait.max.ms", "200"),
     ("fetch.queue.backoff.ms", "5"),
     ("fetch.error.backoff.ms", "100"),
-    ("fetch.max.bytes", "2097152"),
-    ("queued.min.messages", "30000"),
+    // Room for eight partitions. Past it, a backlog is read a few partitions at a time, which keeps more windows open.
+    ("fetch.max.bytes", "8500000"),
+    ("queued.min.messages", "20000"),
     ("queued.max.messages.kbytes", "16384"),
 ];
 
@@ -100,7 +101,7 @@ impl GroupMember {
         let consumer: BaseConsumer<_> =
             settings.create(&[CONSUMER, &[("group.id", group), ("client.id", &id)]].concat(), Decisions::default())?;
         let topics: Vec<&str> = topics.iter().map(String::as_str).collect();
-        consumer.subscribe(&topics).map_err(|error| settings.unavailable(error))?;
+        consumer.subscribe(&topics).map_err(|error| settings.failed(error))?;
         Ok(GroupMember {
             records: RecordQueue::new(consumer.client().native_client()),
             consumer,

@@ -82,7 +82,7 @@ impl Sender {
             Some((error, reason)) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
                 Err(Error::Refused(format!("{reason}; raise the topic's max.message.bytes")))
             }
-            Some((_, reason)) => Err(self.settings.unavailable(reason)),
+            Some((_, reason)) => Err(self.settings.failed(reason)),
             None => Ok(()),
         }
     }

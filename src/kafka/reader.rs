@@ -44,7 +44,7 @@ impl Reader {
         let records = RecordQueue::new(consumer.client().native_client());
         records.gather(consumer.client().native_client(), &partitions);
         let list = partition_list(partitions.iter().zip(from.iter().map(|offset| rdkafka::Offset::Offset(offset.0))));
-        consumer.assign(&list).map_err(|error| settings.unavailable(error))?;
+        consumer.assign(&list).map_err(|error| settings.failed(error))?;
         let unfinished = ends.iter().copied().enumerate().filter(|(index, end)| from[*index] < *end).collect();
         Ok(Reader { records, consumer, settings: settings.clone(), partitions, unfinished })
     }
@@ -57,7 +57,7 @@ impl Reader {
     /// Delivers what has arrived, waiting a moment if there is nothing. Returns whether there was anything.
     pub fn read(&mut self, mut each: impl FnMut(&Fetched<'_>) -> Result<()>) -> Result<bool> {
         if let Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) = self.consumer.poll(Duration::ZERO) {
-            return Err(self.settings.unavailable(error));
+            return Err(self.settings.failed(error));
         }
         let mut any = false;
         let read = self.records.read(Duration::from_millis(100), &self.partitions, &mut |index, delivery| {
@@ -72,7 +72,7 @@ impl Reader {
             Ok(())
         });
         match read {
-            Err(Error::Stale(cause)) => Err(self.settings.unavailable(cause)),
+            Err(Error::Stale(cause)) => Err(self.settings.failed(cause)),
             other => other.map(|()| any),
         }
     }

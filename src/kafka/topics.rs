@@ -92,17 +92,17 @@ impl Cluster {
             })
             .collect();
         let (admin, options) = self.admin()?;
-        for outcome in admin.create_topics(&topics, &options).await.map_err(|error| self.settings.unavailable(error))? {
+        for outcome in admin.create_topics(&topics, &options).await.map_err(|error| self.settings.failed(error))? {
             use RDKafkaErrorCode as Code;
             match outcome {
                 Ok(name) => tracing::info!("created the topic {name}"),
                 Err((_, Code::TopicAlreadyExists)) => {}
                 Err((name, code @ (Code::RequestTimedOut | Code::NotController | Code::InvalidReplicationFactor))) => {
-                    return Err(self.settings.unavailable(format!("creating {name}: {code}")));
+                    return Err(self.settings.failed(format!("creating {name}: {code}")));
                 }
                 Err((name, code)) => {
                     return Err(Error::Refused(format!(
-                        "Kafka refused to create {name}: {code}; have an administrator create it"
+                        "Kafka refused to create {name}: {code}; `tidemark provision` prints what an administrator must create and grant"
                     )));
                 }
             }
@@ -110,7 +110,7 @@ impl Cluster {
         let deadline = tokio::time::Instant::now() + REQUEST_TIMEOUT;
         while let Err(error) = self.topics(&names).await {
             if tokio::time::Instant::now() > deadline {
-                return Err(self.settings.unavailable(error));
+                return Err(self.settings.failed(error));
             }
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
@@ -122,9 +122,9 @@ impl Cluster {
         let mut answers = admin
             .describe_configs([&ResourceSpecifier::Topic(topic)], &options)
             .await
-            .map_err(|error| self.settings.unavailable(error))?;
+            .map_err(|error| self.settings.failed(error))?;
         let value = answers.pop().and_then(|answer| answer.ok()?.get(name)?.value.clone());
-        value.ok_or_else(|| self.settings.unavailable(format!("it does not tell the {name} of {topic}")))
+        value.ok_or_else(|| self.settings.failed(format!("it does not tell the {name} of {topic}")))
     }
 
     /// The largest record that the topic takes and that a client here sends.
@@ -200,11 +200,9 @@ impl Cluster {
         let [groups, topics] = [groups, &topics].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
         let mut outcomes = Vec::new();
         if !groups.is_empty() {
-            outcomes =
-                admin.delete_groups(&groups, &options).await.map_err(|error| self.settings.unavailable(error))?;
+            outcomes = admin.delete_groups(&groups, &options).await.map_err(|error| self.settings.failed(error))?;
         }
-        outcomes
-            .extend(admin.delete_topics(&topics, &options).await.map_err(|error| self.settings.unavailable(error))?);
+        outcomes.extend(admin.delete_topics(&topics, &options).await.map_err(|error| self.settings.failed(error))?);
         let is_gone =
             |code: &_| matches!(code, RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnknownTopicOrPartition);
         match outcomes.into_iter().filter_map(Result::err).find(|(_, code)| !is_gone(code)) {

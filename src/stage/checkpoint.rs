@@ -74,3 +74,16 @@ impl Checkpoint {
         (self.written_micros + 1).max(stamped.millis() * 1000)
     }
 }
+
+impl std::iter::Sum for Ledger {
+    fn sum<I: Iterator<Item = Ledger>>(ledgers: I) -> Ledger {
+        ledgers.fold(Ledger::default(), |a, b| Ledger {
+            read: a.read + b.read,
+            accepted: a.accepted + b.accepted,
+            dead: a.dead + b.dead,
+            skipped: a.skipped + b.skipped,
+            too_late: a.too_late + b.too_late,
+            lost: a.lost + b.lost,
+        })
+    }
+}

@@ -12,7 +12,8 @@ use crate::position::{Offset, Partition};
 use crate::time::Time;
 
 /// A batch is full at about this many bytes. One more is being written meanwhile.
-const MOST_BATCH_BYTES: usize = 24 << 20;
+const MOST_BATCH_BYTES: usize = 16 << 20;
+const MOST_ROW_BYTES: usize = 24 << 20;
 
 /// A record of an input partition.
 pub struct Record<'a> {
@@ -231,10 +232,19 @@ impl Ingest {
             || self.folds.iter().any(|fold| self.tick.is_some() || fold.wants_to_send(now))
     }
 
+    pub fn has_enough_rows(&self) -> bool {
+        self.series.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() >= MOST_ROW_BYTES
+    }
+
+    /// Whether it must be sealed, because more than its rows is large.
     pub fn is_full(&self) -> bool {
-        let rows = self.series.iter().map(|(_, rows)| rows.bytes());
-        let held = rows.chain(self.folds.iter().map(Fold::bytes)).chain(self.tallies.iter().map(Tally::bytes));
+        let held = self.folds.iter().map(Fold::bytes).chain(self.tallies.iter().map(Tally::bytes));
         held.sum::<usize>() + self.outbox.bytes() >= MOST_BATCH_BYTES
+    }
+
+    /// Each series' rows so far. They can be written ahead of their batch, which then goes on aggregating.
+    pub fn take_rows(&mut self) -> Vec<Rows> {
+        self.series.iter_mut().map(|(_, rows)| rows.take()).collect()
     }
 
     /// Hands each window's news to `send`.
@@ -262,7 +272,7 @@ impl Ingest {
             checkpoints: changed
                 .map(|source| (source.partition.clone(), source.next, source.checkpoint.clone()))
                 .collect(),
-            rows: self.series.iter_mut().map(|(_, rows)| rows.take()).collect(),
+            rows: self.take_rows(),
             slices: self.tallies.iter_mut().map(|tally| tally.take(&self.sources)).collect(),
             messages,
             outbox: std::mem::take(&mut self.outbox),

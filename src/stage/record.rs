@@ -38,17 +38,16 @@ pub struct RecordWriter {
 
 impl RecordWriter {
     pub fn value(&mut self, output: &Output<'_>) -> &str {
-        let kind = match output.kind {
-            Kind::Early => "early",
-            Kind::OnTime => "on_time",
-            Kind::Correction => "correction",
-            Kind::Retraction => "retraction",
-            Kind::Final => "final",
-            Kind::TooLatePartial => "too_late_partial",
-        };
         let (start, end, value) = (self.start.of(output.start), self.end.of(output.end), &mut self.value);
         value.clear();
-        value.extend([r#"{"kind":""#, kind, r#"","window":""#, &output.rules.name, r#"","key":"#, output.key]);
+        value.extend([
+            r#"{"kind":""#,
+            output.kind.name(),
+            r#"","window":""#,
+            &output.rules.name,
+            r#"","key":"#,
+            output.key,
+        ]);
         value.extend([r#","start":""#, start, r#"","end":""#, end, "\""]);
         if output.kind != Kind::TooLatePartial {
             value.extend([r#","revision":"#, itoa::Buffer::new().format(output.revision)]);

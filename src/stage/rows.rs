@@ -65,6 +65,7 @@ pub struct Row<'a> {
 /// The texts lie one after the other from `start`.
 struct Stored {
     start: usize,
+    index_hash: u32,
     index_bytes: u32,
     id_bytes: u32,
     item_bytes: Option<u32>,
@@ -101,6 +102,7 @@ impl Rows {
     pub fn push(&mut self, Row { address, item, written_micros, ttl_seconds }: Row<'_>) {
         self.rows.push(Stored {
             start: self.text.len(),
+            index_hash: xxhash_rust::xxh3::xxh3_64(address.index.as_bytes()) as u32,
             index_bytes: address.index.len() as u32,
             id_bytes: address.id.len() as u32,
             item_bytes: item.map(|item| item.len() as u32),
@@ -133,12 +135,16 @@ impl Rows {
         std::mem::replace(self, room)
     }
 
-    /// Sorts by address, and keeps each row's last write alone: Cassandra would break a tie of timestamps by value.
+    /// Groups rows by Cassandra partition, in order within each. It keeps each row's last write alone, because Cassandra
+    /// would break a tie of timestamps by value.
     pub fn sort(&mut self) {
         let text = &self.text;
         let newest_first = |a: &Stored, b: &Stored| (b.written_micros, b.start).cmp(&(a.written_micros, a.start));
-        self.rows
-            .sort_unstable_by(|a, b| a.row(text).address.cmp(&b.row(text).address).then_with(|| newest_first(a, b)));
+        // The numbers settle nearly every comparison, without a look at the text, which is rarely in the cache.
+        let numbers = |row: &Stored| (row.index_hash, row.bucket, row.shard, row.time);
+        let in_full =
+            |a: &Stored, b: &Stored| a.row(text).address.cmp(&b.row(text).address).then_with(|| newest_first(a, b));
+        self.rows.sort_unstable_by(|a, b| numbers(a).cmp(&numbers(b)).then_with(|| in_full(a, b)));
         self.rows.dedup_by(|a, b| a.time == b.time && a.row(text).address == b.row(text).address);
     }
 

@@ -19,8 +19,10 @@ use crate::time::{Span, Time};
 pub const ONLY_KEY: &str = "all";
 /// Work is counted in about a microsecond of Redis's time.
 const MOST_SLICE_WORK: usize = 40_000;
-const CELL_WORK: usize = 4;
-const SAMPLE_WORK: usize = 4;
+const CELL_WORK: usize = 3;
+const SAMPLE_WORK: usize = 8;
+/// Past this, a key gets another cell, so that a slice can be sent in small parts.
+const MOST_CELL_MEMBERS: usize = 2000;
 /// Redis adds scores as floats, which hold integers exactly up to here.
 const LARGEST_WEIGHT: f64 = (1_u64 << 53) as f64;
 
@@ -30,6 +32,8 @@ pub struct Cell {
     pub key: CompactString,
     pub events: u64,
     pub total: Sum,
+    /// With repeats.
+    pub visitors: Vec<CompactString>,
     pub items: HashMap<CompactString, f64>,
     pub bins: HashMap<i32, u64>,
     /// Each with its time, its value and the place of its record.
@@ -44,7 +48,8 @@ pub struct Move {
     pub to: Offset,
 }
 
-/// The changes of exactly the records that `moves` pass. Redis applies it whole or not at all.
+/// The changes of exactly the records that `moves` pass. Redis applies it whole or not at all, unless repeating a part of
+/// it does no harm.
 #[derive(Clone)]
 pub struct Slice {
     pub moves: Vec<Move>,
@@ -52,6 +57,24 @@ pub struct Slice {
     pub newest: Option<Time>,
     /// Each with the start of its bucket.
     pub cells: Vec<(Time, Cell)>,
+}
+
+impl Slice {
+    /// Its cells in order of time, in parts that each keep Redis busy only briefly.
+    pub fn parts(&self, kind: AnalyzerKind) -> Vec<Vec<&(Time, Cell)>> {
+        let mut cells: Vec<_> = self.cells.iter().collect();
+        cells.sort_by_key(|(bucket, _)| *bucket);
+        let (mut parts, mut work) = (vec![Vec::new()], 0);
+        for cell in cells {
+            if kind.is_idempotent() && work >= MOST_SLICE_WORK / 4 {
+                parts.push(Vec::new());
+                work = 0;
+            }
+            work += CELL_WORK + cell.1.visitors.len() + cell.1.samples.len() * SAMPLE_WORK / 2;
+            parts.last_mut().expect("there is one from the start").push(cell);
+        }
+        parts
+    }
 }
 
 /// A user's order to forget a key, or one item of it, as far as the fence had come.
@@ -181,8 +204,12 @@ impl Tally {
         cell.events += 1;
         match self.kind {
             AnalyzerKind::Counter => cell.total.add(number),
-            AnalyzerKind::Uv | AnalyzerKind::Topk => {
-                let work = 1 + 2 * usize::from(self.kind == AnalyzerKind::Topk) + item.len() / 64;
+            AnalyzerKind::Uv => {
+                self.work += 1 + item.len() / 64;
+                cell.visitors.push(item);
+            }
+            AnalyzerKind::Topk => {
+                let work = 3 + item.len() / 64;
                 *cell.items.entry(item).or_insert_with(|| {
                     self.work += work;
                     0.0
@@ -200,14 +227,17 @@ impl Tally {
             self.work += SAMPLE_WORK;
             cell.samples.push((time, number.float(), format_compact!("{partition}:{offset}")));
         }
+        if cell.visitors.len() + cell.samples.len() >= MOST_CELL_MEMBERS {
+            entry.remove();
+        }
     }
 
     pub fn is_full(&self) -> bool {
-        self.work >= MOST_SLICE_WORK
+        self.work >= MOST_SLICE_WORK && !self.kind.is_idempotent()
     }
 
     pub fn bytes(&self) -> usize {
-        (self.slices.len() * MOST_SLICE_WORK + self.work) * 64
+        (self.slices.len() * MOST_SLICE_WORK + self.work) * 48
     }
 
     pub fn has_moved(&self, sources: &[Source]) -> bool {

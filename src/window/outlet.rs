@@ -17,6 +17,23 @@ pub enum Kind {
     TooLatePartial,
 }
 
+impl Kind {
+    /// In the order of their discriminants.
+    pub const ALL: [Kind; 6] =
+        [Kind::Early, Kind::OnTime, Kind::Correction, Kind::Retraction, Kind::Final, Kind::TooLatePartial];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Early => "early",
+            Kind::OnTime => "on_time",
+            Kind::Correction => "correction",
+            Kind::Retraction => "retraction",
+            Kind::Final => "final",
+            Kind::TooLatePartial => "too_late_partial",
+        }
+    }
+}
+
 /// One record about one window. `key`, `values` and `previous` are JSON.
 pub struct Output<'a> {
     pub rules: &'a Rules,

@@ -35,7 +35,7 @@ impl Goal {
     async fn committed(&self, services: &Services) -> Result<()> {
         let partitions: Vec<_> = self.ends.keys().cloned().collect();
         loop {
-            let commits = persist(|| services.broker.committed(&self.group, &partitions)).await?;
+            let commits = persist(&services.metrics, || services.broker.committed(&self.group, &partitions)).await?;
             if partitions
                 .iter()
                 .zip(commits)
@@ -57,13 +57,13 @@ pub async fn caught_up(services: &Services, goals: &[Arc<Goal>]) -> Result<()> {
     }
     let config = &services.config;
     if !config.windows.is_empty() {
-        persist(|| Goal::at_end(services, publish_group(config), partial_partitions(config)))
+        persist(&services.metrics, || Goal::at_end(services, publish_group(config), partial_partitions(config)))
             .await?
             .committed(services)
             .await?;
     }
     for analyzer in services.analyzers.values() {
-        persist(|| analyzer.sweep()).await?;
+        persist(&services.metrics, || analyzer.sweep()).await?;
     }
     Ok(())
 }

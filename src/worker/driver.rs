@@ -22,7 +22,7 @@ use crate::{Error, Result};
 
 /// How long a batch gathers records once the log is read to its end, and how long while there are more.
 const CAUGHT_UP_DELAY: Duration = Duration::from_millis(10);
-const BACKLOG_DELAY: Duration = Duration::from_millis(500);
+const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// How long the last batch may take when the worker gives up its partitions. After that the next owner repeats it.
@@ -42,6 +42,9 @@ pub trait Stage {
     fn group(&self) -> String;
 
     fn topics(&self) -> Vec<String>;
+
+    /// Which of this worker's consumers in the group it is.
+    fn rank(&self) -> usize;
 
     /// Builds its state from what the services hold. This is the only way in, at the start and after every failure.
     async fn resume(&mut self, assignment: Assignment<'_, <Self::Tenure as Tenure>::State>) -> Result<Self::Tenure>;
@@ -98,9 +101,9 @@ struct Running<T> {
 }
 
 impl<T: Tenure> Running<T> {
-    fn start_flush(&mut self, now: Time) -> Result<()> {
-        let Flush { stores, outbox, offsets, afterwards } = self.tenure.seal(now)?;
-        let committer = self.committer.clone();
+    fn start_flush(&mut self, services: &Services) -> Result<()> {
+        let Flush { stores, outbox, offsets, afterwards } = self.tenure.seal(services.now())?;
+        let (committer, metrics) = (self.committer.clone(), services.metrics.clone());
         let commit = |(partition, offset, state): (Partition, _, _)| {
             let topic = self.topics.iter().find(|topic| topic.name == partition.topic).expect("a subscribed topic");
             (partition, Committed::encode(offset, &topic.id, committer.owner(), state))
@@ -110,7 +113,7 @@ impl<T: Tenure> Running<T> {
         self.flush = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             stores.await?;
             if !offsets.is_empty() {
-                committer.commit(outbox(), offsets).await?;
+                metrics.time("Kafka", committer.commit(outbox(), offsets)).await?;
             }
             afterwards.await
         })));
@@ -142,7 +145,7 @@ impl<T: Tenure> Running<T> {
         let age = (pending != Pending::Nothing).then(|| self.pending_since.get_or_insert_with(Instant::now).elapsed());
         let delay = if self.has_more.contains(&true) { BACKLOG_DELAY } else { CAUGHT_UP_DELAY };
         if is_free && (pending == Pending::Full || age >= Some(delay)) {
-            self.start_flush(services.now())?;
+            self.start_flush(services)?;
         } else if pending != Pending::Full {
             let wait = if age.is_some_and(|age| age < 2 * BACKLOG_DELAY) { BUSY_WAIT } else { IDLE_WAIT };
             let mut now = None;
@@ -166,8 +169,8 @@ impl<T: Tenure> Running<T> {
     async fn finish(mut self, services: &Services) -> Result<T> {
         let deadline = Instant::now() + LAST_FLUSH;
         let mut is_done = self.await_flush(LAST_FLUSH).await?;
-        if is_done && self.tenure.tend(services.now())? != Pending::Nothing {
-            self.start_flush(services.now())?;
+        while is_done && self.tenure.tend(services.now())? != Pending::Nothing {
+            self.start_flush(services)?;
             is_done = self.await_flush(deadline.saturating_duration_since(Instant::now())).await?;
         }
         if is_done { Ok(self.tenure) } else { Err(Error::Stale("the last batch was not acknowledged in time".into())) }
@@ -185,8 +188,8 @@ struct Driver<'a, S: Stage> {
 }
 
 /// Returns when the worker is told to stop, or when going on would do harm.
-pub async fn drive<S: Stage>(stage: S, rank: usize, services: &Services) -> Result<()> {
-    let member = services.broker.join(&stage.group(), &stage.topics(), rank)?;
+pub async fn drive<S: Stage>(stage: S, services: &Services) -> Result<()> {
+    let member = services.broker.join(&stage.group(), &stage.topics(), stage.rank())?;
     let mut driver = Driver {
         stage,
         services,
@@ -201,7 +204,8 @@ pub async fn drive<S: Stage>(stage: S, rank: usize, services: &Services) -> Resu
             Ok(()) => {}
             Err(error @ (Error::Stale(_) | Error::Unavailable { .. })) => {
                 driver.running = None;
-                driver.resume_at = Instant::now() + driver.patience.failed(&error);
+                services.metrics.recoveries.inc();
+                driver.resume_at = Instant::now() + driver.patience.failed(&error, &services.metrics);
             }
             Err(error) => return Err(error),
         }
@@ -214,6 +218,7 @@ impl<S: Stage> Driver<'_, S> {
         match self.member.poll()? {
             Some(Rebalance::Assigned(partitions)) => {
                 tracing::debug!("{} was given {} partitions", self.stage.group(), partitions.len());
+                self.services.metrics.rebalances.inc();
                 if partitions.is_empty() {
                     self.stage.stand_by();
                 }
@@ -275,7 +280,8 @@ impl<S: Stage> Driver<'_, S> {
         let tenure = self.stage.resume(Assignment { topics: &topics, partitions, committed }).await?;
         let mut running = Running { tenure, committer, topics, flush: None, pending_since: None, has_more: Vec::new() };
         // At once, so that the next owner knows whom to fence.
-        running.start_flush(self.services.now())?;
+        running.start_flush(self.services)?;
+        self.services.metrics.resumed();
         Ok(running)
     }
 }

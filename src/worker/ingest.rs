@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::catch_up::Goal;
 use super::driver::{Assignment, Flush, Pending, Stage, Tenure};
 use super::journal::Journal;
-use super::patience::{Patience, persist};
+use super::patience::Patience;
 use super::recover::Recovery;
 use super::services::{Destination, Services, ingest_group};
 use super::survey::{Brief, Survey, survey};
@@ -19,16 +19,24 @@ use crate::cassandra::TableName;
 use crate::config::Stream;
 use crate::kafka::Fetched;
 use crate::position::Offset;
-use crate::stage::{Batch, Checkpoint, Ingest, Layout, Outgoing, Record, Rows, Silence, Slice, Topic, dead_letter};
+use crate::stage::{
+    Batch, Checkpoint, Ingest, Layout, Ledger, Outbox, Outgoing, Record, Rows, Silence, Slice, Topic, dead_letter,
+};
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 
 /// How often the fences are checked while no events flow, and expired data is swept.
 const CHORES_EVERY: Span = Span::from_seconds(1);
 
+/// Under a backlog, the longer a batch aggregates, the less Redis and the publishers have to do for each event.
+const LONGEST_BATCH: Span = Span::from_seconds(2);
+
+const BACKLOG_RECORDS: i64 = 10_000;
+
 pub struct IngestStage {
     pub services: Arc<Services>,
     pub stream: Stream,
+    pub rank: usize,
     pub goal: Option<Arc<Goal>>,
 }
 
@@ -36,12 +44,17 @@ pub struct IngestTenure {
     services: Arc<Services>,
     ingest: Ingest,
     brief: Brief,
+    rank: usize,
+    /// The sum of the ledgers as the metrics have it.
+    counted: Ledger,
     goal: Option<Arc<Goal>>,
     is_settled: bool,
     /// To be journalled after the first commit.
     beginnings: Vec<(String, String)>,
     paused: Vec<bool>,
     must_seek: bool,
+    /// Whether the last survey found a backlog. State can then grow quickly, so surveys come more often.
+    is_behind: bool,
     /// With whether it looks up the other workers' checkpoints.
     survey: Option<(AbortOnDropHandle<Result<Survey>>, bool)>,
     surveyed: Time,
@@ -62,6 +75,10 @@ impl Stage for IngestStage {
         self.stream.topics.clone()
     }
 
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
     async fn resume(&mut self, assignment: Assignment<'_, Checkpoint>) -> Result<IngestTenure> {
         let (services, stream) = (&self.services, &self.stream);
         self.goal.iter().for_each(|goal| goal.is_met.store(false, Ordering::Relaxed));
@@ -78,6 +95,8 @@ impl Stage for IngestStage {
         }
         Ok(IngestTenure {
             services: services.clone(),
+            rank: self.rank,
+            counted: ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum(),
             ingest,
             brief: Brief {
                 stream: stream.clone(),
@@ -91,6 +110,7 @@ impl Stage for IngestStage {
             beginnings: journal.beginnings(&self.group(), topics, partitions),
             paused: vec![false; partitions.len()],
             must_seek: true,
+            is_behind: true,
             survey: None,
             surveyed: Time::MIN,
             patience: Patience::default(),
@@ -131,14 +151,17 @@ impl IngestTenure {
             {
                 Ok(survey) => self.take_in(survey, has_others),
                 Err(error @ Error::Unavailable { .. }) => {
-                    self.patience.failed(&error);
+                    self.patience.failed(&error, &self.services.metrics);
                     self.ingest.probed(None, now);
                 }
                 Err(error) => return Err(error),
             }
         }
-        let period =
-            if self.paused.contains(&true) { 100 } else { (self.brief.stream.idle_after.millis() / 4).clamp(25, 1000) };
+        let period = if self.paused.contains(&true) || self.is_behind {
+            200
+        } else {
+            (self.brief.stream.idle_after.millis() / 4).clamp(25, 1000)
+        };
         if self.survey.is_none() && (now - self.surveyed).millis().abs() >= period {
             let (services, brief, needs_others) =
                 (self.services.clone(), self.brief.clone(), self.ingest.has_dormant());
@@ -151,6 +174,15 @@ impl IngestTenure {
     fn take_in(&mut self, survey: Survey, has_others: bool) {
         self.patience.succeeded();
         self.brief.journal_end = Some(survey.journal_end);
+        let lag = self.ingest.positions().zip(&survey.ends).map(|(position, end)| (end.0 - position.0).max(0)).sum();
+        let active = self.ingest.checkpoints().filter(|checkpoint| checkpoint.silence == Silence::Active);
+        let delay = active
+            .filter_map(|checkpoint| checkpoint.watermark)
+            .min()
+            .map_or(Span::ZERO, |watermark| survey.at - watermark);
+        self.services.metrics.set_progress(&self.brief.stream.name, self.rank, lag, delay.millis() / 1000);
+        self.services.metrics.succeeded("Kafka");
+        self.is_behind = lag > BACKLOG_RECORDS;
         self.ingest.probed(Some(&survey.ends), survey.at);
         if has_others {
             self.ingest.follow(&survey.others);
@@ -167,6 +199,12 @@ impl IngestTenure {
             tracing::debug!("holding back {} partitions", paused.iter().filter(|paused| **paused).count());
             (self.paused, self.must_seek) = (paused, true);
         }
+    }
+}
+
+impl Drop for IngestTenure {
+    fn drop(&mut self) {
+        self.services.metrics.set_progress(&self.brief.stream.name, self.rank, 0, 0);
     }
 }
 
@@ -203,7 +241,7 @@ impl Tenure for IngestTenure {
     fn tend(&mut self, now: Time) -> Result<Pending> {
         self.tend_survey(now)?;
         let must_check = !self.brief.resets.is_empty() && (now - self.checked).millis().abs() >= CHORES_EVERY.millis();
-        Ok(if self.ingest.is_full() {
+        Ok(if self.ingest.is_full() || self.ingest.has_enough_rows() {
             Pending::Full
         } else if must_check || self.ingest.has_work(now) || self.has_reached_goal() {
             Pending::Something
@@ -213,12 +251,33 @@ impl Tenure for IngestTenure {
     }
 
     fn seal(&mut self, now: Time) -> Result<Flush<Checkpoint>> {
+        if self.ingest.has_enough_rows()
+            && !self.ingest.is_full()
+            && (Span::ZERO..LONGEST_BATCH).contains(&(now - self.checked))
+        {
+            let rows = write(
+                self.services.clone(),
+                self.brief.stream.name.clone(),
+                self.ingest.take_rows(),
+                Vec::new(),
+                Vec::new(),
+            );
+            return Ok(Flush {
+                stores: rows.boxed(),
+                outbox: Box::new(Outbox::default),
+                offsets: Vec::new(),
+                afterwards: Box::pin(async { Ok(()) }),
+            });
+        }
         let met = self.goal.clone().filter(|_| self.has_reached_goal());
         if met.is_some() {
             self.is_settled = true;
             self.ingest.settle(now);
         }
         self.checked = now;
+        let (stream, ledger) =
+            (self.brief.stream.name.clone(), self.ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum());
+        let counted = std::mem::replace(&mut self.counted, ledger);
         let Batch { rows, slices, messages, mut outbox, checkpoints } = self.ingest.seal(now);
         let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
         Ok(Flush {
@@ -236,6 +295,7 @@ impl Tenure for IngestTenure {
             }),
             offsets: checkpoints,
             afterwards: Box::pin(async move {
+                services.metrics.count_events(&stream, counted, ledger);
                 if !beginnings.is_empty() {
                     services.broker.write_journal(beginnings).await?;
                 }
@@ -265,14 +325,14 @@ async fn write(
                 identity: None,
             };
             rows.sort();
-            persist(|| services.tables().write(&to, &rows)).await
+            services.store("Cassandra", || services.tables().write(&to, &rows)).await
         });
     }
     let mut analyzers = Vec::new();
     for ((settings, slices), resets) in config.analyzers_of(stream).zip(slices).zip(resets) {
         analyzers.push(async move {
             for slice in slices {
-                persist(|| services.analyzers[&settings.name].apply(&slice, resets)).await?;
+                services.store("Redis", || services.analyzers[&settings.name].apply(&slice, resets)).await?;
             }
             Ok(())
         });

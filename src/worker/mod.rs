@@ -9,6 +9,7 @@ mod commit;
 mod driver;
 mod ingest;
 mod journal;
+mod metrics;
 mod patience;
 mod publish;
 mod recover;
@@ -17,6 +18,7 @@ mod start;
 mod survey;
 
 pub(crate) use commit::Committed;
+pub(crate) use metrics::Metrics;
 pub(crate) use publish::PublishState;
 pub(crate) use services::{ingest_group, partial_partitions, publish_group};
 pub use start::{Options, run};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Metrics;
 use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -20,7 +21,8 @@ pub struct Patience {
 
 impl Patience {
     /// Returns how long to wait before the next try.
-    pub fn failed(&mut self, error: &Error) -> Duration {
+    pub fn failed(&mut self, error: &Error, metrics: &Metrics) -> Duration {
+        metrics.failed(error);
         let service = if let Error::Unavailable { service, .. } = error { Some(*service) } else { None };
         if service != self.service || self.said.is_none_or(|said| said.elapsed() >= REMIND_AFTER) {
             match service {
@@ -41,11 +43,14 @@ impl Patience {
 }
 
 /// Repeats `attempt`, which must be safe to repeat, for as long as a service is unavailable.
-pub async fn persist<T, Attempt: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> Attempt) -> Result<T> {
+pub async fn persist<T, Attempt: Future<Output = Result<T>>>(
+    metrics: &Metrics,
+    mut attempt: impl FnMut() -> Attempt,
+) -> Result<T> {
     let mut patience = Patience::default();
     loop {
         match attempt().await {
-            Err(error @ Error::Unavailable { .. }) => tokio::time::sleep(patience.failed(&error)).await,
+            Err(error @ Error::Unavailable { .. }) => tokio::time::sleep(patience.failed(&error, metrics)).await,
             outcome => return outcome.inspect(|_| patience.succeeded()),
         }
     }

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::commit::START_AFRESH;
 use super::driver::{Assignment, Flush, Pending, Stage, Tenure};
 use super::journal::Journal;
-use super::patience::persist;
 use super::services::{Destination, Services, publish_group};
 use crate::cassandra::TableName;
 use crate::kafka::{Fetched, Place};
@@ -22,7 +21,7 @@ use crate::window::{Kind, Output};
 use crate::{Error, Result};
 
 const MOST_BATCH_BYTES: usize = 16 << 20;
-/// A snapshot is saved once a replay would read this much, and more than the last snapshot weighs.
+/// A snapshot is saved once a replay would read this much, and twice what the last snapshot weighs.
 const LEAST_BYTES_BETWEEN_SNAPSHOTS: usize = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 const WEIGH_EVERY: Span = Span::from_seconds(1);
 
@@ -31,7 +30,7 @@ const WEIGH_EVERY: Span = Span::from_seconds(1);
 pub struct PublishState {
     /// An estimate of the partition's open windows.
     pub state_bytes: usize,
-    /// Whether its owner's state is past half of the budget. Ingest then holds back the partitions that lead.
+    /// Whether its owner's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
     pub is_crowded: bool,
 }
 
@@ -54,6 +53,7 @@ struct Lane {
 
 pub struct PublishStage {
     services: Arc<Services>,
+    rank: usize,
     /// This consumer's share of the worker's budget.
     budget: ByteSize,
     /// Lanes as they were committed. One that comes back unchanged after a rebalance needs no snapshot.
@@ -62,6 +62,7 @@ pub struct PublishStage {
 
 pub struct PublishTenure {
     services: Arc<Services>,
+    rank: usize,
     budget: ByteSize,
     lanes: Vec<Lane>,
     beginnings: Vec<(String, String)>,
@@ -70,13 +71,16 @@ pub struct PublishTenure {
     outbox: Outbox,
     /// By window name and identity.
     results: HashMap<(String, u64), (Destination, Rows)>,
+    /// For each window of the configuration, how many records of each kind the batch has.
+    sent: Vec<[u64; Kind::ALL.len()]>,
     weighed: Time,
     is_crowded: bool,
 }
 
 impl PublishStage {
-    pub fn new(services: Arc<Services>, consumers: usize) -> PublishStage {
+    pub fn new(services: Arc<Services>, rank: usize, consumers: usize) -> PublishStage {
         PublishStage {
+            rank,
             budget: ByteSize(services.config.worker.state_budget.as_u64() / consumers as u64),
             services,
             retired: Vec::new(),
@@ -134,6 +138,10 @@ impl Stage for PublishStage {
         vec![Topic::Partials(0).name(&self.services.config.name)]
     }
 
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
     async fn resume(
         &mut self,
         Assignment { topics, partitions, committed }: Assignment<'_, PublishState>,
@@ -162,6 +170,7 @@ impl Stage for PublishStage {
         drop(retired);
         Ok(PublishTenure {
             services: self.services.clone(),
+            rank: self.rank,
             budget: self.budget,
             lanes: try_join_all(loads).await?,
             beginnings: journal.beginnings(&group, topics, partitions),
@@ -169,6 +178,7 @@ impl Stage for PublishStage {
             writer: RecordWriter::default(),
             outbox: Outbox::default(),
             results: HashMap::new(),
+            sent: vec![Default::default(); self.services.config.windows.len()],
             weighed: Time::MIN,
             is_crowded: false,
         })
@@ -180,6 +190,7 @@ impl Stage for PublishStage {
 
     fn stand_by(&mut self) {
         self.retired.clear();
+        self.services.metrics.set_state_bytes(self.rank, 0);
     }
 }
 
@@ -198,6 +209,7 @@ impl PublishTenure {
             }
         }
         let total = ByteSize(self.lanes.iter().map(|lane| lane.state_bytes as u64).sum());
+        self.services.metrics.set_state_bytes(self.rank, total.as_u64());
         if total > budget {
             let windows = self.lanes.iter().flat_map(|lane| lane.publisher.heap_bytes());
             let largest = windows.max_by_key(|(_, bytes)| *bytes).map_or("", |(name, _)| name);
@@ -206,7 +218,7 @@ impl PublishTenure {
                  raise the budget or run more workers, and give that window fewer keys, a sketch or less `allowed_lateness`"
             )));
         }
-        let is_crowded = total.as_u64() > budget.as_u64() / 2;
+        let is_crowded = total.as_u64() > budget.as_u64() / 4;
         if std::mem::replace(&mut self.is_crowded, is_crowded) != is_crowded {
             tracing::info!(
                 "open windows take about {total} of {budget}; partitions that lead {}",
@@ -249,7 +261,9 @@ impl Tenure for PublishTenure {
                 )
             };
             let (_, rows) = self.results.entry((rules.name.clone(), rules.identity)).or_insert_with(destination);
+            let mut sent = self.services.config.windows.get_index_of(&rules.name).map(|window| &mut self.sent[window]);
             lane.publisher.apply(message, &mut |output: Output<'_>| {
+                sent.iter_mut().for_each(|counts| counts[output.kind as usize] += 1);
                 let record = self.writer.send(&output, &mut self.outbox);
                 if rules.store && output.kind != Kind::TooLatePartial {
                     let item = Some(record).filter(|_| output.kind != Kind::Retraction);
@@ -295,7 +309,8 @@ impl Tenure for PublishTenure {
                 PublishState { state_bytes: lane.state_bytes, is_crowded: self.is_crowded },
             ));
             // One a batch, so that only one is in memory.
-            if snapshot.is_none() && lane.bytes_since_snapshot >= lane.snapshot_bytes.max(LEAST_BYTES_BETWEEN_SNAPSHOTS)
+            if snapshot.is_none()
+                && lane.bytes_since_snapshot >= (2 * lane.snapshot_bytes).max(LEAST_BYTES_BETWEEN_SNAPSHOTS)
             {
                 lane.publisher.forget_removed(|window| self.services.config.windows.contains_key(window));
                 let bytes = lane.publisher.snapshot();
@@ -314,17 +329,23 @@ impl Tenure for PublishTenure {
         let mut results: Vec<_> =
             self.results.drain().map(|(_, results)| results).filter(|(_, rows)| !rows.is_empty()).collect();
         results.sort_by(|a, b| a.0.table.rows.cmp(&b.0.table.rows));
-        let services = self.services.clone();
+        let (services, sent) = (self.services.clone(), self.sent.iter_mut().map(std::mem::take).collect::<Vec<_>>());
         Ok(Flush {
             stores: Box::pin(store_results(self.services.clone(), results)),
             outbox: Box::new(move || outbox),
             offsets,
             afterwards: Box::pin(async move {
+                for (window, counts) in services.config.windows.keys().zip(sent) {
+                    Kind::ALL
+                        .into_iter()
+                        .zip(counts)
+                        .for_each(|(kind, count)| services.metrics.count_results(window, kind, count));
+                }
                 if !beginnings.is_empty() {
                     services.broker.write_journal(beginnings).await?;
                 }
                 if let Some(snapshot) = snapshot {
-                    persist(|| snapshot.save(&services)).await?;
+                    services.store("Cassandra", || snapshot.save(&services)).await?;
                 }
                 Ok(())
             }),
@@ -333,11 +354,11 @@ impl Tenure for PublishTenure {
 }
 
 async fn store_results(services: Arc<Services>, results: Vec<(Destination, Rows)>) -> Result<()> {
-    let (mut writes, tables) = (Vec::new(), services.tables());
+    let (mut writes, services, tables) = (Vec::new(), &*services, services.tables());
     for (to, mut rows) in results {
         writes.push(async move {
             rows.sort();
-            persist(|| tables.write(&to, &rows)).await
+            services.store("Cassandra", || tables.write(&to, &rows)).await
         });
     }
     try_join_all(writes).await.map(drop)

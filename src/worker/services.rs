@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Options;
+use super::patience::persist;
+use super::{Metrics, Options};
 use crate::Result;
 use crate::analyzer::Fenced;
 use crate::cassandra::{Cassandra, SnapshotId, TableName};
@@ -27,6 +28,7 @@ pub struct Services {
     /// By name.
     pub analyzers: HashMap<String, Arc<dyn Fenced>>,
     pub limits: RecordLimits,
+    pub metrics: Arc<Metrics>,
     pub clock: Box<dyn Fn() -> Time + Send + Sync>,
     pub stop: CancellationToken,
 }
@@ -47,6 +49,15 @@ pub fn partial_partitions(config: &Config) -> Vec<Partition> {
 impl Services {
     pub fn now(&self) -> Time {
         (self.clock)()
+    }
+
+    /// Repeats a write that is safe to repeat until the service has acknowledged it.
+    pub async fn store<Write: Future<Output = Result<()>>>(
+        &self,
+        service: &str,
+        write: impl Fn() -> Write,
+    ) -> Result<()> {
+        persist(&self.metrics, || self.metrics.time(service, write())).await
     }
 
     pub fn tables(&self) -> &dyn Tables {

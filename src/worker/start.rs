@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::catch_up::{Goal, caught_up};
 use super::driver::{Stage, drive};
 use super::ingest::IngestStage;
+use super::metrics::Metrics;
 use super::patience::persist;
 use super::publish::PublishStage;
 use super::services::{LiveTables, Services, Tables, ingest_group};
@@ -30,19 +31,23 @@ pub struct Options {
 }
 
 /// Runs until `stop` is cancelled, or until going on would do harm.
-pub async fn run(config: Arc<Config>, options: Options, stop: CancellationToken) -> Result<()> {
-    let Some(started) = stop.run_until_cancelled(connect(config, options, stop.clone())).await else { return Ok(()) };
+pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, stop: CancellationToken) -> Result<()> {
+    let Some(started) = stop.run_until_cancelled(connect(config, options, metrics, stop.clone())).await else {
+        return Ok(());
+    };
     let (services, ingests) = started?;
-    let goals: Vec<_> = ingests.iter().filter_map(|(_, stage)| stage.goal.clone()).collect();
+    let goals: Vec<_> = ingests.iter().filter_map(|stage| stage.goal.clone()).collect();
     let mut stages = Vec::new();
-    for (rank, stage) in ingests {
-        stages.push(spawn("ingest", stage, rank, &services)?);
+    for stage in ingests {
+        stages.push(spawn("ingest", stage, &services)?);
     }
     let publishers =
         if services.config.windows.is_empty() { 0 } else { consumers(&services.config, PARTIAL_PARTITIONS as usize) };
     for rank in 0..publishers {
-        stages.push(spawn("publish", PublishStage::new(services.clone(), publishers), rank, &services)?);
+        stages.push(spawn("publish", PublishStage::new(services.clone(), rank, publishers), &services)?);
     }
+    services.metrics.resumed();
+    services.metrics.has_started.store(true, std::sync::atomic::Ordering::Relaxed);
     tracing::info!("running `{}`", services.config.name);
 
     let mut outcome = Ok(());
@@ -59,14 +64,13 @@ pub async fn run(config: Arc<Config>, options: Options, stop: CancellationToken)
 fn spawn<S: Stage + Send + 'static>(
     name: &str,
     stage: S,
-    rank: usize,
     services: &Arc<Services>,
 ) -> Result<tokio::sync::oneshot::Receiver<Result<()>>> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     let (runtime, services) = (tokio::runtime::Handle::current(), services.clone());
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
         let _stop_all = services.stop.clone().drop_guard();
-        sender.send(runtime.block_on(drive(stage, rank, &services))).ok();
+        sender.send(runtime.block_on(drive(stage, &services))).ok();
     });
     thread.map(|_| receiver).map_err(Error::io("starting a thread"))
 }
@@ -77,19 +81,19 @@ fn consumers(config: &Config, partitions: usize) -> usize {
     config.worker.consumers.map_or(by_cores, |set| set.get().into()).min(partitions)
 }
 
-/// Returns the ingest stages too, each with its rank among its stream's.
 async fn connect(
     config: Arc<Config>,
     options: Options,
+    metrics: Arc<Metrics>,
     stop: CancellationToken,
-) -> Result<(Arc<Services>, Vec<(usize, IngestStage)>)> {
+) -> Result<(Arc<Services>, Vec<IngestStage>)> {
     let kafka = Arc::new(Cluster::new(&config));
     let analyzers: Vec<_> =
         config.analyzers.values().map(|settings| Analyzer::new(&config, settings, kafka.clone())).collect();
     let (limits, tables, _) = tokio::try_join!(
-        persist(|| prepare_kafka(&kafka, &config)),
-        persist(|| prepare_cassandra(&config)),
-        persist(|| try_join_all(analyzers.iter().map(Analyzer::check_server))),
+        persist(&metrics, || prepare_kafka(&kafka, &config)),
+        persist(&metrics, || prepare_cassandra(&config)),
+        persist(&metrics, || try_join_all(analyzers.iter().map(Analyzer::check_server))),
     )?;
     let analyzers = config
         .analyzers
@@ -104,16 +108,18 @@ async fn connect(
         tables,
         analyzers,
         limits,
+        metrics: metrics.clone(),
         clock: Box::new(Time::now),
         stop,
     });
     let mut ingests = Vec::new();
     for stream in services.config.streams.values() {
-        let partitions = TopicFacts::all_partitions(&persist(|| services.broker.topics(&stream.topics)).await?);
+        let partitions =
+            TopicFacts::all_partitions(&persist(&metrics, || services.broker.topics(&stream.topics)).await?);
         for rank in 0..consumers(&services.config, partitions.len()) {
             let goal = || Goal::at_end(&services, ingest_group(&services.config, &stream.name), partitions.clone());
-            let goal = if options.until_caught_up { Some(persist(goal).await?.into()) } else { None };
-            ingests.push((rank, IngestStage { services: services.clone(), stream: stream.clone(), goal }));
+            let goal = if options.until_caught_up { Some(persist(&metrics, goal).await?.into()) } else { None };
+            ingests.push(IngestStage { services: services.clone(), stream: stream.clone(), rank, goal });
         }
     }
     Ok((services, ingests))

@@ -1,9 +1,12 @@
 -- Every script begins with this, then with its analyzer's kind, which defines TYPES and may define apply and trim.
 --
--- A cell is what one key holds in one bucket. In ARGV it is its entry in `cells`, its key, and one Redis key for each
+-- A cell is what one key holds in one bucket. In ARGV it is its entry in `cells`, then one Redis key for each
 -- of TYPES. Offsets stay strings throughout, because Lua's numbers would round them.
 local fence, cells, deadlines, keys = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local call = redis.call
+local call, ARGV = redis.call, ARGV
+
+-- An entry is 15 digits for the bucket, a colon, and the key.
+local function key_of(entry) return string.sub(entry, 17) end
 
 local function now()
   local time = call('TIME')

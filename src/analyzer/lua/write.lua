@@ -1,11 +1,11 @@
 -- Compares the fence, applies one slice, and moves the fence. Returns false if the fence is elsewhere.
 -- ARGV: number of the last reset, keep, oldest bucket that the clock keeps or '', newest event or '';
---       the count of moves, each a partition, from and to;
---       then buckets, each its start and its count of cells, and after each cell its events, a count, and so many values.
+--       1 if this is the slice's last part; the count of moves, each a partition, from and to;
+--       then buckets, each its start, its counts of cells and of events, and each cell with a count and so many values.
 if not is_sound() or tonumber(call('HGET', fence, 'resets')) < tonumber(ARGV[1]) then return false end
-local first_bucket = 6 + 3 * ARGV[5]
+local first_bucket = 7 + 3 * ARGV[6]
 local is_next, is_applied = true, true
-for at = 6, first_bucket - 1, 3 do
+for at = 7, first_bucket - 1, 3 do
   local found = call('HGET', fence, 'next:' .. ARGV[at])
   is_next, is_applied = is_next and found == ARGV[at + 1], is_applied and found == ARGV[at + 2]
 end
@@ -21,11 +21,11 @@ local buckets, left_out, at = {}, 0, first_bucket
 while at <= #ARGV do
   local bucket, count = { start = ARGV[at], places = {}, ids = {}, is_new = {} }, tonumber(ARGV[at + 1])
   local is_kept = tonumber(bucket.start) >= from
-  at = at + 2
+  if not is_kept then left_out = left_out + ARGV[at + 2] end
+  at = at + 3
   for cell = 1, count do
     bucket.places[cell], bucket.ids[cell] = at, ARGV[at]
-    if not is_kept then left_out = left_out + ARGV[at + names + 2] end
-    at = at + names + 4 + ARGV[at + names + 3]
+    at = at + names + 2 + ARGV[at + names + 1]
   end
   if is_kept then
     buckets[#buckets + 1] = bucket
@@ -34,9 +34,9 @@ while at <= #ARGV do
     end)
     for cell, place in ipairs(bucket.places) do
       for name = 1, bucket.is_new[cell] and names or 0 do
-        local found = call('TYPE', ARGV[place + 1 + name]).ok
+        local found = call('TYPE', ARGV[place + name]).ok
         if found ~= 'none' and found ~= TYPES[name] then
-          return redis.error_reply('FOREIGN another program wrote the key ' .. cjson.encode(ARGV[place + 1 + name]) ..
+          return redis.error_reply('FOREIGN another program wrote the key ' .. cjson.encode(ARGV[place + name]) ..
             '; delete it, or give the analyzer another prefix')
         end
       end
@@ -58,14 +58,14 @@ for _, bucket in ipairs(buckets) do
   end
   local new_cells, new_keys = {}, {}
   for cell, place in ipairs(bucket.places) do
-    local first = place + names + 4
-    apply(place + 2, first, first + ARGV[first - 1] - 1, bucket.is_new[cell])
+    local first = place + names + 2
+    apply(place + 1, first, first + ARGV[first - 1] - 1, bucket.is_new[cell])
     if bucket.is_new[cell] then
       for name = 1, names do
-        if TYPES[name] == 'none' then call('PEXPIREAT', ARGV[place + 1 + name], deadline)
-        else live_until(ARGV[place + 1 + name], deadline) end
+        if TYPES[name] == 'none' then call('PEXPIREAT', ARGV[place + name], deadline)
+        else live_until(ARGV[place + name], deadline) end
       end
-      new_keys[#new_keys + 1] = ARGV[place + 1]
+      new_keys[#new_keys + 1] = key_of(ARGV[place])
       new_cells[#new_cells + 1] = '0'
       new_cells[#new_cells + 1] = ARGV[place]
     end
@@ -80,7 +80,7 @@ for _, bucket in ipairs(buckets) do
   end
 end
 
-for move = 6, first_bucket - 1, 3 do
+for move = 7, ARGV[5] == '1' and first_bucket - 1 or 0, 3 do
   call('HSET', fence, 'next:' .. ARGV[move], ARGV[move + 2])
   local goal = call('HGET', fence, 'goal:' .. ARGV[move])
   if goal and tonumber(ARGV[move + 2]) >= tonumber(goal) then

@@ -52,12 +52,13 @@ impl Worker {
             analyzers: [("views".to_owned(), Arc::new(link.clone()) as _)].into(),
             limits: RecordLimits { late_bytes: 1 << 20, dead_bytes: 1 << 20 },
             clock: Box::new(move || clock.world().now()),
+            metrics: super::Metrics::new(config).into(),
             stop: stop.clone(),
         });
-        let ingest = IngestStage { services: services.clone(), stream: config.streams[0].clone(), goal: None };
+        let ingest = IngestStage { services: services.clone(), stream: config.streams[0].clone(), rank: 0, goal: None };
         let stages = [
             Worker::run(ingest, &services, &link),
-            Worker::run(PublishStage::new(services.clone(), 1), &services, &link),
+            Worker::run(PublishStage::new(services.clone(), 0, 1), &services, &link),
         ];
         Worker { link, stop, stages }
     }
@@ -65,7 +66,7 @@ impl Worker {
     fn run(stage: impl super::driver::Stage + 'static, services: &Arc<Services>, link: &Link) -> JoinHandle<()> {
         let (services, link) = (services.clone(), link.clone());
         spawn_local(async move {
-            if let Err(error) = drive(stage, 0, &services).await {
+            if let Err(error) = drive(stage, &services).await {
                 link.world().violations.push(format!("a worker stopped: {error}"));
             }
         })
@@ -173,9 +174,8 @@ fn judge(world: &World, window: &Window, events: &[Event]) -> Result<u64, String
         .kafka
         .commits("sim.ingest.s")
         .map(|(partition, commit)| Committed::<Checkpoint>::decode(partition, commit).unwrap().state.ledger);
-    let totals = ledgers.fold([0; 3], |[read, accepted, dead], ledger| {
-        [read + ledger.read, accepted + ledger.accepted, dead + ledger.dead]
-    });
+    let crate::stage::Ledger { read, accepted, dead, .. } = ledgers.sum();
+    let totals = [read, accepted, dead];
     if totals != [events.len() + broken.len(), events.len(), broken.len()].map(|count| count as u64) {
         return Err(format!("the ledgers add up to {totals:?}"));
     }

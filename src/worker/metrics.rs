@@ -1,0 +1,186 @@
+//! What a worker tells Prometheus and its readiness probe. Every label comes from the configuration, never from data.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tokio::time::Instant;
+
+use crate::config::Config;
+use crate::stage::Ledger;
+use crate::window::Kind;
+use crate::{Error, Result};
+
+type Labels = Vec<(&'static str, String)>;
+
+const SERVICES: [&str; 3] = ["Kafka", "Cassandra", "Redis"];
+
+pub struct Metrics {
+    registry: Registry,
+    events: Family<Labels, Counter>,
+    results: Family<Labels, Counter>,
+    lag: Family<Labels, Gauge>,
+    watermark_delay: Family<Labels, Gauge>,
+    state_bytes: Family<Labels, Gauge>,
+    write_seconds: Family<Labels, Histogram, fn() -> Histogram>,
+    errors: Family<Labels, Counter>,
+    failing: Family<Labels, Gauge>,
+    pub rebalances: Counter,
+    pub recoveries: Counter,
+    pub has_started: AtomicBool,
+}
+
+fn of_service(service: &str) -> Labels {
+    vec![("service", service.to_lowercase())]
+}
+
+impl Metrics {
+    pub fn new(config: &Config) -> Metrics {
+        fn add<M: prometheus_client::registry::Metric + Clone>(
+            registry: &mut Registry,
+            name: &str,
+            help: &str,
+            metric: M,
+        ) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut all = Registry::with_prefix("tidemark");
+        let registry = &mut all;
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 2.0, 15));
+        add(registry, "state_budget_bytes", "What open windows may take", <Gauge>::default())
+            .set(config.worker.state_budget.as_u64() as i64);
+        let metrics = Metrics {
+            events: add(
+                registry,
+                "events",
+                "Committed records by outcome; too_late events are also accepted",
+                Family::default(),
+            ),
+            results: add(registry, "results", "Committed result records by kind", Family::default()),
+            lag: add(
+                registry,
+                "lag_records",
+                "Records of a consumer's partitions that it has not read",
+                Family::default(),
+            ),
+            watermark_delay: add(
+                registry,
+                "watermark_delay_seconds",
+                "How far the lowest active watermark is behind the wall clock",
+                Family::default(),
+            ),
+            state_bytes: add(registry, "state_bytes", "An estimate of what open windows take", Family::default()),
+            write_seconds: add(
+                registry,
+                "write_seconds",
+                "How long a batch's write or commit took",
+                Family::new_with_constructor(histogram),
+            ),
+            errors: add(registry, "service_errors", "Requests that failed and will be tried again", Family::default()),
+            failing: add(
+                registry,
+                "service_failing",
+                "1 from a service's failure until its next success",
+                Family::default(),
+            ),
+            rebalances: add(
+                registry,
+                "rebalances",
+                "Assignments of partitions to this worker's consumers",
+                Counter::default(),
+            ),
+            recoveries: add(
+                registry,
+                "recoveries",
+                "Restarts from what is committed, after a failure",
+                Counter::default(),
+            ),
+            has_started: AtomicBool::new(false),
+            registry: all,
+        };
+        for stream in config.streams.keys() {
+            metrics.count_events(stream, Ledger::default(), Ledger::default());
+            metrics.set_progress(stream, 0, 0, 0);
+        }
+        config
+            .windows
+            .keys()
+            .for_each(|window| Kind::ALL.into_iter().for_each(|kind| metrics.count_results(window, kind, 0)));
+        metrics.set_state_bytes(0, 0);
+        for service in SERVICES {
+            drop((
+                metrics.write_seconds.get_or_create(&of_service(service)),
+                metrics.errors.get_or_create(&of_service(service)),
+            ));
+            metrics.succeeded(service);
+        }
+        metrics
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a string takes any text");
+        text
+    }
+
+    /// Why the worker is not ready, if it is not.
+    pub fn obstacle(&self) -> Option<String> {
+        let failing = SERVICES.into_iter().find(|service| self.failing.get_or_create(&of_service(service)).get() > 0);
+        let starting = || (!self.has_started.load(Ordering::Relaxed)).then(|| "it is starting".to_owned());
+        failing.map(|service| format!("{service} is not available")).or_else(starting)
+    }
+
+    pub fn count_events(&self, stream: &str, before: Ledger, after: Ledger) {
+        let outcomes = |ledger: Ledger| [ledger.accepted, ledger.dead, ledger.skipped, ledger.too_late];
+        for (outcome, (before, after)) in ["accepted", "dead", "skipped", "too_late"]
+            .into_iter()
+            .zip(outcomes(before).into_iter().zip(outcomes(after)))
+        {
+            self.events
+                .get_or_create(&vec![("stream", stream.into()), ("outcome", outcome.into())])
+                .inc_by(after - before);
+        }
+    }
+
+    pub fn count_results(&self, window: &str, kind: Kind, count: u64) {
+        self.results.get_or_create(&vec![("window", window.into()), ("kind", kind.name().into())]).inc_by(count);
+    }
+
+    pub fn set_progress(&self, stream: &str, consumer: usize, lag: i64, delay_seconds: i64) {
+        let labels = vec![("stream", stream.into()), ("consumer", consumer.to_string())];
+        self.lag.get_or_create(&labels).set(lag);
+        self.watermark_delay.get_or_create(&labels).set(delay_seconds);
+    }
+
+    pub fn set_state_bytes(&self, consumer: usize, bytes: u64) {
+        self.state_bytes.get_or_create(&vec![("consumer", consumer.to_string())]).set(bytes as i64);
+    }
+
+    pub fn failed(&self, error: &Error) {
+        if let Error::Unavailable { service, .. } = error {
+            self.errors.get_or_create(&of_service(service)).inc();
+            self.failing.get_or_create(&of_service(service)).set(1);
+        }
+    }
+
+    pub fn succeeded(&self, service: &str) {
+        self.failing.get_or_create(&of_service(service)).set(0);
+    }
+
+    /// A worker that has just resumed has heard from every service that it needs.
+    pub fn resumed(&self) {
+        SERVICES.into_iter().for_each(|service| self.succeeded(service));
+    }
+
+    pub async fn time(&self, service: &str, write: impl Future<Output = Result<()>>) -> Result<()> {
+        let began = Instant::now();
+        write.await?;
+        self.write_seconds.get_or_create(&of_service(service)).observe(began.elapsed().as_secs_f64());
+        self.succeeded(service);
+        Ok(())
+    }
+}

@@ -90,6 +90,13 @@ pub fn stack(arguments: &[&str], environment: &[(&str, String)]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+pub fn get(url: &str, headers: &[(&str, &str)]) -> (u16, String) {
+    let agent: ureq::Agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+    let mut response =
+        headers.iter().fold(agent.get(url), |request, (name, value)| request.header(*name, *value)).call().unwrap();
+    (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+}
+
 pub fn kafka() -> ClientConfig {
     ClientConfig::new().set("bootstrap.servers", format!("127.0.0.1:{}", port("KAFKA"))).clone()
 }
@@ -310,8 +317,14 @@ impl Deployment {
         let deadline = Instant::now() + PATIENCE;
         while self.producer.in_flight_count() > 0 {
             assert!(Instant::now() < deadline, "Kafka took no records");
-            self.producer.poll(Duration::from_millis(2));
+            std::thread::sleep(Duration::from_millis(1));
+            self.poll();
         }
+    }
+
+    /// Takes the acknowledgements that have come.
+    pub fn poll(&self) {
+        self.producer.poll(Duration::from_micros(200));
     }
 
     pub fn send(&self, events: impl IntoIterator<Item = (usize, Value)>) {
@@ -440,7 +453,7 @@ impl Worker {
     }
 
     pub fn signal(&self, name: &str) {
-        signal(self.child.id(), name);
+        signal(self.pid(), name);
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -458,9 +471,19 @@ impl Worker {
         assert!(self.wait().success(), "{}", self.log());
     }
 
-    pub fn peak_mebibytes(&self) -> u64 {
+    /// `VmRSS` for now, `VmHWM` for the peak.
+    pub fn mebibytes(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+        status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let (_, text) = get(&format!("{}/metrics", self.url()), &[]);
+        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).expect(name).parse().unwrap()
     }
 }
 

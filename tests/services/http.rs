@@ -5,13 +5,6 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::story::{VIEWS, view};
 
-pub fn get(url: &str, headers: &[(&str, &str)]) -> (u16, String) {
-    let agent: ureq::Agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
-    let mut response =
-        headers.iter().fold(agent.get(url), |request, (name, value)| request.header(*name, *value)).call().unwrap();
-    (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
-}
-
 fn get_json(url: &str) -> (u16, Value) {
     let (status, body) = get(url, &[]);
     (status, serde_json::from_str(&body).unwrap())

@@ -14,4 +14,5 @@ mod proxy;
 mod records;
 mod series;
 mod story;
+mod watching;
 mod workers;

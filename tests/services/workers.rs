@@ -72,7 +72,7 @@ fn a_store_down_past_the_poll_interval_evicts_nobody_and_memory_stays_bounded() 
     deployment.send((0..3000).map(|id| (id % 2, event.clone())));
     throughout(8, || assert_eq!(deployment.read(), 0));
     assert_eq!(first.log().matches("was given").count(), 1, "it lost its place in the group");
-    assert!(first.peak_mebibytes() < 200, "{} MiB for a backlog of 300", first.peak_mebibytes());
+    assert!(first.mebibytes("VmHWM") < 200, "{} MiB for a backlog of 300", first.mebibytes("VmHWM"));
 
     let second = deployment.start();
     second.await_log("Cassandra at");

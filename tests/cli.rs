@@ -132,3 +132,30 @@ fn a_wrong_call_or_configuration_exits_2_with_its_cause() {
         );
     }
 }
+
+#[test]
+fn init_proposes_a_configuration_that_passes_the_check_and_fits_the_sample() {
+    let event = |n: i64| json!({ "n": n, "meta": { "request_id": format!("r{n}"), "at": format!("2026-09-30 10:00:{:02}", n ^ 1) }, "path": format!("/{}", n % 3), "bytes": n % 7 });
+    let sample: String = (0..50).map(|n| format!("{}\n", event(n))).collect();
+    let proposed = String::from_utf8(call("", &["init", "-"], sample.as_bytes()).stdout).unwrap();
+    for line in [
+        "time = \"meta.at\"",
+        "time_zone = \"UTC\"",
+        "id = \"meta.request_id\"",
+        "key = \"path\"",
+        "watermark_delay = \"1s\"",
+        "total.sum = \"bytes\"",
+    ] {
+        assert!(proposed.lines().any(|found| found == line), "no {line} in {proposed}");
+    }
+    assert_eq!(
+        lines(&call(&proposed, &["replay", "-"], sample.as_bytes()))
+            .iter()
+            .map(|record| &record["values"]["count"])
+            .collect::<Vec<_>>(),
+        [17, 17, 16]
+    );
+    for config in [proposed, String::from_utf8(call("", &["init"], b"").stdout).unwrap()] {
+        assert_eq!(lines(&call(&config, &["check", "--offline"], b""))[0]["ok"], true);
+    }
+}

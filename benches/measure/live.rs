@@ -73,7 +73,8 @@ pub fn latency() {
         sleep(Duration::from_secs(30));
         for probe in 0..300 {
             // In the last window that is published, so that it causes a correction.
-            let (id, time, began) = (format!("probe-{probe}"), (now() - 7000) / 60_000 * 60_000 - 1, Instant::now());
+            until("the minute's turn is past", || now() % 60_000 / 1000 != 4 && now() % 60_000 / 1000 != 5);
+            let (id, time, began) = (format!("probe-{probe}"), (now() - 5000) / 60_000 * 60_000 - 1, Instant::now());
             send(&deployment, probe % PARTITIONS, &json!({ "id": id, "ts": time, "page": id }));
             let counter = format!(
                 "{name}:views:{id}:{}",

@@ -222,6 +222,10 @@ pub struct Http {
 
 fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
     let text = String::deserialize(from)?;
+    // As `${LISTEN:-}` gives it.
+    if text.is_empty() {
+        return Ok(None);
+    }
     let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
     address.map(Some).ok_or_else(|| D::Error::custom(format!("{text:?} is not an address such as \"127.0.0.1:9464\"")))
 }

@@ -87,7 +87,11 @@ fn broken(error: &JiterError) -> Flaw {
         JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
             "the event nests deeper than the limit of 200 levels; flatten it".into()
         }
-        _ => format!("the event is not valid JSON: {} at byte {}", error.error_type, error.index + 1),
+        _ => format!(
+            "the event is not valid JSON: {} at byte {}; send one object a record, or a line",
+            error.error_type,
+            error.index + 1
+        ),
     })
 }
 

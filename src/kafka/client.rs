@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// For a request that a healthy broker answers at once.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// The shortest that a broker allows by default. Every consumer sets it, or a short max.poll.interval.ms would be refused.
+pub const SESSION_TIMEOUT: (&str, &str) = ("session.timeout.ms", "6000");
 /// Twice the largest event, which leaves room for what a late record or dead letter adds.
 pub const MOST_RECORD_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
 
@@ -51,7 +53,6 @@ impl Settings {
             ("enable.metrics.push", "false"),
             ("socket.nagle.disable", "true"),
             ("socket.keepalive.enable", "true"),
-            ("session.timeout.ms", "6000"),
             ("retry.backoff.ms", "10"),
             ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "1000"),

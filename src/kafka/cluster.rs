@@ -10,7 +10,7 @@ use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
-use super::client::{REQUEST_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
+use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
 use super::describe::describe;
 use super::member::GroupMember;
 use super::reader::Reader;
@@ -67,7 +67,12 @@ impl Cluster {
     fn observer(&self, group: &str) -> Result<Observer> {
         let mut observers = self.observers.lock().expect("no holder panics");
         if !observers.contains_key(group) {
-            let own = [("group.id", group), ("enable.auto.commit", "false"), ("isolation.level", "read_uncommitted")];
+            let own = [
+                ("group.id", group),
+                SESSION_TIMEOUT,
+                ("enable.auto.commit", "false"),
+                ("isolation.level", "read_uncommitted"),
+            ];
             let own = if group.is_empty() { &own[1..] } else { &own };
             observers.insert(group.to_owned(), Arc::new(self.settings.create(own, Witness::default())?));
         }

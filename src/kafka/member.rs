@@ -12,7 +12,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
-use super::client::{REQUEST_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
+use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
 use super::fetch::RecordQueue;
 use super::producer::{Transactions, claim_id};
 use super::{Commit, Committer, Member, Rebalance, Receiver};
@@ -25,7 +25,8 @@ const CONSUMER: &[(&str, &str)] = &[
     // Only this protocol lets a client choose how soon it is given up for dead.
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "roundrobin"),
-    ("heartbeat.interval.ms", "500"),
+    SESSION_TIMEOUT,
+    ("heartbeat.interval.ms", "300"),
     ("topic.metadata.refresh.interval.ms", "5000"),
     ("isolation.level", "read_committed"),
     ("auto.offset.reset", "error"),

@@ -139,6 +139,11 @@ impl Sender {
 pub(super) fn claim_id(settings: &Settings, id: &str) -> Result<Sender> {
     let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
     let sender = Sender::new(settings, &[("transactional.id", id), ("transaction.timeout.ms", &timeout)])?;
+    // With no connection, or no word of a topic, the client would wait for one of its timers: half a second or more.
+    for topic in [Topic::Partials(0), Topic::Results, Topic::Late, Topic::Dead] {
+        let found = sender.producer.client().fetch_metadata(Some(&topic.name(&settings.deployment)), REQUEST_TIMEOUT);
+        found.map_err(|error| sender.failed(error))?;
+    }
     sender.producer.init_transactions(2 * REQUEST_TIMEOUT).map_err(|error| sender.failed(error))?;
     Ok(sender)
 }

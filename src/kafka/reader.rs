@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
-use super::client::{REQUEST_TIMEOUT, Settings, Witness, partition_list};
+use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, partition_list};
 use super::fetch::RecordQueue;
 use super::{Delivery, Fetched};
 use crate::position::{Offset, Partition};
@@ -33,6 +33,7 @@ impl Reader {
         let group = format!("{}.reader", settings.deployment);
         let own = [
             ("group.id", group.as_str()),
+            SESSION_TIMEOUT,
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
             ("isolation.level", "read_committed"),

@@ -43,6 +43,7 @@ pub struct Fold {
     partials: Vec<Partial>,
     open: HashTable<Open>,
     hasher: RandomState,
+    last_hash: u64,
     bytes: usize,
     /// The earliest end of a window that the last event belongs to, if it passed the filter.
     pub earliest_end: Option<Time>,
@@ -69,6 +70,7 @@ impl Fold {
             partials: Vec::new(),
             open: HashTable::new(),
             hasher: RandomState::default(),
+            last_hash: 0,
             bytes: 0,
             earliest_end: None,
             wake: None,
@@ -171,6 +173,7 @@ impl Fold {
             _ => extent,
         };
         let hash = self.hasher.hash_one((self.key.as_bytes(), slot.from));
+        self.last_hash = hash;
         let partials = &mut self.partials;
         let matches =
             |open: &Open| open.hash == hash && open.slot == slot && partials[open.partial as usize].key == self.key;
@@ -190,6 +193,21 @@ impl Fold {
         if open.bytes as usize > MOST_PARTIAL_BYTES {
             entry.remove();
         }
+    }
+
+    /// Takes the last event's partial alone, if it is new and changes a window that ends by `due`.
+    pub fn take_correction(&mut self, due: Time) -> Option<Message> {
+        let partial = self.partials.pop_if(|partial| self.assigner.earliest_end(partial.extent) <= due)?;
+        if let Ok(entry) = self.open.find_entry(self.last_hash, |open| open.partial as usize == self.partials.len()) {
+            entry.remove();
+        }
+        Some(Message {
+            heading: self.heading.clone(),
+            at: due,
+            partials: vec![partial],
+            progress: SmallVec::new(),
+            tick: None,
+        })
     }
 
     pub fn wants_to_send(&self, now: Time) -> bool {

@@ -60,9 +60,14 @@ impl Publisher {
         self.windows.get(window)?.next_early
     }
 
+    /// When its newest message was sent.
+    pub fn heard_at(&self) -> Option<Time> {
+        self.windows.values().map(|tracked| tracked.heard_at).max()
+    }
+
     /// Frees the state of windows that `is_defined` denies and that no worker has spoken of for a long time.
     pub fn forget_removed(&mut self, is_defined: impl Fn(&str) -> bool) {
-        let Some(latest) = self.windows.values().map(|tracked| tracked.heard_at).max() else { return };
+        let Some(latest) = self.heard_at() else { return };
         self.windows.retain(|name, tracked| is_defined(name) || latest - tracked.heard_at < FORGET_AFTER);
     }
 

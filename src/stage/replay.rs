@@ -8,7 +8,7 @@ use crate::config::{Config, Stream};
 use crate::event::Flaw;
 use crate::position::{Offset, Partition};
 use crate::time::{Span, Time};
-use crate::window::Output;
+use crate::window::{Assigner, Output};
 
 /// Keeps a batch's table in the processor's cache.
 const MOST_BATCH_BYTES: usize = 4 << 20;
@@ -57,11 +57,17 @@ impl Replay {
         }
         let watermark = self.ingest.sources[0].checkpoint.watermark;
         let is_visible = self.ingest.folds.iter().zip(&self.next_firing).any(|(fold, next)| {
-            let corrects = fold.earliest_end.is_some_and(|end| Some(end) <= before);
-            corrects || watermark >= Some(*next) || fold.bytes() >= MOST_BATCH_BYTES
+            // A late event can join a session that is still being folded, so the two must be merged in order.
+            let joins = matches!(fold.assigner, Assigner::Session(_))
+                && fold.earliest_end.is_some_and(|end| Some(end) <= before);
+            joins || watermark >= Some(*next) || fold.bytes() >= MOST_BATCH_BYTES
         });
         if is_visible {
             self.flush(print);
+        } else if let Some(due) = watermark {
+            for message in self.ingest.folds.iter_mut().filter_map(|fold| fold.take_correction(due)) {
+                self.publisher.apply(message, &mut |output| print(Replayed::Result(output)));
+            }
         }
         Ok(())
     }

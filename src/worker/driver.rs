@@ -17,12 +17,14 @@ use super::services::Services;
 use crate::kafka::{Committer, Delivery, Fetched, Member, Rebalance, TopicFacts};
 use crate::position::{Offset, Partition};
 use crate::stage::Outbox;
-use crate::time::Time;
+use crate::time::{Span, Time};
 use crate::{Error, Result};
 
 /// How long a batch gathers records once the log is read to its end, and how long while there are more.
 const CAUGHT_UP_DELAY: Duration = Duration::from_millis(10);
 const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
+/// Under a steady flow no fetch comes back empty, so the end is never reported. A record this young says as much.
+const FRESH: Span = Span::from_millis(500);
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// How long the last batch may take when the worker gives up its partitions. After that the next owner repeats it.
@@ -70,6 +72,10 @@ pub trait Tenure {
     /// Where to read each partition from, if that has changed. `None` pauses one.
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>>;
 
+    fn wants_records(&self) -> bool {
+        true
+    }
+
     fn accept(&mut self, index: usize, record: &Fetched<'_>, now: Time) -> Result<()>;
 
     fn reached(&mut self, index: usize, offset: Offset);
@@ -96,7 +102,7 @@ struct Running<T> {
     /// At most one, so that batches commit in order. Dropping it abandons the batch.
     flush: Option<AbortOnDropHandle<Result<()>>>,
     pending_since: Option<Instant>,
-    /// For each partition, whether the last thing read from it was a record and not its end.
+    /// For each partition, whether the last thing read from it was a record that had waited there.
     has_more: Vec<bool>,
 }
 
@@ -146,16 +152,17 @@ impl<T: Tenure> Running<T> {
         let delay = if self.has_more.contains(&true) { BACKLOG_DELAY } else { CAUGHT_UP_DELAY };
         if is_free && (pending == Pending::Full || age >= Some(delay)) {
             self.start_flush(services)?;
+        } else if !self.tenure.wants_records() {
+            tokio::time::sleep(IDLE_WAIT / 2).await;
         } else if pending != Pending::Full {
             let wait = if age.is_some_and(|age| age < 2 * BACKLOG_DELAY) { BUSY_WAIT } else { IDLE_WAIT };
             let mut now = None;
             let Running { tenure, has_more, .. } = self;
             let mut receiver = |index: usize, delivery: Delivery<'_>| {
-                has_more[index] = matches!(delivery, Delivery::Record(_));
+                let now = *now.get_or_insert_with(|| services.now());
+                has_more[index] = matches!(&delivery, Delivery::Record(record) if record.timestamp < Some(now - FRESH));
                 match delivery {
-                    Delivery::Record(record) => {
-                        tenure.accept(index, &record, *now.get_or_insert_with(|| services.now()))?
-                    }
+                    Delivery::Record(record) => tenure.accept(index, &record, now)?,
                     Delivery::End(offset) => tenure.reached(index, offset),
                 }
                 Ok(())
@@ -279,6 +286,7 @@ impl<S: Stage> Driver<'_, S> {
         }
         let tenure = self.stage.resume(Assignment { topics: &topics, partitions, committed }).await?;
         let mut running = Running { tenure, committer, topics, flush: None, pending_since: None, has_more: Vec::new() };
+        tracing::debug!("{group} has resumed");
         // At once, so that the next owner knows whom to fence.
         running.start_flush(self.services)?;
         self.services.metrics.resumed();

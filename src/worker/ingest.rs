@@ -53,8 +53,7 @@ pub struct IngestTenure {
     beginnings: Vec<(String, String)>,
     paused: Vec<bool>,
     must_seek: bool,
-    /// Whether the last survey found a backlog. State can then grow quickly, so surveys come more often.
-    is_behind: bool,
+    is_waiting_for_publishers: bool,
     /// With whether it looks up the other workers' checkpoints.
     survey: Option<(AbortOnDropHandle<Result<Survey>>, bool)>,
     surveyed: Time,
@@ -104,13 +103,14 @@ impl Stage for IngestStage {
                 partitions: partitions.to_vec(),
                 resets,
                 journal_end: None,
+                has_backlog: true,
             },
             goal: self.goal.clone(),
             is_settled: false,
             beginnings: journal.beginnings(&self.group(), topics, partitions),
             paused: vec![false; partitions.len()],
             must_seek: true,
-            is_behind: true,
+            is_waiting_for_publishers: false,
             survey: None,
             surveyed: Time::MIN,
             patience: Patience::default(),
@@ -157,7 +157,8 @@ impl IngestTenure {
                 Err(error) => return Err(error),
             }
         }
-        let period = if self.paused.contains(&true) || self.is_behind {
+        // State can grow quickly under a backlog, so surveys then come more often.
+        let period = if self.paused.contains(&true) || self.brief.has_backlog {
             200
         } else {
             (self.brief.stream.idle_after.millis() / 4).clamp(25, 1000)
@@ -182,7 +183,8 @@ impl IngestTenure {
             .map_or(Span::ZERO, |watermark| survey.at - watermark);
         self.services.metrics.set_progress(&self.brief.stream.name, self.rank, lag, delay.millis() / 1000);
         self.services.metrics.succeeded("Kafka");
-        self.is_behind = lag > BACKLOG_RECORDS;
+        self.brief.has_backlog = lag > BACKLOG_RECORDS;
+        self.is_waiting_for_publishers = survey.is_publisher_behind && self.brief.has_backlog;
         self.ingest.probed(Some(&survey.ends), survey.at);
         if has_others {
             self.ingest.follow(&survey.others);
@@ -232,6 +234,10 @@ impl Tenure for IngestTenure {
             );
         }
         Ok(())
+    }
+
+    fn wants_records(&self) -> bool {
+        !self.is_waiting_for_publishers
     }
 
     fn reached(&mut self, index: usize, offset: Offset) {

@@ -32,6 +32,8 @@ pub struct PublishState {
     pub state_bytes: usize,
     /// Whether its owner's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
     pub is_crowded: bool,
+    /// When the last message that it read was sent.
+    pub heard_at: Option<Time>,
 }
 
 /// One internal partition.
@@ -306,7 +308,11 @@ impl Tenure for PublishTenure {
             offsets.push((
                 lane.partition.clone(),
                 lane.committed,
-                PublishState { state_bytes: lane.state_bytes, is_crowded: self.is_crowded },
+                PublishState {
+                    state_bytes: lane.state_bytes,
+                    is_crowded: self.is_crowded,
+                    heard_at: lane.publisher.heard_at(),
+                },
             ));
             // One a batch, so that only one is in memory.
             if snapshot.is_none()

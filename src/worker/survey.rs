@@ -7,8 +7,11 @@ use crate::config::Stream;
 use crate::kafka::{Place, TopicFacts};
 use crate::position::{Offset, Partition};
 use crate::stage::{Checkpoint, Topic};
-use crate::time::Time;
+use crate::time::{Span, Time};
 use crate::{Error, Result};
+
+/// How far ingest may run ahead of the publishers. Their word on memory is only as fresh as what they have read.
+const LONGEST_LEAD: Span = Span::from_seconds(4);
 
 /// What a survey needs to know of the tenure.
 #[derive(Clone)]
@@ -20,6 +23,8 @@ pub struct Brief {
     pub resets: Vec<u64>,
     /// Where the journal ended when it was last read.
     pub journal_end: Option<Offset>,
+    /// Whether the last survey found much to read.
+    pub has_backlog: bool,
 }
 
 pub struct Survey {
@@ -31,6 +36,8 @@ pub struct Survey {
     pub others: Vec<Checkpoint>,
     /// Whether some publisher's state is near its budget.
     pub is_crowded: bool,
+    /// Whether some publisher has old messages still to read.
+    pub is_publisher_behind: bool,
 }
 
 /// Fails as stale if a topic has changed or an analyzer has been reset. `needs_others` saves a lookup when it is false.
@@ -61,7 +68,7 @@ pub async fn survey(services: &Services, brief: &Brief, needs_others: bool) -> R
         }
     }
 
-    let mut is_crowded = false;
+    let (mut is_crowded, mut is_publisher_behind) = (false, false);
     if config.windows_of(&brief.stream).next().is_some() {
         let partitions = partial_partitions(config);
         let publishers = Committed::<PublishState>::decode_all(
@@ -69,6 +76,14 @@ pub async fn survey(services: &Services, brief: &Brief, needs_others: bool) -> R
             &broker.committed(&publish_group(config), &partitions).await?,
         )?;
         is_crowded = publishers.iter().flatten().any(|committed| committed.state.is_crowded);
+        if brief.has_backlog {
+            let lags = |(committed, end): (&Option<Committed<PublishState>>, Offset)| {
+                committed.as_ref().is_some_and(|committed| {
+                    committed.next < end && committed.state.heard_at.is_some_and(|heard| at - heard > LONGEST_LEAD)
+                })
+            };
+            is_publisher_behind = publishers.iter().zip(broker.offsets(&partitions, Place::End).await?).any(lags);
+        }
     }
     let mut others = Vec::new();
     let mut partitions = TopicFacts::all_partitions(&brief.topics);
@@ -81,5 +96,5 @@ pub async fn survey(services: &Services, brief: &Brief, needs_others: bool) -> R
             .map(|committed| committed.map(|committed| committed.state).unwrap_or_default())
             .collect();
     }
-    Ok(Survey { at, ends, journal_end, others, is_crowded })
+    Ok(Survey { at, ends, journal_end, others, is_crowded, is_publisher_behind })
 }

@@ -3,6 +3,7 @@
 mod analyzers;
 mod changes;
 mod chaos;
+mod examples;
 mod failover;
 mod faults;
 mod harness;
@@ -12,6 +13,7 @@ mod judge;
 mod naive;
 mod proxy;
 mod records;
+mod secured;
 mod series;
 mod story;
 mod watching;

@@ -1,0 +1,169 @@
+#!/usr/bin/env python3
+"""Runs one job through each contender on the same backlog and services, and prints a JSON line for each.
+
+A contender is `flink`, `streams` or the path of a tidemark binary. Each runs on a small and on a large topic, and the
+figures are the difference, so that neither start-up nor a JVM's warm-up counts. It needs kcat and a JDK. It starts
+ops/stack, and empties that stack's Redis.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+STACK = HERE.parent / "stack"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+JARS = Path(os.environ.get("STACK_JARS", CACHE / "tidemark-jars"))
+KCAT = ["kcat", "-b", f"127.0.0.1:{os.environ.get('KAFKA_PORT', '9092')}"]
+REDIS = ["redis-cli", "-p", os.environ.get("REDIS_PORT", "6379")]
+HEAP = os.environ.get("PEER_HEAP", "3g")
+QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+PEERS = ("flink", "streams")
+PEER = [
+    os.environ.get("PEER_JAVA", "java"),
+    QUIET,
+    *("-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", f"-Xms{HEAP}", f"-Xmx{HEAP}"),
+    *("-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseCompactObjectHeaders"),
+    f"-Dparallelism={os.environ.get('PEER_THREADS', '2')}",
+    "--add-opens=java.base/java.util=ALL-UNNAMED",
+    *("-cp", f"{JARS}/peers/classes:{JARS}/peers/lib/*"),
+]
+SERVICES = ("kafka", "cassandra", "redis")
+
+Seconds = dict[str, float]
+
+
+def output(*command: object, cwd: Path | None = None) -> str:
+    return subprocess.run(list(map(str, command)), check=True, text=True, stdout=subprocess.PIPE, cwd=cwd).stdout
+
+
+def build_peers() -> None:
+    home = JARS / "peers"
+    if not (home / "lib").exists():
+        home.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(HERE / "peers/pom.xml", home / "pom.xml")
+        output("mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=partial", cwd=home)
+        (home / "partial").rename(home / "lib")
+    output("javac", "-cp", f"{home}/lib/*", "-d", home / "classes", *(HERE / "peers/src/main/java").glob("*.java"))
+
+
+def create_topic(topic: str, partitions: int) -> bool:
+    """Returns whether the topic is new."""
+    if f'topic "{topic}"' in output(*KCAT, "-L"):
+        return False
+    tool = ("java", QUIET, "-cp", f"{JARS}/kafka/lib/*", "org.apache.kafka.tools.TopicCommand")
+    output(*tool, "--bootstrap-server", KCAT[-1], "--create", "--topic", topic, "--partitions", partitions)
+    return True
+
+
+def backlog(count: int, partitions: int, shape: list[str]) -> str:
+    topic = "-".join(["views", str(count), str(partitions), *(word.strip("-") for word in shape)])
+    if create_topic(topic, partitions):
+        with subprocess.Popen([str(HERE / "events.py"), str(count), *shape], stdout=subprocess.PIPE) as events:
+            produce = [*KCAT, "-P", "-t", topic, "-K", "\t", "-z", "lz4", "-X", "linger.ms=200"]
+            subprocess.run(produce, stdin=events.stdout, check=True)
+    return topic
+
+
+def service_seconds() -> Seconds:
+    pids = output(STACK, "pid", *SERVICES).split()
+    stats = (Path(f"/proc/{pid}/stat").read_text().rsplit(") ")[-1].split() for pid in pids)
+    ticks = (int(stat[11]) + int(stat[12]) for stat in stats)
+    return {name: spent / os.sysconf("SC_CLK_TCK") for name, spent in zip(SERVICES, ticks, strict=True)}
+
+
+def counted(contender: str, config: Path) -> int:
+    """How many views the contender's Redis counters hold."""
+    if contender in PEERS:
+        add_up = "local n = 0 for _, key in ipairs(redis.call('KEYS', ARGV[1])) do n = n + redis.call('GET', key) end"
+        return int(output(*REDIS, "EVAL", f"{add_up} return n", 0, "peer:counter:*"))
+    answer = output(contender, "query", "analyzer", "views", "--at", "latest", "--config", config)
+    return int(json.loads(answer)["value"])
+
+
+def windowed(topic: str, since_ms: int) -> int:
+    """How many views the latest result of each window holds."""
+    latest: dict[str, int] = {}
+    for line in output(*KCAT, "-C", "-e", "-q", "-t", topic, "-o", f"s@{since_ms}").splitlines():
+        record = json.loads(line)
+        views = 0 if record.get("kind") == "retraction" else record["values"]["views"]
+        latest[f"{record['key']} {record['start']} {record['end']}"] = views
+    return sum(latest.values())
+
+
+def check(contender: str, job: str, name: str, count: int, since_ms: int) -> None:
+    config = HERE / f"jobs/{job}.toml"
+    if job in ("full", "indexed", "packed") and (views := counted(contender, config)) != count:
+        sys.exit(f"{contender} counted {views} of {count} views")
+    if contender in PEERS:
+        # They drop late events without a word, and Kafka Streams holds its last windows back.
+        if contender == "flink" and not 0.99 * count <= (views := windowed("peer.results", since_ms)) <= count:
+            sys.exit(f"the windows of {contender} hold {views} of {count} views")
+        return
+    status = map(json.loads, output(contender, "status", "--config", config).splitlines())
+    too_late = sum(line["ledger"]["too_late"] for line in status if line["kind"] == "partition")
+    if (views := windowed(f"{name}.results", since_ms)) + too_late != count:
+        sys.exit(f"the windows of {contender} hold {views} of {count} views, and {too_late} were too late")
+
+
+def run(contender: str, job: str, topic: str, count: int) -> tuple[Seconds, int]:
+    output(*PEER, "Stores")
+    output(*REDIS, "FLUSHALL")
+    since_ms = time.time_ns() // 1_000_000
+    name = f"bench_{since_ms}"
+    os.environ.update(NAME=name, TOPIC=topic)
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [contender, "run", "--until-caught-up", "--config", str(HERE / f"jobs/{job}.toml")]
+        if contender in PEERS:
+            arguments = [contender.title(), job.replace("packed", "full"), topic, name, str(count)]
+            command = [*PEER, f"-Djava.io.tmpdir={scratch}", *arguments]
+        before, started = service_seconds(), time.monotonic()
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
+        seconds = {"wall": time.monotonic() - started, "worker": usage.ru_utime + usage.ru_stime}
+    seconds |= {service: spent - before[service] for service, spent in service_seconds().items()}
+    if status:
+        sys.exit(f"{contender} failed on {job}")
+    check(contender, job, name, count, since_ms)
+    return seconds, usage.ru_maxrss // 1024
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("job", choices=sorted(path.stem for path in HERE.glob("jobs/*.toml")))
+    options.add_argument("contenders", nargs="+")
+    options.add_argument("--small", type=int, default=1_000_000)
+    options.add_argument("--large", type=int, default=5_000_000)
+    options.add_argument("--partitions", type=int, default=4)
+    options.add_argument("--runs", type=int, default=1, help="take turns this often, and print medians")
+    options.add_argument("--shape", default="", help="options for events.py, as in --shape='--skew 0 --wide'")
+    args = options.parse_args()
+
+    os.environ.setdefault("CASSANDRA_HEAP", "4g")
+    output(STACK, "up")
+    build_peers()
+    create_topic("peer.results", 4)
+    small_topic, large_topic = (backlog(count, args.partitions, args.shape.split()) for count in (args.small, args.large))
+    run("flink", args.job, small_topic, args.small)  # Warms up the services.
+    samples: dict[str, list[Seconds]] = {contender: [] for contender in args.contenders}
+    for _ in range(args.runs):
+        for contender, runs in samples.items():
+            small, _ = run(contender, args.job, small_topic, args.small)
+            large, peak_mib = run(contender, args.job, large_topic, args.large)
+            micros = {part: (large[part] - small[part]) * 1e6 / (args.large - args.small) for part in large}
+            runs.append(micros | {"peak_mib": peak_mib})
+    for contender, runs in samples.items():
+        middle = {part: round(statistics.median(figures[part] for figures in runs), 3) for part in runs[0]}
+        speed = {"events_per_s": round(1e6 / middle.pop("wall")), "each_run": [round(1e6 / one["wall"]) for one in runs]}
+        cost = {"peak_mib": middle.pop("peak_mib"), "cpu_us_per_event": middle}
+        print(json.dumps({"job": args.job, "contender": contender} | speed | cost))
+
+
+if __name__ == "__main__":
+    main()

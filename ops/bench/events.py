@@ -1,0 +1,56 @@
+#!/usr/bin/env python3
+"""Writes page views as `user<TAB>json` lines, in arrival order, ending about now."""
+
+import argparse
+import itertools
+import random
+import sys
+import time
+from datetime import UTC, datetime
+
+REFERRERS = ["direct", "search", "newsletter", "social", "partner", "ads"]
+AGENTS = ["Firefox/133 (X11; Linux)", "Chrome/131 (Windows NT 10.0)", "Safari/18 (iPhone)", "Chrome/131 (Android 15)"]
+# What a tracking library adds and no job reads.
+CONTEXT = (
+    '"context":{"screen":{"width":1920,"height":1080,"density":1.5},"locale":"en-GB","campaign":{"source":"mail",'
+    '"medium":"weekly","terms":["spring","sale"]},"flags":[true,false,null],"library":{"name":"track","version":"4.2"}},'
+    + "".join(f'"property_{number}":"value {number}",' for number in range(12))
+)
+
+
+def parse_options() -> argparse.Namespace:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("count", type=int)
+    options.add_argument("--seed", type=int, default=1)
+    options.add_argument("--rate", type=int, default=10_000, help="events in a second of event time")
+    options.add_argument("--pages", type=int, default=10_000)
+    options.add_argument("--users", type=int, default=1_000_000)
+    options.add_argument("--skew", type=float, default=1.0, help="Zipf exponent of the pages; 0 is uniform")
+    options.add_argument("--stragglers", type=float, default=0.001, help="the share that is up to 40 seconds behind")
+    options.add_argument("--jitter", type=float, default=200, help="how far behind the others are on average, in ms")
+    options.add_argument("--rfc3339", action="store_true", help="times as text")
+    options.add_argument("--wide", action="store_true", help="700 bytes an event, with nested fields")
+    return options.parse_args()
+
+
+def main() -> None:
+    args = parse_options()
+    draw = random.Random(args.seed)
+    weights = list(itertools.accumulate(rank**-args.skew for rank in range(1, args.pages + 1)))
+    start_ms = int(time.time() * 1000) - args.count * 1000 // args.rate
+    context = CONTEXT if args.wide else ""
+    for number, page in enumerate(draw.choices(range(args.pages), cum_weights=weights, k=args.count)):
+        delay_ms = draw.uniform(0, 40_000) if draw.random() < args.stragglers else draw.expovariate(1) * args.jitter
+        millis = start_ms + number * 1000 // args.rate - int(delay_ms)
+        stamp = f'"{datetime.fromtimestamp(millis / 1000, UTC):%FT%T}.{millis % 1000:03}Z"' if args.rfc3339 else millis
+        user = f"u{draw.randrange(args.users)}"
+        sys.stdout.write(
+            f'{user}\t{{"id":"{draw.getrandbits(128):032x}","ts":{stamp},{context}"page":"/products/{page}",'
+            f'"user":"{user}","referrer":"{draw.choice(REFERRERS)}","agent":"{draw.choice(AGENTS)}",'
+            f'"status":{500 if draw.random() < 0.02 else 200},"bytes":{draw.randrange(200, 90_000)},'
+            f'"latency_ms":{draw.lognormvariate(3.5, 0.8):.1f}}}\n'
+        )
+
+
+if __name__ == "__main__":
+    main()

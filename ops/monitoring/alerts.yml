@@ -1,0 +1,60 @@
+# Prometheus alert rules. They expect the scrape job to be named tidemark.
+groups:
+  - name: tidemark
+    rules:
+      - alert: TidemarkDown
+        expr: up{job="tidemark"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The worker {{ $labels.instance }} does not answer"
+          remedy: "Read the last line of its log: a worker that stops names the cause and the way out."
+      - alert: TidemarkServiceFailing
+        expr: max by (service) (tidemark_service_failing) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Workers cannot use {{ $labels.service }}"
+          remedy: "Run tidemark check, and bring the service back. Nothing is lost meanwhile, and the workers go on by themselves."
+      - alert: TidemarkFallingBehind
+        expr: sum by (stream) (tidemark_lag_records) > 100000 and sum by (stream) (deriv(tidemark_lag_records[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The lag of {{ $labels.stream }} keeps growing"
+          remedy: "If tidemark_write_seconds is high, that service is the limit. Otherwise add workers, and partitions if each has one already."
+      - alert: TidemarkWatermarkStuck
+        expr: max by (stream) (tidemark_watermark_delay_seconds) > 900
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The windows of {{ $labels.stream }} are a quarter of an hour behind"
+          remedy: "Run tidemark status, which names the partition that holds them back. Ignore this during a backfill."
+      - alert: TidemarkDeadLetters
+        expr: sum by (stream) (rate(tidemark_events_total{outcome="dead"}[5m])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Records of {{ $labels.stream }} are unusable"
+          remedy: "Run tidemark watch dead for the reasons, mend the producer or the configuration, and feed them in again."
+      - alert: TidemarkTooLate
+        expr: sum by (stream) (rate(tidemark_events_total{outcome="too_late"}[5m])) > 0.01 * sum by (stream) (rate(tidemark_events_total{outcome="accepted"}[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of {{ $labels.stream }} comes too late for its windows"
+          remedy: "Run tidemark advise on a sample, and raise allowed_lateness or watermark_delay."
+      - alert: TidemarkStateNearBudget
+        expr: sum by (instance) (tidemark_state_bytes) > 0.6 * sum by (instance) (tidemark_state_budget_bytes)
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Open windows on {{ $labels.instance }} are near the budget, at which it stops"
+          remedy: "Raise state_budget or add workers, and give the largest window fewer keys, a sketch or less allowed_lateness."
+      - alert: TidemarkRebalancing
+        expr: sum by (instance) (increase(tidemark_rebalances_total[10m])) > 40
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Partitions keep moving on {{ $labels.instance }}"
+          remedy: "Look for a worker that restarts, or that is starved of CPU for longer than session.timeout.ms."

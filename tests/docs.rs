@@ -1,0 +1,57 @@
+//! The manual agrees with the program.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use tidemark::Config;
+
+const STREAM: &str = "name = 'n'\n[stream.s]\ntopics = 't'\n";
+
+fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+fn files(folder: &str) -> impl Iterator<Item = std::path::PathBuf> {
+    std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(|entry| entry.unwrap().path())
+}
+
+#[test]
+fn every_configuration_in_the_manual_and_in_config_is_valid() {
+    files("config").for_each(|file| drop(Config::load(file).unwrap()));
+    let pages: String = files("docs").map(read).chain([read("README.md")]).collect();
+    let examples: Vec<_> = pages.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    assert!(examples.len() > 5);
+    for example in examples {
+        let whole = if example.starts_with("name =") { example.to_owned() } else { format!("{STREAM}{example}") };
+        Config::parse(&whole.replace("${", "{")).unwrap_or_else(|error| panic!("{error} in\n{example}"));
+    }
+}
+
+#[test]
+fn every_key_is_documented() {
+    let manual = read("docs/configuration.md");
+    let tables = [
+        "kafka",
+        "cassandra",
+        "cassandra.tls",
+        "redis",
+        "http",
+        "worker",
+        "stream.x",
+        "series.x",
+        "series.x.ttl",
+        "window.x",
+        "window.x.hopping",
+        "window.x.values.v",
+        "window.x.where.f",
+        "analyzer.x",
+    ];
+    let mut keys = BTreeSet::new();
+    for table in tables {
+        // A key that is like none gets the list of all.
+        let error = Config::parse(&format!("name = 'n'\n[{table}]\n0 = 0")).unwrap_err().to_string();
+        keys.extend(error.split_once("here it can be ").expect(&error).1.split(", ").map(String::from));
+    }
+    assert!(keys.len() > 60);
+    assert_eq!(keys.iter().filter(|key| !manual.contains(*key)).collect::<Vec<_>>(), [""; 0]);
+}

@@ -3,6 +3,7 @@
 //! All of an analyzer's keys are in one slot, so a cluster's redirection or a sentinel's answer is all the routing
 //! that it needs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -21,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Redis {
     settings: config::Redis,
     prefix: String,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Mutex<Option<(MultiplexedConnection, Arc<str>)>>,
 }
 
 async fn connect(server: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
@@ -46,14 +47,20 @@ impl Redis {
         Redis { settings: settings.clone(), prefix: prefix.to_owned(), connection: Mutex::default() }
     }
 
-    async fn connection(&self) -> Result<MultiplexedConnection> {
+    /// With the server's run id, which cannot change while the connection lasts.
+    async fn connection(&self) -> Result<(MultiplexedConnection, Arc<str>)> {
         let mut slot = self.connection.lock().await;
         if let Some(connection) = &*slot {
             return Ok(connection.clone());
         }
         let attempts = self.settings.entry_points().iter().map(|url| Box::pin(self.locate(url.expose())));
-        let (connection, _) = futures::future::select_ok(attempts).await.map_err(|error| self.explain(&error))?;
-        Ok(slot.insert(connection).clone())
+        let (mut connection, _) = futures::future::select_ok(attempts).await.map_err(|error| self.explain(&error))?;
+        let info: InfoDict = redis::cmd("INFO")
+            .arg("server")
+            .query_async(&mut connection)
+            .await
+            .map_err(|error| self.explain(&error))?;
+        Ok(slot.insert((connection, info.get::<String>("run_id").unwrap_or_default().into())).clone())
     }
 
     async fn locate(&self, url: &str) -> RedisResult<MultiplexedConnection> {
@@ -109,26 +116,26 @@ impl Redis {
     }
 
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        self.checked(command.query_async(&mut self.connection().await?).await).await
+        self.checked(command.query_async(&mut self.connection().await?.0).await).await
     }
 
     pub async fn pipeline<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<Vec<T>> {
         if commands.is_empty() {
             return Ok(Vec::new());
         }
-        self.checked(commands.query_async(&mut self.connection().await?).await).await
+        self.checked(commands.query_async(&mut self.connection().await?.0).await).await
     }
 
     /// `call` must come from [`Script::call`].
-    pub(super) async fn run<T: FromRedisValue>(&self, script: &Script, call: &Cmd) -> Result<T> {
-        let mut connection = self.connection().await?;
-        match call.query_async(&mut connection).await {
-            Err(error) if error.code() == Some("NOSCRIPT") => {
-                self.command::<()>(redis::cmd("SCRIPT").arg("LOAD").arg(&script.source)).await?;
-                self.command(call).await
-            }
-            outcome => self.checked(outcome).await,
+    pub(super) async fn run<T: FromRedisValue>(&self, script: &Script, mut call: Cmd) -> Result<T> {
+        let (mut connection, server) = self.connection().await?;
+        let mut outcome = call.arg(&*server).query_async(&mut connection).await;
+        if outcome.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
+            self.checked(redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec_async(&mut connection).await)
+                .await?;
+            outcome = call.query_async(&mut connection).await;
         }
+        self.checked(outcome).await
     }
 
     pub async fn check(&self) -> Result<String> {

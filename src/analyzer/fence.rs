@@ -64,7 +64,10 @@ impl Inner {
     }
 
     fn moved(&self) -> Error {
-        Error::Stale(format!("the fence of the analyzer `{}` is not where this worker left it", self.settings.name))
+        Error::Stale(format!(
+            "Redis has restarted, or the fence of the analyzer `{}` is not where this worker left it",
+            self.settings.name
+        ))
     }
 }
 
@@ -86,7 +89,7 @@ impl Fenced for Analyzer {
         let count: u32 = topics.iter().map(|topic| topic.partitions).sum();
         call.arg(FORMAT_VERSION).arg(definition_text).arg(settings.bucket.millis()).arg(count).arg(resets);
         let fence = loop {
-            match redis.run::<HashMap<String, String>>(&scripts.open, &call).await? {
+            match redis.run::<HashMap<String, String>>(&scripts.open, call.clone()).await? {
                 fence if fence.is_empty() => self.sweep().await?,
                 fence => break fence,
             }
@@ -116,7 +119,7 @@ impl Fenced for Analyzer {
                 .arg(goal.unwrap_or_default())
                 .arg(or_empty(*complete_from));
         }
-        if self.0.redis.run(&self.0.scripts.adopt, &call).await? { Ok(()) } else { Err(self.0.moved()) }
+        if self.0.redis.run(&self.0.scripts.adopt, call).await? { Ok(()) } else { Err(self.0.moved()) }
     }
 
     async fn apply(&self, slice: &Slice, resets: u64) -> Result<()> {
@@ -143,7 +146,7 @@ impl Fenced for Analyzer {
                     }
                 }
             }
-            if !redis.run::<bool>(&scripts.write, &call).await? {
+            if !redis.run::<bool>(&scripts.write, call).await? {
                 return Err(self.0.moved());
             }
         }
@@ -160,7 +163,7 @@ impl Fenced for Analyzer {
                 push_cell(&mut call, &**kind, bucket, &key);
                 call.arg((bucket + settings.bucket).millis());
             }
-            expired = redis.run(&scripts.sweep, &call).await?;
+            expired = redis.run(&scripts.sweep, call).await?;
             if expired.is_empty() {
                 return Ok(());
             }

@@ -164,12 +164,14 @@ impl Analyzer {
         let Inner { redis, scripts, keys, settings, .. } = &*self.0;
         let incomplete = |why| Error::Incomplete(format!("the analyzer `{}` is incomplete: {why}", settings.name));
         let (version, definition, is_rebuilding, kept_from, newest, complete_from, left_out) = redis
-            .run::<Reply>(&scripts.state, &scripts.state.call(keys))
+            .run::<Reply>(&scripts.state, scripts.state.call(keys))
             .await?
             .ok_or_else(|| incomplete("it is new, or Redis has lost it; `tidemark run` builds it from Kafka"))?;
         self.0.check_stored(&version, &definition)?;
         if is_rebuilding {
-            return Err(incomplete("it is being rebuilt from Kafka; ask again shortly"));
+            return Err(incomplete(
+                "it is being rebuilt from Kafka, or Redis has restarted and no worker has checked it yet",
+            ));
         }
         let [kept_from, newest, complete_from] =
             [kept_from, newest, complete_from].map(|millis| millis.map(Time::from_millis));

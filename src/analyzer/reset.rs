@@ -34,7 +34,7 @@ impl Analyzer {
             call.arg(buckets.iter().map(|start| start.millis().to_string()).collect::<Vec<_>>().join(","));
             call.arg(if item.is_some() { "item" } else { "key" }).arg(item.unwrap_or_default());
             buckets.iter().for_each(|bucket| push_cell(&mut call, &**kind, *bucket, key));
-            if let Some(fence) = redis.run(&scripts.reset, &call).await? {
+            if let Some(fence) = redis.run(&scripts.reset, call).await? {
                 break fence;
             }
         };

@@ -159,8 +159,14 @@ fn a_redis_that_restarts_empty_or_from_an_old_dump_is_rebuilt_on_a_quiet_stream(
 fn until_it_is_rebuilt_a_query_says_that_it_is_incomplete() {
     let (mut deployment, redis) = (Deployment::new(1, COUNTER), OwnRedis::start());
     deployment.redis_port = redis.port;
-    deployment.send_all(hits(5));
+    deployment.send_all(hits(4));
     deployment.catch_up();
+    redis.run::<()>(&["SAVE"]);
+    deployment.send_all(hits(1));
+    deployment.catch_up();
+    redis.control("kill");
+    redis.control("up");
+    assert!(deployment.refusal(&["query", "analyzer", "hits"]).contains("no worker has checked it"));
     redis.run::<()>(&["FLUSHALL"]);
     assert!(deployment.refusal(&["query", "analyzer", "hits"]).contains("incomplete"));
 

@@ -52,6 +52,7 @@ openssl pkcs12 -export -in server.pem -inkey server.key -passout pass:unused -ou
 mkdir kafka cassandra redis
 cat >kafka/extra <<END
 listeners=PLAINTEXT://127.0.0.1:{kafka},CONTROLLER://127.0.0.1:{controller},SASL_SSL://127.0.0.1:{kafka_tls}
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
 ssl.keystore.type=PKCS12
 ssl.keystore.location={here}/server.p12
 ssl.keystore.password=unused
@@ -152,7 +153,7 @@ fn it_runs_on_what_provision_prints_and_names_a_wrong_password_or_certificate() 
     let producer: rdkafka::producer::BaseProducer =
         rdkafka::ClientConfig::new().set("bootstrap.servers", format!("127.0.0.1:{}", secured.kafka)).create().unwrap();
     producer.send(rdkafka::producer::BaseRecord::<(), _>::to("input").timestamp(now() - 60_000).payload("{}")).unwrap();
-    rdkafka::producer::Producer::flush(&producer, PATIENCE).unwrap();
+    producer.flush(PATIENCE).unwrap();
 
     let run = secured.call(&["run", "--until-caught-up"], ("", ""));
     assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));

@@ -1,13 +1,13 @@
 -- Sets where a worker starts on its partitions, if their fences are still as it found them.
 -- ARGV, for each: partition, topic, topic id, fence found, fence to set, committed offset or '', complete from or ''.
-if not is_sound() then return false end
+if not is_sound() or call('HGET', fence, 'server') ~= server then return false end
 for at = 1, #ARGV, 7 do
   if (call('HGET', fence, 'next:' .. ARGV[at]) or '') ~= ARGV[at + 3] then return false end
 end
 for at = 1, #ARGV, 7 do
   local partition, topic, id, _, start, goal, complete_from = unpack(ARGV, at, at + 6)
-  call('HSET', fence, 'topic:' .. topic, id)
-  call('HINCRBY', fence, 'adopted', call('HSET', fence, 'next:' .. partition, start))
+  if call('HGET', fence, 'server:' .. partition) ~= server then call('HINCRBY', fence, 'adopted', 1) end
+  call('HSET', fence, 'topic:' .. topic, id, 'next:' .. partition, start, 'server:' .. partition, server)
   if goal ~= '' then
     call('HINCRBY', fence, 'behind', call('HSET', fence, 'goal:' .. partition, goal))
   elseif call('HDEL', fence, 'goal:' .. partition) == 1 then

@@ -7,7 +7,8 @@ end
 if not is_sound() then
   if call('EXISTS', cells) == 1 then return {} end
   call('DEL', fence, deadlines)
-  call('HSET', fence, 'version', ARGV[1], 'definition', ARGV[2], 'bucket', ARGV[3], 'resets', ARGV[5], 'adopted', 0, 'behind', 0)
+  call('HSET', fence, 'version', ARGV[1], 'definition', ARGV[2], 'bucket', ARGV[3], 'resets', ARGV[5], 'behind', 0)
 end
+if call('HGET', fence, 'server') ~= server then call('HSET', fence, 'server', server, 'adopted', 0) end
 if call('HGET', fence, 'definition') == ARGV[2] then call('HSET', fence, 'partitions', ARGV[4]) end
 return call('HGETALL', fence)

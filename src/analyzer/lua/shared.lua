@@ -4,6 +4,8 @@
 -- of TYPES. Offsets stay strings throughout, because Lua's numbers would round them.
 local fence, cells, deadlines, keys = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local call, ARGV = redis.call, ARGV
+-- The server's run id. Another process than the fence was checked on may hold an older copy of the data.
+local server = table.remove(ARGV)
 
 -- An entry is 15 digits for the bucket, a colon, and the key.
 local function key_of(entry) return string.sub(entry, 17) end

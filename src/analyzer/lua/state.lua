@@ -1,6 +1,6 @@
 -- What a query must know before it trusts the data.
-local state = call('HMGET', fence, 'version', 'definition', 'partitions', 'adopted', 'behind', 'newest', 'complete_from', 'left_out')
+local state = call('HMGET', fence, 'version', 'definition', 'partitions', 'adopted', 'behind', 'newest', 'complete_from', 'left_out', 'server')
 if not is_sound() then return false end
 local from = kept_from(now())
-local is_rebuilding = tonumber(state[4]) < tonumber(state[3]) or tonumber(state[5]) > 0
+local is_rebuilding = state[9] ~= server or tonumber(state[4]) < tonumber(state[3]) or tonumber(state[5]) > 0
 return { state[1], state[2], is_rebuilding and 1 or 0, from > -math.huge and from, state[6], state[7], state[8] }

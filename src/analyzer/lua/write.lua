@@ -6,7 +6,8 @@ if not is_sound() or tonumber(call('HGET', fence, 'resets')) < tonumber(ARGV[1])
 local first_bucket = 7 + 3 * ARGV[6]
 local is_next, is_applied = true, true
 for at = 7, first_bucket - 1, 3 do
-  local found = call('HGET', fence, 'next:' .. ARGV[at])
+  local found, checked_on = unpack(call('HMGET', fence, 'next:' .. ARGV[at], 'server:' .. ARGV[at]))
+  if checked_on ~= server then return false end
   is_next, is_applied = is_next and found == ARGV[at + 1], is_applied and found == ARGV[at + 2]
 end
 -- A lost reply, or another owner's write of the same records.

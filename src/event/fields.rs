@@ -70,6 +70,7 @@ impl Picker {
         self.found.clear();
         self.found.resize(self.nodes.len(), 0..0);
         let mut json = Jiter::new(text.as_bytes());
+        let walk = if memchr::memchr(b'\\', text.as_bytes()).is_some() { walk::<true> } else { walk::<false> };
         let walked = json.peek().and_then(|first| walk(&self.nodes, &mut self.found, &mut json, 0, first));
         walked.and_then(|()| json.finish()).map_err(|error| broken(&error))?;
         if !text.starts_with('{') {
@@ -97,11 +98,12 @@ fn broken(error: &JiterError) -> Flaw {
 
 /// Names are short and most differ, so a look at one byte saves a call.
 #[inline]
-fn is_same(a: &str, b: &str) -> bool {
-    a.len() == b.len() && a.as_bytes().last() == b.as_bytes().last() && (a.len() == 1 || a == b)
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.last() == b.last() && (a.len() == 1 || a == b)
 }
 
-fn walk(
+/// Without `HAS_ESCAPES`, names are compared as they stand, which is much quicker than decoding them.
+fn walk<const HAS_ESCAPES: bool>(
     nodes: &[Node],
     found: &mut [Range<usize>],
     json: &mut Jiter<'_>,
@@ -110,26 +112,28 @@ fn walk(
 ) -> Result<(), JiterError> {
     let start = json.current_index();
     let children = &nodes[node].children;
-    let child = |name: &str| children.iter().find(|(wanted, _)| is_same(wanted, name)).map(|&(_, child)| child);
+    let child =
+        |name: &[u8]| children.iter().find(|(wanted, _)| is_same(wanted.as_bytes(), name)).map(|&(_, child)| child);
+    let mut visit = |json: &mut Jiter<'_>, wanted: Option<usize>, first: Peek| match wanted {
+        Some(child) => walk::<HAS_ESCAPES>(nodes, found, json, child, first),
+        None => json.known_skip(first),
+    };
     match first {
         Peek::Object if !children.is_empty() => {
-            let mut member = json.known_object()?.map(child);
+            let mut member =
+                if HAS_ESCAPES { json.known_object()?.map(str::as_bytes) } else { json.next_object_bytes()? }
+                    .map(child);
             while let Some(wanted) = member {
                 let first = json.peek()?;
-                match wanted {
-                    Some(child) => walk(nodes, found, json, child, first)?,
-                    None => json.known_skip(first)?,
-                }
-                member = json.next_key()?.map(child);
+                visit(json, wanted, first)?;
+                member =
+                    if HAS_ESCAPES { json.next_key()?.map(str::as_bytes) } else { json.next_key_bytes()? }.map(child);
             }
         }
         Peek::Array if !children.is_empty() => {
             let (mut element, mut index) = (json.known_array()?, 0_usize);
             while let Some(first) = element {
-                match child(itoa::Buffer::new().format(index)) {
-                    Some(child) => walk(nodes, found, json, child, first)?,
-                    None => json.known_skip(first)?,
-                }
+                visit(json, child(itoa::Buffer::new().format(index).as_bytes()), first)?;
                 (element, index) = (json.array_step()?, index + 1);
             }
         }

@@ -19,12 +19,16 @@ const MOST_PARTIAL_BYTES: usize = 128 << 10;
 /// What the `top` items of one result may weigh, so that a record with its `previous` fits the topic.
 const MOST_TOP_BYTES: usize = 2 << 20;
 
-/// Finds the partial that takes further events of one key and slot.
+/// Finds the partial that takes further events of one key and slot. It is small, so that the table stays in the cache.
 struct Open {
-    hash: u64,
-    slot: Extent,
+    hash: u32,
     partial: u32,
     bytes: u32,
+}
+
+/// The table looks at both ends of a hash.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 pub struct Fold {
@@ -43,7 +47,7 @@ pub struct Fold {
     partials: Vec<Partial>,
     open: HashTable<Open>,
     hasher: RandomState,
-    last_hash: u64,
+    last_hash: u32,
     bytes: usize,
     /// The earliest end of a window that the last event belongs to, if it passed the filter.
     pub earliest_end: Option<Time>,
@@ -167,21 +171,21 @@ impl Fold {
 
     #[inline]
     fn fold(&mut self, extent: Extent) {
-        let slot = match self.assigner {
+        let slot = |extent: Extent| match self.assigner {
             // Events in one gap-long step are always in one session.
             Assigner::Session(gap) => self.assigner.extent(extent.from.floor(gap)),
             _ => extent,
         };
-        let hash = self.hasher.hash_one((self.key.as_bytes(), slot.from));
+        let (wanted, partials) = (slot(extent), &mut self.partials);
+        let hash = self.hasher.hash_one((self.key.as_bytes(), wanted.from)) as u32;
         self.last_hash = hash;
-        let partials = &mut self.partials;
-        let matches =
-            |open: &Open| open.hash == hash && open.slot == slot && partials[open.partial as usize].key == self.key;
-        let mut entry = self.open.entry(hash, matches, |open| open.hash).or_insert_with(|| {
+        let is_own = |partial: &Partial| partial.key == self.key && slot(partial.extent) == wanted;
+        let matches = |open: &Open| open.hash == hash && is_own(&partials[open.partial as usize]);
+        let mut entry = self.open.entry(spread(hash), matches, |open| spread(open.hash)).or_insert_with(|| {
             let values = self.value_fields.iter().map(|(function, _)| Accumulator::new(*function)).collect();
             partials.push(Partial { key: self.key.as_str().into(), extent, values });
             self.bytes += size_of::<Partial>() + self.key.len() + self.value_fields.len() * size_of::<Accumulator>();
-            Open { hash, slot, partial: partials.len() as u32 - 1, bytes: 0 }
+            Open { hash, partial: partials.len() as u32 - 1, bytes: 0 }
         });
         let open = entry.get_mut();
         let partial = &mut partials[open.partial as usize];
@@ -198,7 +202,9 @@ impl Fold {
     /// Takes the last event's partial alone, if it is new and changes a window that ends by `due`.
     pub fn take_correction(&mut self, due: Time) -> Option<Message> {
         let partial = self.partials.pop_if(|partial| self.assigner.earliest_end(partial.extent) <= due)?;
-        if let Ok(entry) = self.open.find_entry(self.last_hash, |open| open.partial as usize == self.partials.len()) {
+        if let Ok(entry) =
+            self.open.find_entry(spread(self.last_hash), |open| open.partial as usize == self.partials.len())
+        {
             entry.remove();
         }
         Some(Message {

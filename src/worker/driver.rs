@@ -21,10 +21,11 @@ use crate::time::{Span, Time};
 use crate::{Error, Result};
 
 /// How long a batch gathers records once the log is read to its end, and how long while there are more.
-const CAUGHT_UP_DELAY: Duration = Duration::from_millis(10);
+const CAUGHT_UP_DELAY: Duration = Duration::from_millis(20);
 const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
 /// Under a steady flow no fetch comes back empty, so the end is never reported. A record this young says as much.
 const FRESH: Span = Span::from_millis(500);
+const PROGRESS_DELAY: Duration = Duration::from_millis(200);
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// How long the last batch may take when the worker gives up its partitions. After that the next owner repeats it.
@@ -61,6 +62,8 @@ pub trait Stage {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pending {
     Nothing,
+    /// Only offsets, which nobody waits for.
+    Progress,
     Something,
     Full,
 }
@@ -149,7 +152,11 @@ impl<T: Tenure> Running<T> {
             is_free = self.await_flush(IDLE_WAIT).await?;
         }
         let age = (pending != Pending::Nothing).then(|| self.pending_since.get_or_insert_with(Instant::now).elapsed());
-        let delay = if self.has_more.contains(&true) { BACKLOG_DELAY } else { CAUGHT_UP_DELAY };
+        let delay = match pending {
+            _ if self.has_more.contains(&true) => BACKLOG_DELAY,
+            Pending::Progress => PROGRESS_DELAY,
+            _ => CAUGHT_UP_DELAY,
+        };
         if is_free && (pending == Pending::Full || age >= Some(delay)) {
             self.start_flush(services)?;
         } else if !self.tenure.wants_records() {
@@ -278,13 +285,20 @@ impl<S: Stage> Driver<'_, S> {
             seen.into_iter().flatten().map(|committed| committed.owner).collect();
         let committer = self.member.take_over(owners.into_iter().collect()).await?;
 
-        let committed = Committed::decode_all(partitions, &self.member.committed().await?)?;
+        let commits = self.member.committed().await?;
+        let committed = Committed::decode_all(partitions, &commits)?;
         for (partition, committed) in partitions.iter().zip(&committed) {
             if committed.as_ref().is_some_and(|committed| topics.iter().all(|topic| topic.id != committed.topic_id)) {
                 return Err(recreated(&partition.topic));
             }
         }
-        let tenure = self.stage.resume(Assignment { topics: &topics, partitions, committed }).await?;
+        let tenure = match self.stage.resume(Assignment { topics: &topics, partitions, committed }).await {
+            // If this worker was frozen and replaced meanwhile, it has compared old offsets with its successor's work.
+            Err(Error::Refused(_)) if broker.committed(&group, partitions).await? != commits => {
+                Err(Error::Stale(format!("another worker has taken over in {group}")))
+            }
+            other => other,
+        }?;
         let mut running = Running { tenure, committer, topics, flush: None, pending_since: None, has_more: Vec::new() };
         tracing::debug!("{group} has resumed");
         // At once, so that the next owner knows whom to fence.

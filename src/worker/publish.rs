@@ -114,11 +114,6 @@ impl PublishStage {
             }
         }
         if log_start > Offset(0) {
-            // An old owner may have saved a snapshot and trimmed since this worker read the committed offset.
-            let now = self.services.broker.committed(&self.group(), std::slice::from_ref(partition)).await?;
-            if now[0].as_ref().is_some_and(|commit| commit.offset != committed) {
-                return Err(Error::Stale(format!("{partition} has another owner")));
-            }
             return Err(Error::Refused(format!(
                 "Cassandra has no usable snapshot of {partition}, whose log starts at offset {log_start}, so its open windows are \
                  lost; restore the table `snapshots`, or {START_AFRESH}"
@@ -294,8 +289,10 @@ impl Tenure for PublishTenure {
         self.weigh(now)?;
         Ok(if self.outbox.bytes() >= MOST_BATCH_BYTES {
             Pending::Full
-        } else if self.lanes.iter().any(|lane| lane.is_changed) {
+        } else if !self.outbox.is_empty() {
             Pending::Something
+        } else if self.lanes.iter().any(|lane| lane.is_changed) {
+            Pending::Progress
         } else {
             Pending::Nothing
         })

@@ -53,3 +53,37 @@ fn logs_are_json_on_request() {
             && lines.iter().any(|line| line["message"].as_str().unwrap().starts_with("running"))
     );
 }
+
+#[test]
+fn every_query_of_the_dashboard_gets_an_answer_from_prometheus() {
+    struct Server(std::process::Child);
+    impl Drop for Server {
+        fn drop(&mut self) {
+            self.0.kill().and_then(|()| self.0.wait()).ok();
+        }
+    }
+
+    let deployment = Deployment::new(1, VIEWS);
+    let (worker, port, folder) = (deployment.start(), free_port(), deployment.folder.path());
+    let target = json!({ "job_name": "tidemark", "scrape_interval": "1s", "static_configs": [{ "targets": [worker.url().strip_prefix("http://")] }] });
+    std::fs::write(folder.join("prometheus.yml"), json!({ "scrape_configs": [target] }).to_string()).unwrap();
+    let mut prometheus = std::process::Command::new("prometheus");
+    prometheus
+        .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"])
+        .current_dir(folder);
+    let _server = Server(prometheus.arg(format!("--web.listen-address=127.0.0.1:{port}")).spawn().unwrap());
+    until("Prometheus listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+
+    let dashboard: serde_json::Value =
+        serde_json::from_str(include_str!("../../ops/monitoring/dashboard.json")).unwrap();
+    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries: Vec<_> =
+        targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m")).collect();
+    assert!(queries.len() >= 8);
+    for query in queries {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        until(&format!("{query} has an answer"), || {
+            get(&format!("http://127.0.0.1:{port}/api/v1/query?query={encoded}"), &[]).1.contains("\"value\":")
+        });
+    }
+}

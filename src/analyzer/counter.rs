@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use compact_str::CompactString;
 use jiff::fmt::temporal::DateTimePrinter;
 
-use super::kind::{Kind, MOST_AT_ONCE, Scope};
+use super::kind::{Kind, MOST_AT_ONCE, Scope, foreign_key};
 use super::{Redis, Value};
 use crate::Result;
 use crate::aggregate::Sum;
@@ -64,9 +64,7 @@ impl Kind for Counter {
                 redis.command::<Vec<Option<String>>>(redis::cmd("MGET").arg(names)).await?.into_iter().flatten()
             {
                 let number = Number::parse(&count).ok().or_else(|| count.parse::<f64>().ok().map(Number::from));
-                total.add(number.ok_or_else(|| {
-                    crate::Error::Refused(format!("another program wrote a key under {}", self.root))
-                })?);
+                total.add(number.ok_or_else(|| foreign_key(&self.root))?);
             }
         }
         Ok(Value::Number(total.into()))

@@ -10,10 +10,10 @@ use super::quantile::Quantile;
 use super::topk::TopK;
 use super::uv::Visitors;
 use super::{Question, Redis, Value};
-use crate::Result;
 use crate::config::{Analyzer, AnalyzerKind};
 use crate::stage::Cell;
 use crate::time::Time;
+use crate::{Error, Result};
 
 /// Makes every bucket's start positive and 15 digits long, so that cells sort by time.
 const STAMP_SHIFT: i64 = 100_000_000_000_000;
@@ -91,6 +91,10 @@ pub fn of(settings: &Analyzer) -> Box<dyn Kind> {
     }
 }
 
+pub fn foreign_key(root: &str) -> Error {
+    Error::Refused(format!("another program wrote a key under {root}"))
+}
+
 pub fn text(value: impl ToCompactString) -> CompactString {
     value.to_compact_string()
 }
@@ -111,6 +115,7 @@ pub fn push_cell(call: &mut Cmd, kind: &dyn Kind, bucket: Time, key: &str) {
     call.arg(cell_id(bucket, key)).arg(kind.names(key, bucket));
 }
 
+/// Unlike the crate's own, a call to this is one buffer, not an allocation for each of its many thousand arguments.
 pub struct Script {
     pub source: String,
     hash: String,

@@ -4,11 +4,11 @@ use async_trait::async_trait;
 use compact_str::CompactString;
 
 use super::hyperloglog::Union;
-use super::kind::{Kind, Scope};
+use super::kind::{Kind, Scope, foreign_key};
 use super::{Redis, Value};
+use crate::Result;
 use crate::stage::Cell;
 use crate::time::Time;
-use crate::{Error, Result};
 
 /// Redis merges this many in a few milliseconds. More are fetched and merged here, which blocks nobody.
 const MOST_MERGED_BY_REDIS: usize = 200;
@@ -58,9 +58,7 @@ impl Kind for Visitors {
                     for sketch in
                         redis.command::<Vec<Option<Vec<u8>>>>(redis::cmd("MGET").arg(names)).await?.iter().flatten()
                     {
-                        union.merge(sketch).ok_or_else(|| {
-                            Error::Refused(format!("another program wrote a key under {}", self.root))
-                        })?;
+                        union.merge(sketch).ok_or_else(|| foreign_key(&self.root))?;
                     }
                 }
                 union.estimate()

@@ -11,6 +11,8 @@ use crate::{Error, Result};
 const WANTED_REPLICAS: usize = 3;
 /// Of the tables' columns and of how rows are addressed.
 const FORMAT_VERSION: i32 = 1;
+/// The entry in `definitions` that names the deployment. All others name tables.
+const OWNER: &str = "keyspace";
 
 impl Cassandra {
     pub fn nodes_by_datacenter(&self) -> BTreeMap<String, usize> {
@@ -93,14 +95,18 @@ impl Cassandra {
             .await?;
         }
         self.create_table(&TablePlan::definitions()).await?;
-        let owner = self.define("keyspace", &self.deployment).await?;
-        if owner != self.deployment {
-            return Err(Error::Refused(format!(
+        self.define(OWNER, &self.deployment).await?;
+        self.ensure_own_keyspace().await
+    }
+
+    async fn ensure_own_keyspace(&self) -> Result<()> {
+        match self.stored(OWNER).await? {
+            Some(owner) if owner != self.deployment => Err(Error::Refused(format!(
                 "the keyspace {} belongs to the deployment {owner:?}; set another `keyspace` in [cassandra]",
                 self.keyspace
-            )));
+            ))),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     pub async fn create_series(&self, series: &Series) -> Result<()> {
@@ -108,7 +114,9 @@ impl Cassandra {
     }
 
     pub async fn create_window(&self, window: &Window, stream: &Stream) -> Result<()> {
-        self.create_table(&TablePlan::snapshots()).await?;
+        let snapshots = TablePlan::snapshots();
+        self.define(&snapshots.name, "{}").await?;
+        self.create_table(&snapshots).await?;
         self.create_tables(&TableName::window(&window.name), &window.definition(stream), false).await
     }
 
@@ -145,28 +153,28 @@ impl Cassandra {
 
     /// The definition that the tables were made for, if they have been.
     pub async fn definition(&self, table: &TableName) -> Result<Option<String>> {
-        match self.stored(&table.rows).await {
+        match tokio::try_join!(self.ensure_own_keyspace(), self.stored(&table.rows)) {
             Err(Error::Unavailable { .. }) if !self.has_table("definitions").await? => Ok(None),
-            other => other,
+            other => other.map(|((), definition)| definition),
         }
     }
 
     /// The definition goes last, so that a drop which is cut short frees no name that still holds data.
     pub async fn drop_tables(&self, table: &TableName) -> Result<()> {
+        if self.definition(table).await?.is_none() {
+            return Ok(());
+        }
         for name in [&table.rows, &table.buckets] {
             self.run(format!("DROP TABLE IF EXISTS {}", self.qualified(name)), ()).await?;
         }
-        if self.has_table("definitions").await? {
-            self.run(format!("DELETE FROM {} WHERE name = ? IF EXISTS", self.qualified("definitions")), (&table.rows,))
-                .await?;
-        }
-        Ok(())
+        self.run(format!("DELETE FROM {} WHERE name = ? IF EXISTS", self.qualified("definitions")), (&table.rows,))
+            .await
     }
 
     /// Drops every table that Tidemark made. The keyspace stays, because it may hold others.
     pub async fn drop_deployment(&self) -> Result<()> {
         if !self.has_table("definitions").await?
-            || self.stored("keyspace").await?.is_some_and(|owner| owner != self.deployment)
+            || self.stored(OWNER).await?.is_some_and(|owner| owner != self.deployment)
         {
             return Ok(());
         }
@@ -174,14 +182,10 @@ impl Cassandra {
         let cql = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = ?";
         let tables = self.select::<(String,)>(cql.into(), (&self.keyspace,)).await?;
         let is_ours = |table: &(String,)| {
-            names.contains(table)
+            (names.contains(table) && table.0 != OWNER)
                 || ["buckets_series_", "buckets_window_"].iter().any(|prefix| table.0.starts_with(prefix))
         };
-        for table in tables
-            .iter()
-            .filter(|table| is_ours(table))
-            .map(|(table,)| table.as_str())
-            .chain(["snapshots", "definitions"])
+        for table in tables.iter().filter(|table| is_ours(table)).map(|(table,)| table.as_str()).chain(["definitions"])
         {
             self.run(format!("DROP TABLE IF EXISTS {}", self.qualified(table)), ()).await?;
         }

@@ -13,7 +13,7 @@ pub struct TableName {
     pub rows: String,
     pub buckets: String,
     kind: &'static str,
-    pub name: String,
+    name: String,
 }
 
 impl TableName {

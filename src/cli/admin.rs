@@ -2,7 +2,7 @@
 
 use super::output::{Output, printable};
 use crate::cassandra::TableName;
-use crate::config::find;
+use crate::config::{find, is_name};
 use crate::query::Queries;
 use crate::worker::{ingest_group, publish_group};
 use crate::{Error, Result};
@@ -92,12 +92,26 @@ enum What {
     Deployment,
 }
 
+/// Returns its label. One that has left the configuration still counts while it has tables.
+async fn known(queries: &Queries, name: &str, table: fn(&str) -> TableName, configured: Result<()>) -> Result<String> {
+    let is_stored =
+        async || Ok::<_, Error>(is_name(name) && queries.cassandra().await?.definition(&table(name)).await?.is_some());
+    match configured {
+        Err(unknown) if !is_stored().await? => Err(unknown),
+        _ => Ok(format!("the {}", table(name).label)),
+    }
+}
+
 impl Deletion {
     pub async fn run(self, queries: &Queries) -> Result<()> {
         let config = &queries.config;
         let label = match &self.what {
-            What::Series { name } => find("series", &config.series, name).map(|_| format!("the series `{name}`")),
-            What::Window { name } => find("window", &config.windows, name).map(|_| format!("the window `{name}`")),
+            What::Series { name } => {
+                known(queries, name, TableName::series, find("series", &config.series, name).map(drop)).await
+            }
+            What::Window { name } => {
+                known(queries, name, TableName::window, find("window", &config.windows, name).map(drop)).await
+            }
             What::Analyzer { name } => queries.analyzer_named(name).map(|_| format!("the analyzer `{name}`")),
             What::Deployment => Ok(format!("the deployment `{}`", config.name)),
         }?;

@@ -33,14 +33,15 @@ impl Advise {
             self.window
         );
         let stand_in = || Config::parse(&stand_in).map_err(|_| Error::Invalid("--window must be more than 0s".into()));
-        let mut config = match (&self.time, path) {
-            (Some(_), None) => stand_in()?,
-            (None, None) if !PathBuf::from(super::DEFAULT_CONFIG).exists() => {
+        let has_file = path.is_some() || PathBuf::from(super::DEFAULT_CONFIG).exists();
+        let mut config = match &self.time {
+            _ if has_file => super::load(path)?,
+            Some(_) => stand_in()?,
+            None => {
                 return Err(Error::Invalid(
                     "name the time field with --time FIELD, or a configuration with --config FILE".into(),
                 ));
             }
-            (_, path) => super::load(path)?,
         };
         let stream = config.stream(self.source.stream.as_deref())?.name.clone();
         if let Some(time) = &self.time {

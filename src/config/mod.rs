@@ -19,7 +19,7 @@ use serde::Deserialize;
 pub use analyzer::{Analyzer, AnalyzerKind};
 pub use definition::ensure_unchanged;
 pub use filter::{Comparison, Condition, Filter, Literal};
-pub use names::table as table_name;
+pub use names::{TOPIC_SUFFIXES, is_name, table as table_name};
 pub use series::{Series, Ttl};
 pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Tls, Worker};
 pub use stream::{Start, Stream, TimeSettings, TimeUnit};

@@ -7,6 +7,9 @@ use super::Config;
 /// The longest keyspace or table name that every Cassandra accepts.
 const LONGEST: usize = 48;
 
+/// What follows the deployment's name in each topic that it writes.
+pub const TOPIC_SUFFIXES: [&str; 5] = ["results", "late", "dead", "partials", "journal"];
+
 /// The path of the key at fault, and the cause.
 type Problem = (Vec<String>, String);
 
@@ -32,9 +35,13 @@ fn problem<T>(path: &[&str], cause: impl Into<String>) -> Result<T, Problem> {
     Err((path.iter().map(|&part| part.to_owned()).collect(), cause.into()))
 }
 
+pub fn is_name(name: &str) -> bool {
+    (1..=LONGEST).contains(&name.len())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
+}
+
 fn check_name(path: &[&str], name: &str) -> Result<(), Problem> {
-    let usable = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
-    if name.is_empty() || name.len() > LONGEST || !name.chars().all(usable) {
+    if !is_name(name) {
         return problem(path, format!("{name:?} cannot be a name; use 1 to {LONGEST} letters, digits, `_` and `-`"));
     }
     Ok(())

@@ -85,6 +85,12 @@ fn expand(mut text: &str, environment: Environment<'_>) -> Result<String, String
 
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" around the nearest right name.
 fn suggest(message: &str) -> String {
+    // serde quotes the string, which may hold a password.
+    if let Some((_, expected)) =
+        message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected "))
+    {
+        return format!("expected {expected}, not a string");
+    }
     let what = match message {
         _ if message.starts_with("unknown field") => "key",
         _ if message.starts_with("unknown variant") => "value",

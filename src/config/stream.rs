@@ -1,7 +1,8 @@
 //! `[stream.*]`: which topics are read, and how their time is told.
 
+use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
 use super::Field;
 use super::source::one_or_more;
@@ -35,7 +36,7 @@ pub enum Start {
     Latest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeUnit {
     S,
@@ -88,7 +89,7 @@ impl Stream {
         }
         for (index, topic) in self.topics.iter().enumerate() {
             let legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
-            let own = ["results", "late", "dead", "partials", "journal"].map(|suffix| format!("{deployment}.{suffix}"));
+            let own = super::TOPIC_SUFFIXES.map(|suffix| format!("{deployment}.{suffix}"));
             let cause = match topic {
                 _ if topic.is_empty() || topic.len() > 249 || !topic.chars().all(legal) => {
                     "is not a topic name; Kafka allows letters, digits, `.`, `_` and `-`"
@@ -111,9 +112,8 @@ impl Stream {
             ));
         }
         if let Some(format) = &self.time_format {
-            let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
-            if let Err(cause) = jiff::fmt::strtime::format(format, &sample) {
-                return Err(("time_format", format!("{format:?} is not a strftime format: {cause}")));
+            if let Err(cause) = try_out(format) {
+                return Err(("time_format", format!("{format:?} cannot be read as a date and time: {cause}")));
             }
             if self.time_unit.is_some() {
                 return Err(("time_unit", "set `time_unit` or `time_format`, not both".into()));
@@ -121,6 +121,13 @@ impl Stream {
         }
         Ok(())
     }
+}
+
+/// Some formats can be written and not read, or leave out the year.
+fn try_out(format: &str) -> Result<(), jiff::Error> {
+    let sample = strtime::format(format, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))?;
+    let parts = strtime::parse(format, sample)?;
+    parts.to_timestamp().map(drop).or_else(|_| parts.to_datetime().map(drop))
 }
 
 pub fn time_zone<'de, D: Deserializer<'de>>(from: D) -> Result<Option<TimeZone>, D::Error> {

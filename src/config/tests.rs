@@ -30,6 +30,7 @@ fn every_wrong_setting_names_its_line_and_cause() {
         ("time = \"${UNSET}\"", 4, "\"UNSET\" is not set"),
         ("[window.w]\nkey = \"a\"", 4, "exactly one of"),
         ("[window.w]\ntumbling = \"1m\"\nstream = \"clicks\"", 6, "one of `views`"),
+        ("time_format = \"%b %d %T\"", 4, "cannot be read as a date and time"),
         ("[window.w]\nhopping = { size = \"1m\", every = \"5m\" }", 4, "swap them"),
         ("[window.w]\ntumbling = \"1m\"\nvalues.p = { quantile = \"x\", q = 95 }", 6, "`q` from 0 to 1"),
         ("[window.w]\ntumbling = \"1m\"\nwhere = { a = { gteq = 1 } }", 6, "did you mean `gte`"),
@@ -59,6 +60,7 @@ fn variables_are_filled_in_and_bare_dollars_stay() {
 fn secrets_stay_out_of_errors_and_debug_output() {
     assert!(!error("[redis]\nurl = \"http://:hunter2@host\"").contains("hunter2"));
     assert!(!error("[cassandra]\npassword = hunter2").contains("hunter2"));
+    assert!(!error("[kafka]\nproperties = \"sasl.password=hunter2\"").contains("hunter2"));
     let config = parse("[cassandra]\nusername = \"u\"\npassword = \"hunter2\"\n[redis]\nurl = \"redis://:hunter2@h\"");
     assert!(!format!("{:?}", config.unwrap()).contains("hunter2"));
 }

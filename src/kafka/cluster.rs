@@ -1,7 +1,7 @@
 //! Lookups on a real cluster.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use super::reader::Reader;
 use super::{Broker, Commit, Member, Place, Sender, TopicFacts};
 use crate::config::Config;
 use crate::position::{Offset, Partition};
-use crate::stage::Topic;
+use crate::stage::{DeadLetters, Topic, origin_of_dead_letter};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -176,6 +176,30 @@ impl Broker for Cluster {
         let trimmed = admin.delete_records(&partition_list([(partition, rdkafka::Offset::Offset(offset.0))]), &options);
         let checked = trimmed.await.and_then(|list| list.elements().iter().try_for_each(|entry| entry.error()));
         checked.map_err(|error| self.settings.failed(error))
+    }
+
+    async fn dead_letters(&self, among: Vec<(Partition, Range<Offset>)>, from: Place) -> Result<Vec<DeadLetters>> {
+        let partitions =
+            TopicFacts::all_partitions(&self.topics(&[Topic::Dead.name(&self.settings.deployment)]).await?);
+        let (starts, firsts) =
+            tokio::try_join!(self.offsets(&partitions, Place::Start), self.offsets(&partitions, from))?;
+        let are_all = starts.into_iter().zip(firsts).all(|(start, first)| start == Offset(0) || start < first);
+        let open = self.reader(partitions, from).await?;
+        blocking(move || {
+            let mut found = vec![DeadLetters { offsets: Vec::new(), are_all }; among.len()];
+            open()?.read_all(|letter| {
+                if let Some((from, offset)) = origin_of_dead_letter(&(letter.headers)())
+                    && let Some(index) =
+                        among.iter().position(|(partition, range)| *partition == from && range.contains(&offset))
+                {
+                    found[index].offsets.push(offset);
+                }
+                ControlFlow::Continue(())
+            })?;
+            found.iter_mut().for_each(|dead| dead.offsets.sort_unstable());
+            Ok(found)
+        })
+        .await
     }
 
     async fn journal(&self) -> Result<Vec<(String, String)>> {

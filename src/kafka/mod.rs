@@ -11,6 +11,7 @@ mod producer;
 mod reader;
 mod topics;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ pub use topics::{RecordLimits, TopicPlan};
 
 use crate::Result;
 use crate::position::{Offset, Partition};
-use crate::stage::{Header, Outbox};
+use crate::stage::{DeadLetters, Header, Outbox};
 use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +36,10 @@ pub struct TopicFacts {
 }
 
 impl TopicFacts {
+    pub fn id_of<'a>(topics: &'a [TopicFacts], partition: &Partition) -> &'a str {
+        &topics.iter().find(|topic| topic.name == partition.topic).expect("a subscribed topic").id
+    }
+
     pub fn all_partitions(topics: &[TopicFacts]) -> Vec<Partition> {
         topics
             .iter()
@@ -76,6 +81,9 @@ pub trait Broker: Send + Sync {
 
     /// Deletes the records before `offset`.
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()>;
+
+    /// For each range of input records, which are in the dead-letter topic from `from` on.
+    async fn dead_letters(&self, among: Vec<(Partition, Range<Offset>)>, from: Place) -> Result<Vec<DeadLetters>>;
 
     /// The keys and values of the deployment's journal, oldest first.
     async fn journal(&self) -> Result<Vec<(String, String)>>;

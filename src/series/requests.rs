@@ -62,7 +62,7 @@ impl Query {
         let Table { cassandra, list_buckets, layout, name, .. } = &*self.table;
         let mut statement = list_buckets[usize::from(self.is_reversed)].clone();
         statement.set_page_size(BUCKETS_A_PAGE);
-        let values = (&name.name, &self.index, stamp(self.lower.time.floor(layout.bucket)), stamp(self.upper.time));
+        let values = (&name.rows, &self.index, stamp(self.lower.time.floor(layout.bucket)), stamp(self.upper.time));
         let (page, more) = cassandra
             .session
             .execute_single_page(&statement, values, paging)

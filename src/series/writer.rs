@@ -88,7 +88,7 @@ impl Table {
                 session
                     .execute_unpaged(
                         &self.put_bucket,
-                        (&self.name.name, index.as_str(), CqlTimestamp(bucket.millis()), expiry, ttl),
+                        (&self.name.rows, index.as_str(), CqlTimestamp(bucket.millis()), expiry, ttl),
                     )
                     .await
             }

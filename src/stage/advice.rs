@@ -1,6 +1,6 @@
 //! Measures how late a sample's events arrive, and what each choice of delay and lateness would cost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -18,6 +18,9 @@ const ROUND_MILLIS: [i64; 24] = [
 ];
 /// A sample understates the tail, so some lateness is advised even where it shows none.
 const LEAST_ADVISED_LATENESS: Span = Span::from_seconds(60);
+
+/// An event further behind has a wrong time, and no setting should wait for it.
+const LONGEST_AWAITED: Span = Span::from_seconds(30 * 86_400);
 
 #[derive(Default)]
 struct Distribution(BTreeMap<Span, u64>);
@@ -136,10 +139,12 @@ impl Advisor {
         replay.finish(&mut |replayed| count(&mut windows, replayed));
         let events = Some(behind.count(..)).filter(|events| *events > 0)?;
         let [p50, p90, p99, p99_9, max] = [0.5, 0.9, 0.99, 0.999, 1.0].map(|q| behind.quantile(q));
-        let (watermark_delay, allowed_lateness) = (round_up(p99), round_up(max.times(2)).max(LEAST_ADVISED_LATENESS));
-        let distinct = |spans: &[Span]| spans.iter().copied().map(round_up).collect::<std::collections::BTreeSet<_>>();
-        let (delays, allowances) =
-            (distinct(&[Span::ZERO, p90, p99, p99_9, max]), distinct(&[Span::ZERO, p99_9, allowed_lateness]));
+        let worst = behind.0.range(..=LONGEST_AWAITED).next_back().map_or(Span::ZERO, |(span, _)| *span);
+        let (watermark_delay, allowed_lateness) =
+            (round_up(p99.min(worst)), round_up(worst.times(2)).max(LEAST_ADVISED_LATENESS));
+        let distinct = |spans: &[Span]| spans.iter().map(|span| round_up(worst.min(*span))).collect::<BTreeSet<_>>();
+        let (delays, mut allowances) = (distinct(&[Span::ZERO, p90, p99, p99_9, max]), distinct(&[Span::ZERO, p99_9]));
+        allowances.insert(allowed_lateness);
         let mut choices = Vec::new();
         for window in &windows {
             choices.extend(

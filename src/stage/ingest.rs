@@ -1,13 +1,12 @@
 //! The first stage: decode each record, judge its time, and fold it into a batch.
 
-use std::fmt::Write;
-
 use super::fold::Fold;
-use super::source::Source;
+use super::placer::Fallback;
+use super::source::{DeadLetters, Source};
 use super::tally::Tally;
 use super::{Checkpoint, Message, Outbox, Placer, Reset, Rows, Slice, record};
 use crate::config::{Config, Stream, TimeSettings};
-use crate::event::{Event, Flaw, Json, Picker, Slot, read_time};
+use crate::event::{Event, Flaw, Picker, Slot, read_time};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 
@@ -29,6 +28,14 @@ pub struct Claim {
     pub checkpoint: Checkpoint,
     /// The next offset that each of the stream's analyzers expects.
     pub fences: Vec<Offset>,
+    pub dead: DeadLetters,
+}
+
+impl Claim {
+    /// The committed records that some analyzer has yet to get.
+    pub fn rebuilt(&self) -> std::ops::Range<Offset> {
+        self.fences.iter().copied().fold(self.committed, Offset::min)..self.committed
+    }
 }
 
 /// The effects of a run of records. `rows` and `slices` must be acknowledged before the rest is committed, as one.
@@ -55,8 +62,6 @@ pub struct Ingest {
     picker: Picker,
     time: Option<Slot>,
     time_settings: TimeSettings,
-    id: Option<Slot>,
-    made_up_id: String,
     series: Vec<(Placer, Rows)>,
     tallies: Vec<Tally>,
     feeds_stores: bool,
@@ -73,11 +78,6 @@ impl Ingest {
         };
         Ingest {
             time: stream.time.as_ref().map(|field| picker.want(field)),
-            id: stream
-                .id
-                .as_ref()
-                .filter(|_| config.series_of(stream).any(|one| one.id.is_none()))
-                .map(|id| picker.want(id)),
             folds: config.windows_of(stream).map(|window| Fold::new(window, stream, &topics, &mut picker)).collect(),
             series: config
                 .series_of(stream)
@@ -86,16 +86,11 @@ impl Ingest {
             tallies: (config.analyzers_of(stream).enumerate())
                 .map(|(index, analyzer)| Tally::new(analyzer, fences(index), &mut picker))
                 .collect(),
-            sources: (claims.into_iter())
-                .map(|Claim { partition, committed, checkpoint, fences }| {
-                    Source::new(partition, fences.into_iter().fold(committed, Offset::min), committed, checkpoint)
-                })
-                .collect(),
+            sources: claims.into_iter().map(Source::new).collect(),
             stream: stream.clone(),
             time_settings: stream.time_settings(),
             topics,
             picker,
-            made_up_id: String::new(),
             feeds_stores: true,
             outbox: Outbox::default(),
             late_limit_bytes: usize::MAX,
@@ -164,25 +159,32 @@ impl Ingest {
     /// Every consumer of the event reads it first, so that a flaw which any of them finds leaves no trace in the others.
     fn apply(&mut self, index: usize, record: &Record<'_>, value: &[u8], now: Time) -> Result<(), Flaw> {
         let source = &mut self.sources[index];
+        let is_new = record.offset >= source.next;
+        if !is_new && source.dead.offsets.binary_search(&record.offset).is_ok() {
+            return Ok(());
+        }
         let event = self.picker.pick(value)?;
         let time = event_time(&event, self.time, &self.time_settings, record.timestamp, &self.stream)?;
+        if !is_new && source.dead.are_all {
+            // It was accepted, whatever a window or series that was added since would say.
+            for tally in &mut self.tallies {
+                if tally.read(&event).is_ok() {
+                    tally.add(index, &source.partition, record.offset, time);
+                }
+            }
+            return Ok(());
+        }
         let stamped = record.timestamp.map_or(now, |timestamp| timestamp.min(now));
         self.folds.iter_mut().try_for_each(|fold| fold.read(&event))?;
         self.tallies.iter_mut().try_for_each(|tally| tally.read(&event))?;
-        let is_new = record.offset >= source.next;
         if !self.series.is_empty() {
-            let id = self.id.map(|slot| event.read(slot, Json::key)).transpose()?.flatten();
-            let id = id.as_deref().unwrap_or_else(|| {
-                self.made_up_id.clear();
-                write!(self.made_up_id, "{}:{}", source.partition, record.offset).expect("a string takes any text");
-                &self.made_up_id
-            });
+            let fallback = Fallback { time, partition: &source.partition, offset: record.offset };
             // With no timestamp in the log, only the count of writes is the same in a replay.
             let written =
                 source.checkpoint.next_write_micros(record.timestamp.map_or(Time::from_millis(0), |_| stamped));
             let stamp = record.timestamp.unwrap_or(time);
             let placed = (self.series.iter_mut())
-                .try_for_each(|(placer, rows)| placer.place(&event, Some((time, id)), stamp, written, rows));
+                .try_for_each(|(placer, rows)| placer.place(&event, Some(fallback), stamp, written, rows));
             let keep = placed.is_ok() && is_new && self.feeds_stores;
             self.series.iter_mut().for_each(|(_, rows)| rows.settle(keep));
             placed?;

@@ -25,9 +25,10 @@ pub use message::{Message, PARTIAL_PARTITIONS};
 pub use outbox::{Header, Outbox, Outgoing, Topic};
 pub use placer::Placer;
 pub use publish::Publisher;
-pub use record::{RecordWriter, dead_letter};
+pub use record::{RecordWriter, dead_letter, origin_of_dead_letter};
 pub use replay::{Replay, Replayed};
 pub use rows::{Address, Layout, Row, Rows};
+pub use source::DeadLetters;
 pub use tally::{Cell, ONLY_KEY, Reset, Slice};
 
 #[cfg(test)]

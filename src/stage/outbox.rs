@@ -15,12 +15,13 @@ pub enum Topic {
 
 impl Topic {
     pub fn name(self, deployment: &str) -> String {
+        let [results, late, dead, partials, journal] = crate::config::TOPIC_SUFFIXES;
         let suffix = match self {
-            Topic::Results => "results",
-            Topic::Late => "late",
-            Topic::Dead => "dead",
-            Topic::Partials(_) => "partials",
-            Topic::Journal => "journal",
+            Topic::Results => results,
+            Topic::Late => late,
+            Topic::Dead => dead,
+            Topic::Partials(_) => partials,
+            Topic::Journal => journal,
         };
         format!("{deployment}.{suffix}")
     }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::{Layout, Row, Rows};
 use crate::config::{Field, Series, Stream, TimeSettings, Ttl};
 use crate::event::{Event, Flaw, Json, Picker, Predicate, Slot, read_time};
+use crate::position::{Offset, Partition};
 use crate::time::{Span, Time};
 
 /// The index value of an item that lacks its index field.
@@ -25,6 +26,14 @@ struct Identity<'a> {
     id: Cow<'a, str>,
 }
 
+/// What names an item that has no time or id of its own: its event's time, and its record's place.
+#[derive(Clone, Copy)]
+pub struct Fallback<'a> {
+    pub time: Time,
+    pub partition: &'a Partition,
+    pub offset: Offset,
+}
+
 pub struct Placer {
     layout: Layout,
     predicate: Predicate,
@@ -43,6 +52,7 @@ impl Placer {
         let mut paths = |item: Option<&Field>| {
             let mut inside = |field: &Option<Field>| field.as_ref().map(|field| picker.want(&field.inside(item)));
             let (index, time, id) = (inside(&series.index), inside(&series.time), inside(&series.id));
+            let id = id.or_else(|| stream.id.as_ref().map(|id| picker.want(id)));
             Paths { item: item.map(|item| picker.want(item)), index, time, id }
         };
         let (current, previous) =
@@ -63,12 +73,12 @@ impl Placer {
         }
     }
 
-    /// `stream` has the time and id that the stream gives the event; `stamp` is its record's timestamp.
+    /// `stamp` is the record's timestamp.
     #[inline]
     pub fn place(
         &self,
         event: &Event<'_>,
-        stream: Option<(Time, &str)>,
+        fallback: Option<Fallback<'_>>,
         stamp: Time,
         written_micros: i64,
         rows: &mut Rows,
@@ -76,8 +86,8 @@ impl Placer {
         if !self.predicate.passes(event)? {
             return Ok(());
         }
-        let current = self.identify(&self.current, event, stream)?;
-        let previous = self.previous.as_ref().map(|paths| self.identify(paths, event, stream)).transpose()?.flatten();
+        let current = self.identify(&self.current, event, fallback)?;
+        let previous = self.previous.as_ref().map(|paths| self.identify(paths, event, fallback)).transpose()?.flatten();
         let ttl_seconds = self.ttl(event, stamp)?;
         let mut push = |Identity { index, time, id }: &Identity<'_>, item| {
             rows.push(Row { address: self.layout.address(index, *time, id), item, written_micros, ttl_seconds });
@@ -96,7 +106,7 @@ impl Placer {
         &self,
         paths: &Paths,
         event: &Event<'a>,
-        stream: Option<(Time, &'a str)>,
+        fallback: Option<Fallback<'_>>,
     ) -> Result<Option<(Identity<'a>, &'a str)>, Flaw> {
         let object = |item: Json<'a>| {
             if item.0.starts_with('{') { Ok(item.0) } else { Err("which is not an object or null".into()) }
@@ -110,11 +120,14 @@ impl Placer {
         };
         let time = match paths.time {
             Some(slot) => event.read(slot, |value| read_time(&value.text()?, &self.time_settings))?,
-            None => stream.map(|(time, _)| time),
+            None => fallback.map(|fallback| fallback.time),
         };
         let own_id = paths.id.map(|slot| event.read(slot, Json::key)).transpose()?.flatten();
         // A made-up id would put a change feed's row where no later change finds it.
-        let id = own_id.or(stream.filter(|_| self.previous.is_none()).map(|(_, id)| id.into()));
+        let id = own_id.or_else(|| {
+            let Fallback { partition, offset, .. } = fallback.filter(|_| self.previous.is_none())?;
+            Some(format!("{partition}:{offset}").into())
+        });
         let index = paths.index.map(|slot| event.read(slot, Json::key)).transpose()?;
         let identity = Identity {
             index: index.map_or("".into(), |index| index.unwrap_or(NULL_INDEX.into())),

@@ -3,7 +3,7 @@
 //! The output is what it would be if each event were a batch of its own. Events are still folded in batches, which are
 //! cut wherever the difference could be seen.
 
-use super::{Checkpoint, Claim, Ingest, Publisher, Record};
+use super::{Checkpoint, Claim, DeadLetters, Ingest, Publisher, Record};
 use crate::config::{Config, Stream};
 use crate::event::Flaw;
 use crate::position::{Offset, Partition};
@@ -34,6 +34,7 @@ impl Replay {
             committed: Offset(0),
             checkpoint: Checkpoint::default(),
             fences: Vec::new(),
+            dead: DeadLetters::default(),
         };
         let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![claim]).without_stores();
         let next_firing = vec![Time::MIN; ingest.folds.len()];

@@ -1,9 +1,19 @@
 //! One input partition while this worker owns it.
 
 use super::message::Progress;
-use super::{Checkpoint, Silence};
+use super::{Checkpoint, Claim, Silence};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
+
+/// The dead letters among the records that an analyzer is rebuilt from. The configuration may have changed since they
+/// were judged, and they may have been mended and sent again.
+#[derive(Clone, Default)]
+pub struct DeadLetters {
+    /// In order.
+    pub offsets: Vec<Offset>,
+    /// If some may have expired, the other records are judged again.
+    pub are_all: bool,
+}
 
 pub struct Source {
     pub partition: Partition,
@@ -12,6 +22,7 @@ pub struct Source {
     /// The next record that `checkpoint` knows nothing of.
     pub next: Offset,
     pub checkpoint: Checkpoint,
+    pub dead: DeadLetters,
     /// Whether there is anything to commit.
     pub is_changed: bool,
     /// Whether the publishers have anything to learn.
@@ -25,13 +36,16 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(partition: Partition, position: Offset, next: Offset, checkpoint: Checkpoint) -> Source {
+    pub fn new(claim: Claim) -> Source {
+        let position = claim.rebuilt().start;
+        let Claim { partition, committed: next, checkpoint, dead, .. } = claim;
         let told = (checkpoint.ledger.accepted, checkpoint.newest);
         Source {
             partition,
             position,
             next,
             checkpoint,
+            dead,
             is_changed: true,
             has_news: true,
             probe: None,

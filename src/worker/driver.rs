@@ -114,8 +114,8 @@ impl<T: Tenure> Running<T> {
         let Flush { stores, outbox, offsets, afterwards } = self.tenure.seal(services.now())?;
         let (committer, metrics) = (self.committer.clone(), services.metrics.clone());
         let commit = |(partition, offset, state): (Partition, _, _)| {
-            let topic = self.topics.iter().find(|topic| topic.name == partition.topic).expect("a subscribed topic");
-            (partition, Committed::encode(offset, &topic.id, committer.owner(), state))
+            let topic_id = TopicFacts::id_of(&self.topics, &partition);
+            (partition, Committed::encode(offset, topic_id, committer.owner(), state))
         };
         let offsets: Vec<_> = offsets.into_iter().map(commit).collect();
         self.pending_since = None;
@@ -235,6 +235,8 @@ impl<S: Stage> Driver<'_, S> {
                 self.services.metrics.rebalances.inc();
                 if partitions.is_empty() {
                     self.stage.stand_by();
+                    // It will make no request that could show that a service is back.
+                    self.services.metrics.resumed();
                 }
                 (self.partitions, self.running, self.resume_at) = (partitions, None, Instant::now());
             }

@@ -15,10 +15,6 @@ fn begun_key(group: &str, partition: &Partition) -> String {
     format!("begun/{group}/{partition}")
 }
 
-fn topic_id<'a>(topics: &'a [TopicFacts], partition: &Partition) -> &'a str {
-    topics.iter().find(|topic| topic.name == partition.topic).map_or("", |topic| &topic.id)
-}
-
 impl Journal {
     pub async fn read(broker: &dyn Broker) -> Result<Journal> {
         Ok(Journal(broker.journal().await?.into_iter().collect()))
@@ -28,7 +24,7 @@ impl Journal {
     pub fn ensure_never_begun(&self, group: &str, topics: &[TopicFacts], partition: &Partition) -> Result<()> {
         match self.0.get(&begun_key(group, partition)) {
             None => Ok(()),
-            Some(id) if id != topic_id(topics, partition) => Err(recreated(&partition.topic)),
+            Some(id) if id != TopicFacts::id_of(topics, partition) => Err(recreated(&partition.topic)),
             Some(_) => Err(Error::Refused(format!(
                 "the group {group} has lost its offset for {partition}: it was deleted, or expired while no worker ran \
                  (the broker's offsets.retention.minutes), so events would be counted twice; {START_AFRESH}"
@@ -38,8 +34,9 @@ impl Journal {
 
     /// The entries to write once these partitions have been committed.
     pub fn beginnings(&self, group: &str, topics: &[TopicFacts], partitions: &[Partition]) -> Vec<(String, String)> {
-        let entries =
-            partitions.iter().map(|partition| (begun_key(group, partition), topic_id(topics, partition).to_owned()));
+        let entries = partitions
+            .iter()
+            .map(|partition| (begun_key(group, partition), TopicFacts::id_of(topics, partition).to_owned()));
         entries.filter(|(key, _)| !self.0.contains_key(key)).collect()
     }
 

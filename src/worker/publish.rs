@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use bytesize::ByteSize;
@@ -30,7 +31,7 @@ const WEIGH_EVERY: Span = Span::from_seconds(1);
 pub struct PublishState {
     /// An estimate of the partition's open windows.
     pub state_bytes: usize,
-    /// Whether its owner's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
+    /// Whether its worker's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
     pub is_crowded: bool,
     /// When the last message that it read was sent.
     pub heard_at: Option<Time>,
@@ -53,11 +54,13 @@ struct Lane {
     bytes_since_weighing: usize,
 }
 
+/// The bytes of state in each of a worker's publishers, by rank. They share one budget.
+type Weights = Arc<[AtomicU64]>;
+
 pub struct PublishStage {
     services: Arc<Services>,
     rank: usize,
-    /// This consumer's share of the worker's budget.
-    budget: ByteSize,
+    weights: Weights,
     /// Lanes as they were committed. One that comes back unchanged after a rebalance needs no snapshot.
     retired: Vec<Lane>,
 }
@@ -65,7 +68,7 @@ pub struct PublishStage {
 pub struct PublishTenure {
     services: Arc<Services>,
     rank: usize,
-    budget: ByteSize,
+    weights: Weights,
     lanes: Vec<Lane>,
     beginnings: Vec<(String, String)>,
     must_seek: bool,
@@ -80,13 +83,15 @@ pub struct PublishTenure {
 }
 
 impl PublishStage {
-    pub fn new(services: Arc<Services>, rank: usize, consumers: usize) -> PublishStage {
-        PublishStage {
+    /// All of one worker's publishers.
+    pub fn all(services: &Arc<Services>, count: usize) -> impl Iterator<Item = PublishStage> {
+        let weights: Weights = (0..count).map(|_| AtomicU64::new(0)).collect();
+        (0..count).map(move |rank| PublishStage {
+            services: services.clone(),
             rank,
-            budget: ByteSize(services.config.worker.state_budget.as_u64() / consumers as u64),
-            services,
+            weights: weights.clone(),
             retired: Vec::new(),
-        }
+        })
     }
 
     async fn load(&self, partition: &Partition, log: String, committed: Offset, log_start: Offset) -> Result<Lane> {
@@ -168,7 +173,7 @@ impl Stage for PublishStage {
         Ok(PublishTenure {
             services: self.services.clone(),
             rank: self.rank,
-            budget: self.budget,
+            weights: self.weights.clone(),
             lanes: try_join_all(loads).await?,
             beginnings: journal.beginnings(&group, topics, partitions),
             must_seek: true,
@@ -187,6 +192,7 @@ impl Stage for PublishStage {
 
     fn stand_by(&mut self) {
         self.retired.clear();
+        self.weights[self.rank].store(0, Ordering::Relaxed);
         self.services.metrics.set_state_bytes(self.rank, 0);
     }
 }
@@ -194,7 +200,7 @@ impl Stage for PublishStage {
 impl PublishTenure {
     /// Weighing takes a pass over all keys, so it waits for time to pass or for much to be read.
     fn weigh(&mut self, now: Time) -> Result<()> {
-        let budget = self.budget;
+        let budget = self.services.config.worker.state_budget;
         let read: usize = self.lanes.iter().map(|lane| lane.bytes_since_weighing).sum();
         if read == 0 || ((now - self.weighed) < WEIGH_EVERY && (read as u64) < budget.as_u64() / 64) {
             return Ok(());
@@ -205,13 +211,17 @@ impl PublishTenure {
                 lane.state_bytes = lane.publisher.heap_bytes().map(|(_, bytes)| bytes).sum();
             }
         }
-        let total = ByteSize(self.lanes.iter().map(|lane| lane.state_bytes as u64).sum());
-        self.services.metrics.set_state_bytes(self.rank, total.as_u64());
-        if total > budget {
+        let own = self.lanes.iter().map(|lane| lane.state_bytes as u64).sum();
+        self.services.metrics.set_state_bytes(self.rank, own);
+        self.weights[self.rank].store(own, Ordering::Relaxed);
+        let weights = || self.weights.iter().map(|weight| weight.load(Ordering::Relaxed));
+        let total = ByteSize(weights().sum());
+        // The heaviest publisher speaks, because it knows which window to name.
+        if total > budget && weights().all(|weight| weight <= own) {
             let windows = self.lanes.iter().flat_map(|lane| lane.publisher.heap_bytes());
             let largest = windows.max_by_key(|(_, bytes)| *bytes).map_or("", |(name, _)| name);
             return Err(Error::Refused(format!(
-                "open windows take about {total}, past their {budget} of the `state_budget` in [worker], and `{largest}` is the largest; \
+                "open windows take about {total}, past the `state_budget` of {budget} in [worker], and `{largest}` is the largest; \
                  raise the budget or run more workers, and give that window fewer keys, a sketch or less `allowed_lateness`"
             )));
         }

@@ -8,7 +8,7 @@ use crate::analyzer::Adoption;
 use crate::config::{Analyzer, Start, Stream};
 use crate::kafka::{Place, TopicFacts};
 use crate::position::{Offset, Partition};
-use crate::stage::{Checkpoint, Claim, Silence};
+use crate::stage::{Checkpoint, Claim, DeadLetters, Silence};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -39,12 +39,36 @@ impl Recovery<'_> {
                     (first, Checkpoint { first, watermark, ..Checkpoint::default() })
                 }
             };
-            claims.push(Claim { partition: partition.clone(), committed: next, checkpoint, fences: Vec::new() });
+            claims.push(Claim {
+                partition: partition.clone(),
+                committed: next,
+                checkpoint,
+                fences: Vec::new(),
+                dead: DeadLetters { offsets: Vec::new(), are_all: true },
+            });
         }
         for analyzer in self.services.config.analyzers_of(self.stream) {
             self.adopt(analyzer, topics, &mut claims, &starts).await?;
         }
+        self.recall_dead_letters(&mut claims).await?;
         Ok(claims)
+    }
+
+    async fn recall_dead_letters(&self, claims: &mut [Claim]) -> Result<()> {
+        let mut claims: Vec<_> =
+            claims.iter_mut().filter(|claim| claim.checkpoint.ledger.dead > 0 && !claim.rebuilt().is_empty()).collect();
+        let Some(clock) = claims.iter().map(|claim| claim.checkpoint.clock).min() else { return Ok(()) };
+        let analyzers = self.services.config.analyzers_of(self.stream);
+        let since = clock.and_then(|clock| analyzers.map(|analyzer| self.needed_since(analyzer, clock)).min());
+        let among = claims.iter().map(|claim| (claim.partition.clone(), claim.rebuilt())).collect();
+        let found = self.services.broker.dead_letters(among, since.map_or(Place::Start, Place::Time)).await?;
+        claims.iter_mut().zip(found).for_each(|(claim, dead)| claim.dead = dead);
+        Ok(())
+    }
+
+    /// No event is later than its record's timestamp by more than `max_future`, so older records hold none that is kept.
+    fn needed_since(&self, analyzer: &Analyzer, clock: Time) -> Time {
+        clock - analyzer.keep - analyzer.bucket - self.stream.max_future
     }
 
     fn carry_on(
@@ -104,11 +128,7 @@ impl Recovery<'_> {
             } else {
                 self.replay_from(analyzer, claim, applied, *log_start).await?
             };
-            let topic_id = topics
-                .iter()
-                .find(|topic| topic.name == claim.partition.topic)
-                .map(|topic| topic.id.clone())
-                .unwrap_or_default();
+            let topic_id = TopicFacts::id_of(topics, &claim.partition).to_owned();
             adoptions.push(Adoption {
                 partition: claim.partition.clone(),
                 topic_id,
@@ -136,10 +156,9 @@ impl Recovery<'_> {
         log_start: Offset,
     ) -> Result<(Offset, Option<Time>)> {
         let (broker, max_future) = (&self.services.broker, self.stream.max_future);
-        // No event is later than its record's timestamp by more than `max_future`, so older records hold none that is kept.
         let needed = match claim.checkpoint.clock {
             Some(clock) => {
-                let since = clock - analyzer.keep - analyzer.bucket - max_future;
+                let since = self.needed_since(analyzer, clock);
                 broker.offsets(std::slice::from_ref(&claim.partition), Place::Time(since)).await?[0]
             }
             None => log_start,

@@ -1,8 +1,11 @@
 //! Starting a worker: waiting for the services, creating what is missing, and running every stage.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::StreamExt;
+use futures::future::try_join_all;
+use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
 use super::catch_up::{Goal, caught_up};
@@ -19,6 +22,9 @@ use crate::kafka::{Cluster, RecordLimits, TopicFacts, TopicPlan};
 use crate::stage::PARTIAL_PARTITIONS;
 use crate::time::Time;
 use crate::{Error, Result};
+
+/// Inside the 30 seconds that Kubernetes and systemd grant by default.
+const LONGEST_STOP: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Options {
@@ -37,14 +43,14 @@ pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, s
     };
     let (services, ingests) = started?;
     let goals: Vec<_> = ingests.iter().filter_map(|stage| stage.goal.clone()).collect();
-    let mut stages = Vec::new();
+    let stages = FuturesUnordered::new();
     for stage in ingests {
         stages.push(spawn("ingest", stage, &services)?);
     }
     let publishers =
         if services.config.windows.is_empty() { 0 } else { consumers(&services.config, PARTIAL_PARTITIONS as usize) };
-    for rank in 0..publishers {
-        stages.push(spawn("publish", PublishStage::new(services.clone(), rank, publishers), &services)?);
+    for stage in PublishStage::all(&services, publishers) {
+        stages.push(spawn("publish", stage, &services)?);
     }
     services.metrics.resumed();
     services.metrics.has_started.store(true, std::sync::atomic::Ordering::Relaxed);
@@ -57,7 +63,15 @@ pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, s
     }
     let crashed =
         |_| Err(Error::Refused("a stage crashed; nothing uncommitted was kept, so it is safe to start again".into()));
-    join_all(stages).await.into_iter().try_for_each(|stage| stage.unwrap_or_else(crashed)).and(outcome)
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(LONGEST_STOP).await;
+        tracing::warn!(
+            "Kafka did not answer in time, so this worker leaves without telling its groups; nothing is lost"
+        );
+    };
+    let ended: Vec<_> = stages.take_until(overdue).collect().await;
+    ended.into_iter().try_for_each(|stage| stage.unwrap_or_else(crashed)).and(outcome)
 }
 
 /// Reading from Kafka blocks, so each stage has a thread. Whichever ends first stops the others.

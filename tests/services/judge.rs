@@ -60,7 +60,11 @@ impl Job {
         let mut rows = deployment.cql::<(String, String)>("SELECT id, item FROM KEYSPACE.series_items");
         rows.sort_by_cached_key(|(id, _)| id.parse::<usize>().unwrap());
         assert_eq!(rows.len(), self.events.len());
-        assert!(rows.iter().zip(&self.events).all(|((_, item), event)| *item == event.json().to_string()));
+        assert!(
+            rows.iter()
+                .zip(&self.events)
+                .all(|((_, item), event)| item.as_bytes() == serde_json::to_vec(&event.json()).unwrap())
+        );
 
         let mut events: Vec<_> = self.events.iter().collect();
         events.sort_by_cached_key(|event| (event.time, event.id.to_string()));

@@ -65,7 +65,7 @@ fn a_dead_letter_too_large_for_its_topic_is_cut_short_and_says_so() {
 }
 
 #[test]
-fn dead_letters_can_be_sent_in_again_after_a_fix() {
+fn dead_letters_can_be_sent_in_again_after_a_fix_and_count_once_in_a_rebuild() {
     let mut deployment = Deployment::new(1, VIEWS);
     deployment.send_all([json!({ "id": 1, "ts": "2019-09-30 10:00:00", "page": "/home" })]);
     deployment.catch_up();
@@ -78,6 +78,12 @@ fn dead_letters_can_be_sent_in_again_after_a_fix() {
     deployment.lines(&["feed", file.to_str().unwrap()]);
     deployment.catch_up();
     assert_eq!(deployment.lines(&["query", "window", "views"])[0]["values"]["views"], 1);
+
+    // By now the first record is usable, and this window would refuse both.
+    deployment.tables += "\n[window.added]\ntumbling = '1m'\nvalues.total.sum = 'page'";
+    deployment.lines(&["drop", "analyzer", "views", "--yes"]);
+    deployment.catch_up();
+    assert_eq!(deployment.latest("views", &[]), Some(json!(1)));
 }
 
 #[test]

@@ -125,11 +125,11 @@ fn a_restart_resumes_from_a_snapshot_and_the_internal_topic_is_trimmed() {
 
 #[test]
 fn a_flood_of_keys_stops_the_worker_with_a_message_and_a_larger_budget_goes_on() {
-    let mut deployment = Deployment::new(1, &format!("{HEAVY_WINDOWS}[worker]\nconsumers = 1\nstate_budget = '4MiB'"));
+    let mut deployment = Deployment::new(1, &format!("{HEAVY_WINDOWS}[worker]\nconsumers = 4\nstate_budget = '4MiB'"));
     deployment.send_all((0..1000).map(|id| heavy(id, 0)));
     let refusal = deployment.refusal_to_run();
     assert!(
-        refusal.contains("past their 4.0 MiB of the `state_budget`") && refusal.contains("`w` is the largest"),
+        refusal.contains("past the `state_budget` of 4.0 MiB") && refusal.contains("`w` is the largest"),
         "{refusal}"
     );
     deployment.tables = HEAVY_WINDOWS.into();

@@ -52,6 +52,7 @@ impl Pipeline {
         let ingest = |(number, (committed, checkpoint)): (usize, &(Offset, Checkpoint))| {
             let checkpoint = serde_json::from_value(json!(checkpoint)).unwrap();
             let claim = Claim {
+                dead: Default::default(),
                 partition: Partition::new("t", number as i32),
                 committed: *committed,
                 checkpoint,

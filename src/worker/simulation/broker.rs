@@ -1,6 +1,7 @@
 //! Kafka: logs with open transactions in them, producer epochs, and groups that rebalance eagerly.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::world::{Link, Sabotage, World};
 use crate::kafka::{Broker, Commit, Committer, Delivery, Fetched, Member, Place, Rebalance, Receiver, TopicFacts};
 use crate::position::{Offset, Partition};
-use crate::stage::{Outbox, PARTIAL_PARTITIONS, Topic};
+use crate::stage::{DeadLetters, Outbox, PARTIAL_PARTITIONS, Topic};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -186,6 +187,11 @@ impl Broker for Link {
             Ok(())
         })
         .await
+    }
+
+    /// As if they had all expired.
+    async fn dead_letters(&self, among: Vec<(Partition, Range<Offset>)>, _: Place) -> Result<Vec<DeadLetters>> {
+        Ok(vec![DeadLetters::default(); among.len()])
     }
 
     async fn journal(&self) -> Result<Vec<(String, String)>> {

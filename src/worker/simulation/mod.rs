@@ -58,7 +58,7 @@ impl Worker {
         let ingest = IngestStage { services: services.clone(), stream: config.streams[0].clone(), rank: 0, goal: None };
         let stages = [
             Worker::run(ingest, &services, &link),
-            Worker::run(PublishStage::new(services.clone(), 0, 1), &services, &link),
+            Worker::run(PublishStage::all(&services, 1).next().unwrap(), &services, &link),
         ];
         Worker { link, stop, stages }
     }

@@ -5,6 +5,12 @@
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
+/// Batches are large buffers that come and go. All threads reuse them from one arena, and soon give back the rest.
+#[cfg(all(feature = "jemalloc", target_os = "linux"))]
+#[unsafe(export_name = "malloc_conf")]
+static ALLOCATOR_SETTINGS: Option<&u8> =
+    c"oversize_threshold:262144,dirty_decay_ms:1000,background_thread:true".to_bytes().first();
+
 fn main() -> std::process::ExitCode {
     tidemark::cli::main()
 }

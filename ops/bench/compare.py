@@ -2,7 +2,7 @@
 """Runs one job through each contender on the same backlog and services, and prints a JSON line for each.
 
 A contender is `flink`, `streams` or the path of a tidemark binary. Each runs on a small and on a large topic, and the
-figures are the difference, so that neither start-up nor a JVM's warm-up counts. It needs kcat and a JDK. It starts
+figures are the difference, so that neither start-up nor a JVM's warm-up counts. It installs what is missing, starts
 ops/stack, and empties that stack's Redis.
 """
 
@@ -22,6 +22,8 @@ STACK = HERE.parent / "stack"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 JARS = Path(os.environ.get("STACK_JARS", CACHE / "tidemark-jars"))
 KCAT = ["kcat", "-b", f"127.0.0.1:{os.environ.get('KAFKA_PORT', '9092')}"]
+# kcat pauses for a second whenever its queue is full.
+PREFETCH = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=1000000"]
 REDIS = ["redis-cli", "-p", os.environ.get("REDIS_PORT", "6379")]
 HEAP = os.environ.get("PEER_HEAP", "3g")
 QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
@@ -88,50 +90,74 @@ def counted(contender: str, config: Path) -> int:
     return int(json.loads(answer)["value"])
 
 
-def windowed(topic: str, since_ms: int) -> int:
-    """How many views the latest result of each window holds."""
-    latest: dict[str, int] = {}
-    for line in output(*KCAT, "-C", "-e", "-q", "-t", topic, "-o", f"s@{since_ms}").splitlines():
-        record = json.loads(line)
-        views = 0 if record.get("kind") == "retraction" else record["values"]["views"]
-        latest[f"{record['key']} {record['start']} {record['end']}"] = views
+def peer_results_ends() -> list[str]:
+    return [output(*KCAT, "-Q", "-t", f"peer.results:{number}:-1").split()[-1] for number in range(4)]
+
+
+def windowed(topic: str, *reads: tuple[object, ...]) -> int:
+    """How many views the latest result of each window holds. Each read is kcat's options for a part of the topic."""
+    latest: dict[tuple[str, object, object], int] = {}
+    for read in reads:
+        for line in output(*KCAT, "-C", "-e", "-q", *PREFETCH, "-t", topic, *read).splitlines():
+            record = json.loads(line)
+            views = 0 if record.get("kind") == "retraction" else record["values"]["views"]
+            latest[record["key"], record["start"], record["end"]] = views
     return sum(latest.values())
 
 
-def check(contender: str, job: str, name: str, count: int, since_ms: int) -> None:
+def check(contender: str, job: str, name: str, count: int, peer_starts: list[str]) -> None:
     config = HERE / f"jobs/{job}.toml"
     if job in ("full", "indexed", "packed") and (views := counted(contender, config)) != count:
         sys.exit(f"{contender} counted {views} of {count} views")
     if contender in PEERS:
         # They drop late events without a word, and Kafka Streams holds its last windows back.
-        if contender == "flink" and not 0.99 * count <= (views := windowed("peer.results", since_ms)) <= count:
+        reads = (("-p", number, "-o", start) for number, start in enumerate(peer_starts))
+        if contender == "flink" and not 0.99 * count <= (views := windowed("peer.results", *reads)) <= count:
             sys.exit(f"the windows of {contender} hold {views} of {count} views")
         return
     status = map(json.loads, output(contender, "status", "--config", config).splitlines())
     too_late = sum(line["ledger"]["too_late"] for line in status if line["kind"] == "partition")
-    if (views := windowed(f"{name}.results", since_ms)) + too_late != count:
+    if (views := windowed(f"{name}.results", ())) + too_late != count:
         sys.exit(f"the windows of {contender} hold {views} of {count} views, and {too_late} were too late")
 
 
-def run(contender: str, job: str, topic: str, count: int) -> tuple[Seconds, int]:
+def afresh(topic: str) -> str:
+    """Empties the stores, and returns a new name to run under."""
     output(*PEER, "Stores")
     output(*REDIS, "FLUSHALL")
-    since_ms = time.time_ns() // 1_000_000
-    name = f"bench_{since_ms}"
+    name = f"bench_{time.time_ns() // 1_000_000}"
     os.environ.update(NAME=name, TOPIC=topic)
+    return name
+
+
+def timed(command: list[str]) -> tuple[Seconds, int]:
+    """Also returns its peak memory in MiB. GNU time measures that, because a child would inherit this process's peak."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        before, started = service_seconds(), time.monotonic()
+        subprocess.run(["time", "-o", report.name, "-f", "%U %S %M", *command], stdout=sys.stderr, check=True)
+        wall, (user, system, peak_kib) = time.monotonic() - started, map(float, report.read().split())
+    services = {service: spent - before[service] for service, spent in service_seconds().items()}
+    return {"wall": wall, "worker": user + system} | services, int(peak_kib) // 1024
+
+
+def run(contender: str, job: str, topic: str, count: int) -> tuple[Seconds, int]:
+    name, peer_starts = afresh(topic), peer_results_ends()
     with tempfile.TemporaryDirectory() as scratch:
         command = [contender, "run", "--until-caught-up", "--config", str(HERE / f"jobs/{job}.toml")]
         if contender in PEERS:
             arguments = [contender.title(), job.replace("packed", "full"), topic, name, str(count)]
             command = [*PEER, f"-Djava.io.tmpdir={scratch}", *arguments]
-        before, started = service_seconds(), time.monotonic()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
-        seconds = {"wall": time.monotonic() - started, "worker": usage.ru_utime + usage.ru_stime}
-    seconds |= {service: spent - before[service] for service, spent in service_seconds().items()}
-    if status:
-        sys.exit(f"{contender} failed on {job}")
-    check(contender, job, name, count, since_ms)
-    return seconds, usage.ru_maxrss // 1024
+        figures = timed(command)
+    check(contender, job, name, count, peer_starts)
+    return figures
+
+
+def prepare() -> None:
+    os.environ.setdefault("CASSANDRA_HEAP", "4g")
+    output(HERE.parent / "setup", "kcat=kcat", "/usr/bin/time=time", "javac=openjdk-17-jdk-headless")
+    output(STACK, "up")
+    build_peers()
+    create_topic("peer.results", 4)
 
 
 def main() -> None:
@@ -145,10 +171,7 @@ def main() -> None:
     options.add_argument("--shape", default="", help="options for events.py, as in --shape='--skew 0 --wide'")
     args = options.parse_args()
 
-    os.environ.setdefault("CASSANDRA_HEAP", "4g")
-    output(STACK, "up")
-    build_peers()
-    create_topic("peer.results", 4)
+    prepare()
     small_topic, large_topic = (backlog(count, args.partitions, args.shape.split()) for count in (args.small, args.large))
     run("flink", args.job, small_topic, args.small)  # Warms up the services.
     samples: dict[str, list[Seconds]] = {contender: [] for contender in args.contenders}

@@ -30,6 +30,7 @@ def parse_options() -> argparse.Namespace:
     options.add_argument("--jitter", type=float, default=200, help="how far behind the others are on average, in ms")
     options.add_argument("--rfc3339", action="store_true", help="times as text")
     options.add_argument("--wide", action="store_true", help="700 bytes an event, with nested fields")
+    options.add_argument("--changes", action="store_true", help="a change feed, in which every other item is moved")
     return options.parse_args()
 
 
@@ -38,18 +39,21 @@ def main() -> None:
     draw = random.Random(args.seed)
     weights = list(itertools.accumulate(rank**-args.skew for rank in range(1, args.pages + 1)))
     start_ms = int(time.time() * 1000) - args.count * 1000 // args.rate
-    context = CONTEXT if args.wide else ""
+    context, before = CONTEXT if args.wide else "", "null"
     for number, page in enumerate(draw.choices(range(args.pages), cum_weights=weights, k=args.count)):
         delay_ms = draw.uniform(0, 40_000) if draw.random() < args.stragglers else draw.expovariate(1) * args.jitter
         millis = start_ms + number * 1000 // args.rate - int(delay_ms)
         stamp = f'"{datetime.fromtimestamp(millis / 1000, UTC):%FT%T}.{millis % 1000:03}Z"' if args.rfc3339 else millis
         user = f"u{draw.randrange(args.users)}"
-        sys.stdout.write(
-            f'{user}\t{{"id":"{draw.getrandbits(128):032x}","ts":{stamp},{context}"page":"/products/{page}",'
+        event = (
+            f'{{"id":"{draw.getrandbits(128):032x}","ts":{stamp},{context}"page":"/products/{page}",'
             f'"user":"{user}","referrer":"{draw.choice(REFERRERS)}","agent":"{draw.choice(AGENTS)}",'
             f'"status":{500 if draw.random() < 0.02 else 200},"bytes":{draw.randrange(200, 90_000)},'
-            f'"latency_ms":{draw.lognormvariate(3.5, 0.8):.1f}}}\n'
+            f'"latency_ms":{draw.lognormvariate(3.5, 0.8):.1f}}}'
         )
+        if args.changes:
+            event, before = f'{{"ts":{stamp},"before":{before},"after":{event}}}', "null" if number % 2 else event
+        sys.stdout.write(f"{user}\t{event}\n")
 
 
 if __name__ == "__main__":

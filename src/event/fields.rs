@@ -1,13 +1,17 @@
 //! Picks the configured fields out of JSON in one pass, without building a tree.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JiterResult, JsonErrorType, Peek};
+use smallvec::SmallVec;
 
 use super::{Flaw, Json, MOST_EVENT_BYTES};
 use crate::config::Field;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
+const MOST_LEADS: usize = 256;
+const LONGEST_LEAD: usize = 256;
 
 /// Where a [`Picker`] puts one field.
 #[derive(Clone, Copy, Debug)]
@@ -20,9 +24,44 @@ struct Node {
     children: Vec<(String, usize)>,
 }
 
+impl Node {
+    fn child(&self, name: &str) -> Option<usize> {
+        self.children.iter().find(|(wanted, _)| wanted == name).map(|&(_, child)| child)
+    }
+}
+
+/// What led up to a member's value in the last event, such as `,"page":`, or closed the object. Producers repeat
+/// themselves, and comparing these bytes is much quicker than parsing them.
+struct Lead {
+    text: SmallVec<[u8; 32]>,
+    /// The first 16 bytes of `text`, as one number.
+    start: u128,
+    next: Next,
+}
+
+impl Lead {
+    /// Most are so short that a call to `memcmp` would cost more than the comparison.
+    #[inline]
+    fn opens(&self, bytes: &[u8]) -> bool {
+        match (bytes.first_chunk(), self.text.len()) {
+            (Some(start), length @ ..=16) => (u128::from_le_bytes(*start) ^ self.start) << (128 - 8 * length) == 0,
+            _ => bytes.starts_with(&self.text),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Next {
+    /// With its node, if it is wanted.
+    Member(Option<usize>),
+    End,
+}
+
 pub struct Picker {
     /// The first is the event itself.
     nodes: Vec<Node>,
+    /// For each node, by place in its object.
+    leads: Vec<Vec<Lead>>,
     found: Vec<Range<usize>>,
 }
 
@@ -34,7 +73,7 @@ pub struct Event<'a> {
 
 impl Default for Picker {
     fn default() -> Picker {
-        Picker { nodes: vec![Node::default()], found: Vec::new() }
+        Picker { nodes: vec![Node::default()], leads: vec![Vec::new()], found: Vec::new() }
     }
 }
 
@@ -48,6 +87,7 @@ impl Picker {
             let node = known.unwrap_or(self.nodes.len());
             if known.is_none() {
                 self.nodes.push(Node { path: path[..end].to_owned(), children: Vec::new() });
+                self.leads = self.nodes.iter().map(|_| Vec::new()).collect();
                 for &(ancestor, start) in &ancestors {
                     self.nodes[ancestor].children.push((path[start..end].to_owned(), node));
                 }
@@ -69,10 +109,9 @@ impl Picker {
         let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).trim_ascii();
         self.found.clear();
         self.found.resize(self.nodes.len(), 0..0);
-        let mut json = Jiter::new(text.as_bytes());
-        let walk = if memchr::memchr(b'\\', text.as_bytes()).is_some() { walk::<true> } else { walk::<false> };
-        let walked = json.peek().and_then(|first| walk(&self.nodes, &mut self.found, &mut json, 0, first));
-        walked.and_then(|()| json.finish()).map_err(|error| broken(&error))?;
+        let mut walk =
+            Walk { nodes: &self.nodes, leads: &mut self.leads, found: &mut self.found, bytes: text.as_bytes() };
+        walk.value(Some(0), 0).and_then(|end| walk.step(end, Jiter::finish)).map_err(|error| broken(&error))?;
         if !text.starts_with('{') {
             return Err(Flaw(format!(
                 "the event is {}, not a JSON object; send one object a record",
@@ -96,51 +135,79 @@ fn broken(error: &JiterError) -> Flaw {
     })
 }
 
-/// Names are short and most differ, so a look at one byte saves a call.
-#[inline]
-fn is_same(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len() && a.last() == b.last() && (a.len() == 1 || a == b)
+/// One pass over an event. Each step takes the index of a byte, and returns the index after what it read.
+struct Walk<'a> {
+    nodes: &'a [Node],
+    leads: &'a mut [Vec<Lead>],
+    found: &'a mut [Range<usize>],
+    bytes: &'a [u8],
 }
 
-/// Without `HAS_ESCAPES`, names are compared as they stand, which is much quicker than decoding them.
-fn walk<const HAS_ESCAPES: bool>(
-    nodes: &[Node],
-    found: &mut [Range<usize>],
-    json: &mut Jiter<'_>,
-    node: usize,
-    first: Peek,
-) -> Result<(), JiterError> {
-    let start = json.current_index();
-    let children = &nodes[node].children;
-    let child =
-        |name: &[u8]| children.iter().find(|(wanted, _)| is_same(wanted.as_bytes(), name)).map(|&(_, child)| child);
-    let mut visit = |json: &mut Jiter<'_>, wanted: Option<usize>, first: Peek| match wanted {
-        Some(child) => walk::<HAS_ESCAPES>(nodes, found, json, child, first),
-        None => json.known_skip(first),
-    };
-    match first {
-        Peek::Object if !children.is_empty() => {
-            let mut member =
-                if HAS_ESCAPES { json.known_object()?.map(str::as_bytes) } else { json.next_object_bytes()? }
-                    .map(child);
-            while let Some(wanted) = member {
-                let first = json.peek()?;
-                visit(json, wanted, first)?;
-                member =
-                    if HAS_ESCAPES { json.next_key()?.map(str::as_bytes) } else { json.next_key_bytes()? }.map(child);
-            }
+impl<'a> Walk<'a> {
+    #[inline]
+    fn step<T>(&self, at: usize, read: impl FnOnce(&mut Jiter<'a>) -> JiterResult<T>) -> JiterResult<(T, usize)> {
+        let mut json = Jiter::new(&self.bytes[at..]);
+        match read(&mut json) {
+            Ok(value) => Ok((value, at + json.current_index())),
+            Err(error) => Err(JiterError { index: at + error.index, ..error }),
         }
-        Peek::Array if !children.is_empty() => {
-            let (mut element, mut index) = (json.known_array()?, 0_usize);
-            while let Some(first) = element {
-                visit(json, child(itoa::Buffer::new().format(index).as_bytes()), first)?;
-                (element, index) = (json.array_step()?, index + 1);
-            }
-        }
-        _ => json.known_skip(first)?,
     }
-    found[node] = start..json.current_index();
-    Ok(())
+
+    #[inline]
+    fn value(&mut self, node: Option<usize>, at: usize) -> JiterResult<usize> {
+        let (first, start) = self.step(at, Jiter::peek)?;
+        let end = match (node.filter(|node| !self.nodes[*node].children.is_empty()), first) {
+            (Some(node), Peek::Object) => self.object(node, start)?,
+            (Some(node), Peek::Array) => self.array(node, start)?,
+            _ => self.step(start, |json| json.known_skip(first))?.1,
+        };
+        if let Some(node) = node {
+            self.found[node] = start..end;
+        }
+        Ok(end)
+    }
+
+    fn object(&mut self, node: usize, mut at: usize) -> JiterResult<usize> {
+        for place in 0.. {
+            let known = self.leads[node].get(place).filter(|lead| lead.opens(&self.bytes[at..]));
+            let next;
+            (next, at) = match known {
+                Some(lead) => (lead.next, at + lead.text.len()),
+                None => self.learn_lead(node, place, at)?,
+            };
+            let Next::Member(child) = next else { break };
+            at = self.value(child, at)?;
+        }
+        Ok(at)
+    }
+
+    fn learn_lead(&mut self, node: usize, place: usize, at: usize) -> JiterResult<(Next, usize)> {
+        let (next, end) = self.step(at, |json| {
+            let name = if place == 0 { json.known_object() } else { json.next_key() }?;
+            Ok(name.map_or(Next::End, |name| Next::Member(self.nodes[node].child(name))))
+        })?;
+        let leads = &mut self.leads[node];
+        if place < MOST_LEADS && end - at <= LONGEST_LEAD {
+            let text = &self.bytes[at..end];
+            let start = text.iter().take(16).rfold(0, |start, byte| start << 8 | u128::from(*byte));
+            let lead = Lead { text: SmallVec::from_slice(text), start, next };
+            match place.cmp(&leads.len()) {
+                Ordering::Less => leads[place] = lead,
+                Ordering::Equal => leads.push(lead),
+                Ordering::Greater => {}
+            }
+        }
+        Ok((next, end))
+    }
+
+    fn array(&mut self, node: usize, at: usize) -> JiterResult<usize> {
+        let ((mut element, mut at), mut index) = (self.step(at, Jiter::known_array)?, 0_usize);
+        while element.is_some() {
+            let end = self.value(self.nodes[node].child(itoa::Buffer::new().format(index)), at)?;
+            ((element, at), index) = (self.step(end, Jiter::array_step)?, index + 1);
+        }
+        Ok(at)
+    }
 }
 
 impl<'a> Event<'a> {

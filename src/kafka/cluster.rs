@@ -14,7 +14,7 @@ use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blockin
 use super::describe::describe;
 use super::member::GroupMember;
 use super::reader::Reader;
-use super::{Broker, Commit, Member, Place, Sender, TopicFacts};
+use super::{Broker, Commit, Member, Place, Seat, Sender, TopicFacts};
 use crate::config::Config;
 use crate::position::{Offset, Partition};
 use crate::stage::{DeadLetters, Topic, origin_of_dead_letter};
@@ -112,8 +112,8 @@ impl Cluster {
 
 #[async_trait]
 impl Broker for Cluster {
-    fn join(&self, group: &str, topics: &[String], rank: usize) -> Result<Box<dyn Member>> {
-        Ok(Box::new(GroupMember::join(&self.settings, group, topics, rank)?))
+    fn join(&self, group: &str, topics: &[String], seat: Seat) -> Result<Box<dyn Member>> {
+        Ok(Box::new(GroupMember::join(&self.settings, group, topics, seat)?))
     }
 
     async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>> {

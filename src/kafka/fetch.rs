@@ -16,7 +16,7 @@ use crate::stage::Header;
 use crate::time::Time;
 use crate::{Error, Result};
 
-const RECORDS_A_READ: usize = 1000;
+pub const RECORDS_A_READ: usize = 1000;
 
 /// Must be dropped before its client.
 pub struct RecordQueue {
@@ -48,23 +48,26 @@ impl RecordQueue {
         }
     }
 
-    pub fn read(&mut self, wait: Duration, partitions: &[Partition], receiver: &mut Receiver<'_>) -> Result<()> {
+    pub fn read(
+        &mut self,
+        wait: Duration,
+        most: usize,
+        partitions: &[Partition],
+        receiver: &mut Receiver<'_>,
+    ) -> Result<()> {
         // A read waits until it is full, so only a read of one may wait.
-        let mut count = self.fill(Duration::ZERO, RECORDS_A_READ);
+        let mut count = self.fill(Duration::ZERO, most.min(RECORDS_A_READ));
         if count == 0 && !wait.is_zero() {
             count = self.fill(wait, 1);
         }
-        let (mut result, mut last) = (Ok(()), None);
-        for &message in &self.messages[..count] {
-            // SAFETY: `fill` gave these messages to us, and each is destroyed once, after its last use.
-            unsafe {
-                if result.is_ok() {
-                    result = deliver(&*message, partitions, &mut last, receiver);
-                }
-                c::rd_kafka_message_destroy(message);
-            }
+        let (messages, mut last) = (&self.messages[..count], None);
+        // SAFETY: `fill` gave these messages to us, and each is destroyed once, after its last use.
+        unsafe {
+            let result = messages.iter().try_for_each(|&message| deliver(&*message, partitions, &mut last, receiver));
+            // In one run, because each touches counters that the fetching thread shares.
+            messages.iter().for_each(|&message| c::rd_kafka_message_destroy(message));
+            result
         }
-        result
     }
 
     fn fill(&mut self, wait: Duration, most: usize) -> usize {

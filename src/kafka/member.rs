@@ -15,11 +15,14 @@ use rdkafka::{ClientContext, TopicPartitionList, bindings};
 use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
 use super::fetch::RecordQueue;
 use super::producer::{Transactions, claim_id};
-use super::{Commit, Committer, Member, Rebalance, Receiver};
+use super::{Commit, Committer, Member, Rebalance, Receiver, Seat};
 use crate::position::{Offset, Partition};
 use crate::{Error, Result};
 
 const GATHER_EVERY: Duration = Duration::from_secs(1);
+
+const LARGEST_USUAL_BATCH: usize = 1 << 20;
+const FETCH_BYTES: usize = 8 * LARGEST_USUAL_BATCH + (64 << 10);
 
 const CONSUMER: &[(&str, &str)] = &[
     // Only this protocol lets a client choose how soon it is given up for dead.
@@ -34,12 +37,11 @@ const CONSUMER: &[(&str, &str)] = &[
     ("enable.auto.offset.store", "false"),
     ("enable.partition.eof", "true"),
     ("fetch.wait.max.ms", "200"),
-    ("fetch.queue.backoff.ms", "5"),
+    // Shorter than a fetch takes, or the partitions fall out of step and the first ones get all the room.
+    ("fetch.queue.backoff.ms", "1"),
     ("fetch.error.backoff.ms", "100"),
-    // Room for eight partitions. Past it, a backlog is read a few partitions at a time, which keeps more windows open.
-    ("fetch.max.bytes", "8500000"),
     ("queued.min.messages", "20000"),
-    ("queued.max.messages.kbytes", "16384"),
+    ("queued.max.messages.kbytes", "8192"),
 ];
 
 #[derive(Default)]
@@ -96,11 +98,19 @@ pub struct GroupMember {
 }
 
 impl GroupMember {
-    pub fn join(settings: &Settings, group: &str, topics: &[String], rank: usize) -> Result<GroupMember> {
+    pub fn join(settings: &Settings, group: &str, topics: &[String], seat: Seat) -> Result<GroupMember> {
         // Partitions are dealt out in the order of these ids, so every worker gets one before any gets two.
-        let id = format!("tidemark-{rank:03}");
-        let consumer: BaseConsumer<_> =
-            settings.create(&[CONSUMER, &[("group.id", group), ("client.id", &id)]].concat(), Decisions::default())?;
+        let id = format!("tidemark-{:03}", seat.rank);
+        // A fetch with no room for every partition would read a backlog a few at a time, which keeps more windows open.
+        let [total, share] = [FETCH_BYTES, (FETCH_BYTES / seat.partitions).clamp(16 << 10, LARGEST_USUAL_BATCH)]
+            .map(|bytes| bytes.to_string());
+        let own = [
+            ("group.id", group),
+            ("client.id", &id),
+            ("fetch.max.bytes", &total),
+            ("max.partition.fetch.bytes", &share),
+        ];
+        let consumer: BaseConsumer<_> = settings.create(&[CONSUMER, &own].concat(), Decisions::default())?;
         let topics: Vec<&str> = topics.iter().map(String::as_str).collect();
         consumer.subscribe(&topics).map_err(|error| settings.failed(error))?;
         Ok(GroupMember {
@@ -216,9 +226,9 @@ impl Member for GroupMember {
         Ok(())
     }
 
-    async fn read(&mut self, wait: Duration, receiver: &mut Receiver<'_>) -> Result<()> {
+    async fn read(&mut self, wait: Duration, most: usize, receiver: &mut Receiver<'_>) -> Result<()> {
         let partitions = self.assignment.as_ref().map_or(&[][..], |assignment| &assignment.partitions);
-        self.records.read(wait, partitions, receiver)
+        self.records.read(wait, most, partitions, receiver)
     }
 }
 

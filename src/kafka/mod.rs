@@ -64,10 +64,25 @@ pub enum Place {
     Time(Time),
 }
 
+/// A consumer's place in its worker.
+#[derive(Clone, Copy, Debug)]
+pub struct Seat {
+    /// Counts the worker's consumers in the group.
+    pub rank: usize,
+    /// The most partitions that it can expect.
+    pub partitions: usize,
+}
+
+impl Seat {
+    /// Seats for so many consumers, or for one on each partition if that is fewer.
+    pub fn all(consumers: usize, partitions: usize) -> impl ExactSizeIterator<Item = Seat> {
+        (0..consumers.min(partitions)).map(move |rank| Seat { rank, partitions: partitions.div_ceil(consumers) })
+    }
+}
+
 #[async_trait]
 pub trait Broker: Send + Sync {
-    /// `rank` counts a worker's consumers in the group.
-    fn join(&self, group: &str, topics: &[String], rank: usize) -> Result<Box<dyn Member>>;
+    fn join(&self, group: &str, topics: &[String], seat: Seat) -> Result<Box<dyn Member>>;
 
     async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>>;
 
@@ -135,8 +150,8 @@ pub trait Member {
     /// Reads each assigned partition from this offset, or not at all.
     fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()>;
 
-    /// Delivers what has arrived, waiting up to `wait` for the first of it.
-    async fn read(&mut self, wait: Duration, receiver: &mut Receiver<'_>) -> Result<()>;
+    /// Delivers up to `most` records that have arrived, waiting up to `wait` for the first.
+    async fn read(&mut self, wait: Duration, most: usize, receiver: &mut Receiver<'_>) -> Result<()>;
 }
 
 #[async_trait]

@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
 use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, partition_list};
-use super::fetch::RecordQueue;
+use super::fetch::{RECORDS_A_READ, RecordQueue};
 use super::{Delivery, Fetched};
 use crate::position::{Offset, Partition};
 use crate::{Error, Result};
@@ -61,17 +61,18 @@ impl Reader {
             return Err(self.settings.failed(error));
         }
         let mut any = false;
-        let read = self.records.read(Duration::from_millis(100), &self.partitions, &mut |index, delivery| {
-            any = true;
-            let position = match delivery {
-                Delivery::Record(record) => each(&record).map(|()| record.offset.next())?,
-                Delivery::End(offset) => offset,
-            };
-            if self.unfinished.get(&index).is_some_and(|end| position >= *end) {
-                self.unfinished.remove(&index);
-            }
-            Ok(())
-        });
+        let read =
+            self.records.read(Duration::from_millis(100), RECORDS_A_READ, &self.partitions, &mut |index, delivery| {
+                any = true;
+                let position = match delivery {
+                    Delivery::Record(record) => each(&record).map(|()| record.offset.next())?,
+                    Delivery::End(offset) => offset,
+                };
+                if self.unfinished.get(&index).is_some_and(|end| position >= *end) {
+                    self.unfinished.remove(&index);
+                }
+                Ok(())
+            });
         match read {
             Err(Error::Stale(cause)) => Err(self.settings.failed(cause)),
             other => other.map(|()| any),

@@ -231,7 +231,7 @@ impl Fold {
         }
         self.open.clear();
         self.bytes = 0;
-        let room = Vec::with_capacity(self.partials.len());
+        let room = Vec::with_capacity(self.partials.len() * 9 / 8);
         let partials = std::mem::replace(&mut self.partials, room);
         Message { heading: self.heading.clone(), at: now, partials, progress, tick }
     }

@@ -10,8 +10,9 @@ use crate::event::{Event, Flaw, Picker, Slot, read_time};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 
-/// A batch is full at about this many bytes. One more is being written meanwhile.
-const MOST_BATCH_BYTES: usize = 16 << 20;
+// A batch is full at about this many bytes. One more is being written meanwhile.
+const MOST_KAFKA_BYTES: usize = 8 << 20;
+const MOST_REDIS_BYTES: usize = 16 << 20;
 const MOST_ROW_BYTES: usize = 24 << 20;
 
 /// A record of an input partition.
@@ -240,8 +241,8 @@ impl Ingest {
 
     /// Whether it must be sealed, because more than its rows is large.
     pub fn is_full(&self) -> bool {
-        let held = self.folds.iter().map(Fold::bytes).chain(self.tallies.iter().map(Tally::bytes));
-        held.sum::<usize>() + self.outbox.bytes() >= MOST_BATCH_BYTES
+        self.folds.iter().map(Fold::bytes).sum::<usize>() + self.outbox.bytes() >= MOST_KAFKA_BYTES
+            || self.tallies.iter().map(Tally::bytes).sum::<usize>() >= MOST_REDIS_BYTES
     }
 
     /// Each series' rows so far. They can be written ahead of their batch, which then goes on aggregating.

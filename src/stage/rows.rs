@@ -66,6 +66,8 @@ pub struct Row<'a> {
 struct Stored {
     start: usize,
     index_hash: u32,
+    /// The first bytes of the id, which sort as it does.
+    id_start: u64,
     index_bytes: u32,
     id_bytes: u32,
     item_bytes: Option<u32>,
@@ -100,9 +102,12 @@ impl Stored {
 impl Rows {
     #[inline]
     pub fn push(&mut self, Row { address, item, written_micros, ttl_seconds }: Row<'_>) {
+        let id_start = (address.id.as_bytes().first_chunk().copied())
+            .unwrap_or_else(|| std::array::from_fn(|at| address.id.as_bytes().get(at).copied().unwrap_or(0)));
         self.rows.push(Stored {
             start: self.text.len(),
             index_hash: xxhash_rust::xxh3::xxh3_64(address.index.as_bytes()) as u32,
+            id_start: u64::from_be_bytes(id_start),
             index_bytes: address.index.len() as u32,
             id_bytes: address.id.len() as u32,
             item_bytes: item.map(|item| item.len() as u32),
@@ -125,11 +130,11 @@ impl Rows {
         self.settled = self.rows.len();
     }
 
-    /// Leaves room for as many again.
+    /// Leaves room for as many again, and a few more.
     pub fn take(&mut self) -> Rows {
         let room = Rows {
-            text: String::with_capacity(self.text.len()),
-            rows: Vec::with_capacity(self.rows.len()),
+            text: String::with_capacity(self.text.len() * 9 / 8),
+            rows: Vec::with_capacity(self.rows.len() * 9 / 8),
             settled: 0,
         };
         std::mem::replace(self, room)
@@ -141,11 +146,19 @@ impl Rows {
         let text = &self.text;
         let newest_first = |a: &Stored, b: &Stored| (b.written_micros, b.start).cmp(&(a.written_micros, a.start));
         // The numbers settle nearly every comparison, without a look at the text, which is rarely in the cache.
-        let numbers = |row: &Stored| (row.index_hash, row.bucket, row.shard, row.time);
+        let numbers = |row: &Stored| {
+            let partition = i128::from(row.index_hash) << 80
+                | i128::from((row.bucket - Time::MIN).millis()) << 16
+                | i128::from(row.shard);
+            (partition, i128::from(row.time.millis()) << 64 | i128::from(row.id_start))
+        };
         let in_full =
             |a: &Stored, b: &Stored| a.row(text).address.cmp(&b.row(text).address).then_with(|| newest_first(a, b));
-        self.rows.sort_unstable_by(|a, b| numbers(a).cmp(&numbers(b)).then_with(|| in_full(a, b)));
-        self.rows.dedup_by(|a, b| a.time == b.time && a.row(text).address == b.row(text).address);
+        self.rows.sort_unstable_by_key(numbers);
+        for tied in self.rows.chunk_by_mut(|a, b| numbers(a) == numbers(b)) {
+            tied.sort_unstable_by(in_full);
+        }
+        self.rows.dedup_by(|a, b| numbers(a) == numbers(b) && a.row(text).address == b.row(text).address);
     }
 
     pub fn range(&self, range: Range<usize>) -> impl ExactSizeIterator<Item = Row<'_>> + Clone {

@@ -27,7 +27,10 @@ const MOST_CELL_MEMBERS: usize = 2000;
 const LARGEST_WEIGHT: f64 = (1_u64 << 53) as f64;
 
 /// What a slice adds to one key in one bucket. Each kind of analyzer fills the parts that it needs.
+///
+/// The order is fixed, so that what most events touch lies together.
 #[derive(Clone, Default)]
+#[repr(C)]
 pub struct Cell {
     pub key: CompactString,
     pub events: u64,
@@ -91,8 +94,9 @@ type Forgotten = (Option<String>, Vec<Offset>);
 
 /// The event at hand.
 struct Reading {
-    key: CompactString,
-    item: CompactString,
+    counts: bool,
+    key: String,
+    item: String,
     number: Number,
 }
 
@@ -107,7 +111,7 @@ pub struct Tally {
     weight: Option<Slot>,
     resets: HashMap<CompactString, Vec<Forgotten>>,
 
-    reading: Option<Reading>,
+    reading: Reading,
     /// For each source, where the open slice begins.
     fences: Vec<Offset>,
     cells: Vec<(Time, Cell)>,
@@ -132,7 +136,7 @@ impl Tally {
             of,
             weight,
             resets: HashMap::default(),
-            reading: None,
+            reading: Reading { counts: false, key: String::new(), item: String::new(), number: Number::ONE },
             fences,
             cells: Vec::new(),
             table: HashTable::new(),
@@ -155,13 +159,13 @@ impl Tally {
     /// Takes what the analyzer needs from the event, and changes nothing yet.
     #[inline]
     pub fn read(&mut self, event: &Event<'_>) -> Result<(), Flaw> {
-        self.reading = None;
+        self.reading.counts = false;
         if !self.predicate.passes(event)? {
             return Ok(());
         }
         let text = |slot: Option<Slot>, otherwise: &'static str| match slot {
-            Some(slot) => event.read(slot, |value| Ok(CompactString::from(value.key()?.as_ref()))),
-            None => Ok(Some(CompactString::const_new(otherwise))),
+            Some(slot) => event.read(slot, Json::key),
+            None => Ok(Some(otherwise.into())),
         };
         let (item, number) = match (self.kind, self.of, self.weight) {
             (AnalyzerKind::Quantile, Some(of), _) => (text(None, "")?, event.read(of, Json::number)?),
@@ -169,7 +173,12 @@ impl Tally {
             (_, of, None) => (text(of, "")?, Some(Number::ONE)),
         };
         if let (Some(key), Some(item), Some(number)) = (text(self.key, ONLY_KEY)?, item, number) {
-            self.reading = Some(Reading { key, item, number });
+            let reading = &mut self.reading;
+            reading.key.clear();
+            reading.key.push_str(&key);
+            reading.item.clear();
+            reading.item.push_str(&item);
+            (reading.number, reading.counts) = (number, true);
         }
         Ok(())
     }
@@ -177,13 +186,14 @@ impl Tally {
     /// Adds the event that was just read, unless Redis has it already.
     #[inline]
     pub fn add(&mut self, source: usize, partition: &Partition, offset: Offset, time: Time) {
-        let Some(Reading { key, item, number }) = self.reading.take().filter(|_| offset >= self.fences[source]) else {
+        let Reading { counts, ref key, ref item, number } = self.reading;
+        if !counts || offset < self.fences[source] {
             return;
-        };
+        }
         self.newest = self.newest.max(Some(time));
         let forgets =
-            |(only, before): &Forgotten| offset < before[source] && only.as_ref().is_none_or(|only| *only == item);
-        if !self.resets.is_empty() && self.resets.get(&key).is_some_and(|resets| resets.iter().any(forgets)) {
+            |(only, before): &Forgotten| offset < before[source] && only.as_ref().is_none_or(|only| only == item);
+        if !self.resets.is_empty() && self.resets.get(key.as_str()).is_some_and(|resets| resets.iter().any(forgets)) {
             return;
         }
 
@@ -197,7 +207,7 @@ impl Tally {
         );
         let entry = entry.or_insert_with(|| {
             self.work += CELL_WORK + key.len() / 64;
-            cells.push((bucket, Cell { key, ..Cell::default() }));
+            cells.push((bucket, Cell { key: key.into(), ..Cell::default() }));
             cells.len() as u32 - 1
         });
         let cell = &mut cells[*entry.get() as usize].1;
@@ -206,14 +216,15 @@ impl Tally {
             AnalyzerKind::Counter => cell.total.add(number),
             AnalyzerKind::Uv => {
                 self.work += 1 + item.len() / 64;
-                cell.visitors.push(item);
+                cell.visitors.push(item.into());
             }
             AnalyzerKind::Topk => {
-                let work = 3 + item.len() / 64;
-                *cell.items.entry(item).or_insert_with(|| {
-                    self.work += work;
-                    0.0
-                }) += number.float();
+                if let Some(score) = cell.items.get_mut(item.as_str()) {
+                    *score += number.float();
+                } else {
+                    self.work += 3 + item.len() / 64;
+                    cell.items.insert(item.into(), number.float());
+                }
             }
             AnalyzerKind::Quantile => {
                 *cell.bins.entry(self.bins.of(number.float())).or_insert_with(|| {

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Assigner, Extent, Key, KeyWindows, Kind, Outlet, Partial, Sink, Step};
 use crate::time::Time;
+
+const KEYS_THAT_STAY_CACHED: usize = 5000;
 
 /// How far time has come. Each bound is inclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,7 +28,10 @@ pub struct Marks {
 
 /// Keys by the end of a window. Stale and repeated entries are harmless.
 #[derive(Default, Serialize, Deserialize)]
-struct Timers(BTreeMap<Time, Vec<Key>>);
+struct Timers(BTreeMap<Time, Keys>);
+
+/// Sessions and sliding windows end at any millisecond, so few share a timer.
+type Keys = SmallVec<[Key; 2]>;
 
 impl Timers {
     fn set(&mut self, end: Time, key: &Key) {
@@ -36,7 +42,11 @@ impl Timers {
         self.0.keys().next().copied().filter(|end| Some(*end) <= mark)
     }
 
-    fn take(&mut self, end: Time) -> Vec<Key> {
+    fn keys_by(&self, mark: Option<Time>) -> impl Iterator<Item = &Key> {
+        self.0.iter().take_while(move |(end, _)| Some(**end) <= mark).flat_map(|(_, keys)| keys)
+    }
+
+    fn take(&mut self, end: Time) -> Keys {
         self.0.remove(&end).unwrap_or_default()
     }
 }
@@ -61,6 +71,7 @@ impl<W: KeyWindows> Firing<W> {
         let mut values = std::mem::take(&mut self.scratch);
         let mut outlet = Outlet { rules, assigner, missed_until: marks.missed_until, sink, values: &mut values };
         let mut revised = Vec::new();
+        self.warm(partials.iter().map(|partial| &partial.key), assigner);
         for partial in partials {
             self.merge(partial, &mut revised, &mut outlet);
         }
@@ -70,6 +81,13 @@ impl<W: KeyWindows> Firing<W> {
             self.send_running_values(&mut outlet);
         }
         self.scratch = values;
+    }
+
+    /// With many keys, each look-up waits for memory. In a loop that does nothing else, those waits overlap.
+    fn warm<'a>(&self, keys: impl Iterator<Item = &'a Key>, assigner: &Assigner) {
+        if self.keys.len() > KEYS_THAT_STAY_CACHED {
+            std::hint::black_box(keys.filter_map(|key| self.keys.get(key)?.end_from(Time::MIN, assigner)).max());
+        }
     }
 
     fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(Key, Extent)>, outlet: &mut Outlet<'_, '_>) {
@@ -129,6 +147,7 @@ impl<W: KeyWindows> Firing<W> {
         self.due = self.due.max(marks.due).max(self.closed);
         self.frontier = self.frontier.max(self.due);
         let publish_by = self.due.max(marks.tick);
+        self.warm(self.unpublished.keys_by(publish_by).chain(self.published.keys_by(self.closed)), outlet.assigner);
         while let Some(end) =
             [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)].into_iter().flatten().min()
         {

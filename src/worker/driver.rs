@@ -14,7 +14,7 @@ use super::Committed;
 use super::commit::START_AFRESH;
 use super::patience::Patience;
 use super::services::Services;
-use crate::kafka::{Committer, Delivery, Fetched, Member, Rebalance, TopicFacts};
+use crate::kafka::{Committer, Delivery, Fetched, Member, Rebalance, Seat, TopicFacts};
 use crate::position::{Offset, Partition};
 use crate::stage::Outbox;
 use crate::time::{Span, Time};
@@ -46,8 +46,7 @@ pub trait Stage {
 
     fn topics(&self) -> Vec<String>;
 
-    /// Which of this worker's consumers in the group it is.
-    fn rank(&self) -> usize;
+    fn seat(&self) -> Seat;
 
     /// Builds its state from what the services hold. This is the only way in, at the start and after every failure.
     async fn resume(&mut self, assignment: Assignment<'_, <Self::Tenure as Tenure>::State>) -> Result<Self::Tenure>;
@@ -71,6 +70,9 @@ pub enum Pending {
 /// A stage's hold on its partitions, which are known by their index.
 pub trait Tenure {
     type State: Serialize + DeserializeOwned;
+
+    /// How many records it takes before it is asked again whether it is full.
+    const RECORDS_A_TURN: usize;
 
     /// Where to read each partition from, if that has changed. `None` pauses one.
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>>;
@@ -174,7 +176,7 @@ impl<T: Tenure> Running<T> {
                 }
                 Ok(())
             };
-            member.read(wait, &mut receiver).await?;
+            member.read(wait, T::RECORDS_A_TURN, &mut receiver).await?;
         }
         Ok(was_flushing && is_free)
     }
@@ -203,7 +205,7 @@ struct Driver<'a, S: Stage> {
 
 /// Returns when the worker is told to stop, or when going on would do harm.
 pub async fn drive<S: Stage>(stage: S, services: &Services) -> Result<()> {
-    let member = services.broker.join(&stage.group(), &stage.topics(), stage.rank())?;
+    let member = services.broker.join(&stage.group(), &stage.topics(), stage.seat())?;
     let mut driver = Driver {
         stage,
         services,

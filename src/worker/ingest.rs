@@ -17,7 +17,7 @@ use super::services::{Destination, Services, ingest_group};
 use super::survey::{Brief, Survey, survey};
 use crate::cassandra::TableName;
 use crate::config::Stream;
-use crate::kafka::Fetched;
+use crate::kafka::{Fetched, Seat};
 use crate::position::Offset;
 use crate::stage::{
     Batch, Checkpoint, Ingest, Layout, Ledger, Outbox, Outgoing, Record, Rows, Silence, Slice, Topic, dead_letter,
@@ -36,7 +36,7 @@ const BACKLOG_RECORDS: i64 = 10_000;
 pub struct IngestStage {
     pub services: Arc<Services>,
     pub stream: Stream,
-    pub rank: usize,
+    pub seat: Seat,
     pub goal: Option<Arc<Goal>>,
 }
 
@@ -74,8 +74,8 @@ impl Stage for IngestStage {
         self.stream.topics.clone()
     }
 
-    fn rank(&self) -> usize {
-        self.rank
+    fn seat(&self) -> Seat {
+        self.seat
     }
 
     async fn resume(&mut self, assignment: Assignment<'_, Checkpoint>) -> Result<IngestTenure> {
@@ -94,7 +94,7 @@ impl Stage for IngestStage {
         }
         Ok(IngestTenure {
             services: services.clone(),
-            rank: self.rank,
+            rank: self.seat.rank,
             counted: ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum(),
             ingest,
             brief: Brief {
@@ -212,6 +212,8 @@ impl Drop for IngestTenure {
 
 impl Tenure for IngestTenure {
     type State = Checkpoint;
+
+    const RECORDS_A_TURN: usize = 1000;
 
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
         let positions = || {

@@ -14,14 +14,14 @@ use super::driver::{Assignment, Flush, Pending, Stage, Tenure};
 use super::journal::Journal;
 use super::services::{Destination, Services, publish_group};
 use crate::cassandra::TableName;
-use crate::kafka::{Fetched, Place};
+use crate::kafka::{Fetched, Place, Seat};
 use crate::position::{Offset, Partition};
-use crate::stage::{Layout, Message, Outbox, Publisher, RecordWriter, Row, Rows, Topic};
+use crate::stage::{Layout, Message, Outbox, PARTIAL_PARTITIONS, Publisher, RecordWriter, Row, Rows, Topic};
 use crate::time::{Span, Time};
 use crate::window::{Kind, Output};
 use crate::{Error, Result};
 
-const MOST_BATCH_BYTES: usize = 16 << 20;
+const MOST_BATCH_BYTES: usize = 12 << 20;
 /// A snapshot is saved once a replay would read this much, and twice what the last snapshot weighs.
 const LEAST_BYTES_BETWEEN_SNAPSHOTS: usize = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 const WEIGH_EVERY: Span = Span::from_seconds(1);
@@ -59,7 +59,7 @@ type Weights = Arc<[AtomicU64]>;
 
 pub struct PublishStage {
     services: Arc<Services>,
-    rank: usize,
+    seat: Seat,
     weights: Weights,
     /// Lanes as they were committed. One that comes back unchanged after a rebalance needs no snapshot.
     retired: Vec<Lane>,
@@ -84,11 +84,12 @@ pub struct PublishTenure {
 
 impl PublishStage {
     /// All of one worker's publishers.
-    pub fn all(services: &Arc<Services>, count: usize) -> impl Iterator<Item = PublishStage> {
-        let weights: Weights = (0..count).map(|_| AtomicU64::new(0)).collect();
-        (0..count).map(move |rank| PublishStage {
+    pub fn all(services: &Arc<Services>, consumers: usize) -> impl Iterator<Item = PublishStage> {
+        let seats = Seat::all(consumers, PARTIAL_PARTITIONS as usize);
+        let weights: Weights = (0..seats.len()).map(|_| AtomicU64::new(0)).collect();
+        seats.map(move |seat| PublishStage {
             services: services.clone(),
-            rank,
+            seat,
             weights: weights.clone(),
             retired: Vec::new(),
         })
@@ -140,8 +141,8 @@ impl Stage for PublishStage {
         vec![Topic::Partials(0).name(&self.services.config.name)]
     }
 
-    fn rank(&self) -> usize {
-        self.rank
+    fn seat(&self) -> Seat {
+        self.seat
     }
 
     async fn resume(
@@ -172,7 +173,7 @@ impl Stage for PublishStage {
         drop(retired);
         Ok(PublishTenure {
             services: self.services.clone(),
-            rank: self.rank,
+            rank: self.seat.rank,
             weights: self.weights.clone(),
             lanes: try_join_all(loads).await?,
             beginnings: journal.beginnings(&group, topics, partitions),
@@ -192,8 +193,8 @@ impl Stage for PublishStage {
 
     fn stand_by(&mut self) {
         self.retired.clear();
-        self.weights[self.rank].store(0, Ordering::Relaxed);
-        self.services.metrics.set_state_bytes(self.rank, 0);
+        self.weights[self.seat.rank].store(0, Ordering::Relaxed);
+        self.services.metrics.set_state_bytes(self.seat.rank, 0);
     }
 }
 
@@ -239,6 +240,9 @@ impl PublishTenure {
 
 impl Tenure for PublishTenure {
     type State = PublishState;
+
+    /// One message can fire many thousands of windows.
+    const RECORDS_A_TURN: usize = 1;
 
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
         std::mem::take(&mut self.must_seek).then(|| self.lanes.iter().map(|lane| Some(lane.position)).collect())

@@ -18,8 +18,7 @@ use super::services::{LiveTables, Services, Tables, ingest_group};
 use crate::analyzer::{Analyzer, Fenced};
 use crate::cassandra::Cassandra;
 use crate::config::Config;
-use crate::kafka::{Cluster, RecordLimits, TopicFacts, TopicPlan};
-use crate::stage::PARTIAL_PARTITIONS;
+use crate::kafka::{Cluster, RecordLimits, Seat, TopicFacts, TopicPlan};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -47,10 +46,10 @@ pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, s
     for stage in ingests {
         stages.push(spawn("ingest", stage, &services)?);
     }
-    let publishers =
-        if services.config.windows.is_empty() { 0 } else { consumers(&services.config, PARTIAL_PARTITIONS as usize) };
-    for stage in PublishStage::all(&services, publishers) {
-        stages.push(spawn("publish", stage, &services)?);
+    if !services.config.windows.is_empty() {
+        for stage in PublishStage::all(&services, consumers(&services.config)) {
+            stages.push(spawn("publish", stage, &services)?);
+        }
     }
     services.metrics.resumed();
     services.metrics.has_started.store(true, std::sync::atomic::Ordering::Relaxed);
@@ -90,9 +89,9 @@ fn spawn<S: Stage + Send + 'static>(
 }
 
 /// A consumer's own threads and its Kafka client's keep about two cores busy.
-fn consumers(config: &Config, partitions: usize) -> usize {
+fn consumers(config: &Config) -> usize {
     let by_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-    config.worker.consumers.map_or(by_cores, |set| set.get().into()).min(partitions)
+    config.worker.consumers.map_or(by_cores, |set| set.get().into())
 }
 
 async fn connect(
@@ -130,10 +129,10 @@ async fn connect(
     for stream in services.config.streams.values() {
         let partitions =
             TopicFacts::all_partitions(&persist(&metrics, || services.broker.topics(&stream.topics)).await?);
-        for rank in 0..consumers(&services.config, partitions.len()) {
+        for seat in Seat::all(consumers(&services.config), partitions.len()) {
             let goal = || Goal::at_end(&services, ingest_group(&services.config, &stream.name), partitions.clone());
             let goal = if options.until_caught_up { Some(persist(&metrics, goal).await?.into()) } else { None };
-            ingests.push(IngestStage { services: services.clone(), stream: stream.clone(), rank, goal });
+            ingests.push(IngestStage { services: services.clone(), stream: stream.clone(), seat, goal });
         }
     }
     Ok((services, ingests))

@@ -9,7 +9,9 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::world::{Link, Sabotage, World};
-use crate::kafka::{Broker, Commit, Committer, Delivery, Fetched, Member, Place, Rebalance, Receiver, TopicFacts};
+use crate::kafka::{
+    Broker, Commit, Committer, Delivery, Fetched, Member, Place, Rebalance, Receiver, Seat, TopicFacts,
+};
 use crate::position::{Offset, Partition};
 use crate::stage::{DeadLetters, Outbox, PARTIAL_PARTITIONS, Topic};
 use crate::time::Time;
@@ -138,7 +140,7 @@ impl Kafka {
 
 #[async_trait]
 impl Broker for Link {
-    fn join(&self, group: &str, topics: &[String], _: usize) -> Result<Box<dyn Member>> {
+    fn join(&self, group: &str, topics: &[String], _: Seat) -> Result<Box<dyn Member>> {
         let all = TopicFacts::all_partitions(&[facts(&topics[0])]);
         Ok(Box::new(Consumer {
             link: self.clone(),
@@ -303,7 +305,7 @@ impl Member for Consumer {
         Ok(())
     }
 
-    async fn read(&mut self, wait: Duration, receiver: &mut Receiver<'_>) -> Result<()> {
+    async fn read(&mut self, wait: Duration, _: usize, receiver: &mut Receiver<'_>) -> Result<()> {
         // Longer than asked for, which is allowed, and makes for fewer turns.
         let pause = self.link.world().random.u32(5..10);
         sleep((wait * pause).min(Duration::from_millis(200))).await;

@@ -55,7 +55,12 @@ impl Worker {
             metrics: super::Metrics::new(config).into(),
             stop: stop.clone(),
         });
-        let ingest = IngestStage { services: services.clone(), stream: config.streams[0].clone(), rank: 0, goal: None };
+        let ingest = IngestStage {
+            services: services.clone(),
+            stream: config.streams[0].clone(),
+            seat: crate::kafka::Seat { rank: 0, partitions: PARTITIONS },
+            goal: None,
+        };
         let stages = [
             Worker::run(ingest, &services, &link),
             Worker::run(PublishStage::all(&services, 1).next().unwrap(), &services, &link),

@@ -1,0 +1,59 @@
+#!/usr/bin/env python3
+"""Times the daemon on one feature at a time, start-up included. Like compare.py, it empties the Redis of ops/stack."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from compare import HERE, REDIS, afresh, backlog, output, prepare, timed
+
+FULL = (HERE / "jobs/full.toml").read_text()
+STREAM = FULL.partition("[window.")[0]
+
+
+def window(name: str, kind: str, lateness: str = "1m") -> str:
+    values = "values = { views = 'count', bytes = { sum = 'bytes' } }"
+    return f"[window.{name}]\n{kind}\nkey = 'page'\nallowed_lateness = '{lateness}'\n{values}\n"
+
+
+# The generator's options, and the tables.
+CASES = {
+    "pv": ("", "[analyzer.a]\nkind = 'pv'\nkey = 'page'"),
+    "exact quantile": ("", "[analyzer.a]\nkind = 'quantile'\nof = 'latency_ms'"),
+    "change feed": ("--changes", "[series.s]\nbucket = '10s'\nitem = 'after'\nprevious = 'before'\ntime = 'ts'\nid = 'id'"),
+    "hopping": ("", window("w", "hopping = { size = '5m', every = '1m' }")),
+    "sliding": ("--stragglers 0", window("w", "sliding = '10s'", "0s") + "store = false"),
+    "twenty windows": ("", "".join(window(f"w{size}", f"tumbling = '{size}m'") for size in range(1, 21))),
+    "dead letters": ("", "[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
+    "too late": ("--jitter 600000", window("w", "tumbling = '10s'", "0s")),
+    "full, then a rebuild of Redis, then a start": ("", FULL.removeprefix(STREAM)),
+}
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("binary")
+    options.add_argument("--events", type=int, default=2_000_000)
+    options.add_argument("--only", default="", help="the cases whose name holds this")
+    args = options.parse_args()
+
+    prepare()
+    print(f"{'':24}{'seconds':>8}{'events/s':>11}{'MiB':>6}  CPU in µs an event")
+    with tempfile.TemporaryDirectory() as scratch:
+        config = Path(scratch) / "job.toml"
+        for name, (shape, tables) in CASES.items():
+            if args.only not in name:
+                continue
+            afresh(backlog(args.events, 4, shape.split()))
+            config.write_text(STREAM + tables)
+            for step in name.split(", then "):
+                if "rebuild" in step:
+                    output(*REDIS, "FLUSHALL")
+                seconds, peak_mib = timed([args.binary, "run", "--until-caught-up", "--config", str(config)])
+                wall = seconds.pop("wall")
+                cpu = ", ".join(f"{part} {spent * 1e6 / args.events:.1f}" for part, spent in seconds.items())
+                print(f"{step:24}{wall:8.1f}{args.events / wall:11,.0f}{peak_mib:6}  {cpu}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

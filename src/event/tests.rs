@@ -23,6 +23,40 @@ fn paths_reach_into_objects_arrays_and_keys_that_hold_dots() {
 }
 
 #[test]
+fn earlier_events_never_change_what_is_picked() {
+    let (random, mut picker) = (&mut fastrand::Rng::with_seed(1), Picker::default());
+    let paths = ["a", "ab", "o.a", "a_name_of_more_than_sixteen_bytes"];
+    let slots = paths.map(|path| picker.want(&Field::try_from(path.to_owned()).unwrap()));
+    let mut members = vec![
+        r#""a":1"#,
+        r#""ab" : "x\"""#,
+        r#""o":{"b":[],"a":true}"#,
+        r#""a_name_of_more_than_sixteen_bytes":[2]"#,
+        r#""a_name_of_more_than_sixteen_bites":{"a":3}"#,
+    ];
+    let mut valid = 0;
+    for _ in 0..20_000 {
+        if random.u8(..4) == 0 {
+            random.shuffle(&mut members);
+        }
+        let mut json = format!("{{{}}}", members[..random.usize(..=members.len())].join(","));
+        let at = random.usize(..json.len());
+        match random.u8(..4) {
+            0 => json.insert(at, random.choice([' ', ',', ':', '"', '}', '{', '1']).unwrap()),
+            1 => drop(json.remove(at)),
+            _ => {}
+        }
+        let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
+        let expected =
+            parse(&json).map(|tree| paths.map(|path| tree.pointer(&format!("/{}", path.replace('.', "/"))).cloned()));
+        let found = picker.pick(json.as_bytes()).ok().map(|event| slots.map(|slot| parse(event.get(slot)?.0)));
+        assert_eq!(found, expected, "{json}");
+        valid += usize::from(found.is_some());
+    }
+    assert!((10_000..18_000).contains(&valid), "{valid}");
+}
+
+#[test]
 fn what_is_not_an_event_says_why() {
     let deep = format!("{{\"b\":{}}}", "[".repeat(100_000));
     let long = format!("{{\"a\":\"{}\"}}", "x".repeat(MOST_KEY_BYTES));

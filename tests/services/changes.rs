@@ -185,6 +185,9 @@ fn a_rolling_restart_adds_and_removes_a_window_a_series_and_an_analyzer() {
         }
     }
     deployment.catch_up();
+    until("the other workers' partitions are idle too", || {
+        totals(&deployment, "views").len() >= 4 && totals(&deployment, "new").len() >= 2
+    });
     assert_eq!(totals(&deployment, "views"), [4, 4, 4, 4]);
     assert_eq!(totals(&deployment, "new"), [4, 4], "only windows that every partition saw whole");
     assert_eq!(deployment.latest("new", &[]), Some(json!(16)));

@@ -23,6 +23,7 @@ fn workers_join_leave_and_die_under_load() {
         sent += events.len();
         deployment.await_read(sent);
     }
+    workers.into_iter().for_each(Worker::stop);
     deployment.catch_up();
     job.judge(&deployment);
 }
@@ -43,7 +44,7 @@ fn a_worker_that_is_frozen_replaced_and_thawed_changes_nothing() {
     zombie.await_log("Redis at");
     zombie.signal("STOP");
     (deployment.cassandra_port, deployment.redis_port) = (port("CASSANDRA"), port("REDIS"));
-    let _successor = deployment.start();
+    let successor = deployment.start();
     deployment.send_events(&job.events[2000..3000]);
     deployment.await_read(3000);
 
@@ -54,6 +55,8 @@ fn a_worker_that_is_frozen_replaced_and_thawed_changes_nothing() {
         zombie.log().contains("ingest.s was given 1 partitions")
     });
     deployment.send_events(&job.events[3000..]);
+    deployment.await_read(job.events.len());
+    [zombie, successor].into_iter().for_each(Worker::stop);
     deployment.catch_up();
     job.judge(&deployment);
 }

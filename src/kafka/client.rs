@@ -1,11 +1,12 @@
 //! What every Kafka client of a deployment shares: its settings, and how its errors read.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
@@ -88,15 +89,36 @@ impl Settings {
 
 /// librdkafka reports why a connection failed apart from the request that then times out. This keeps the reason.
 #[derive(Clone, Default)]
-pub struct Witness(Arc<Mutex<Option<(KafkaError, String)>>>);
+pub struct Witness {
+    last: Arc<Mutex<Option<(KafkaError, String)>>>,
+    /// How many log lines and errors it has been given.
+    heard: Arc<AtomicUsize>,
+}
 
 impl Witness {
     pub fn note(&self, error: KafkaError, reason: String) {
-        *self.0.lock().expect("no holder panics") = Some((error, reason));
+        *self.last.lock().expect("no holder panics") = Some((error, reason));
     }
 
     pub fn take(&self) -> Option<(KafkaError, String)> {
-        self.0.lock().expect("no holder panics").take()
+        self.last.lock().expect("no holder panics").take()
+    }
+
+    /// Empties the queue of the consumer that reports to this witness. A poll serves one event, and an outage leaves
+    /// hundreds, behind which a rebalance would wait.
+    pub fn drain<C: ConsumerContext>(&self, consumer: &BaseConsumer<C>) -> Result<()> {
+        loop {
+            let before = self.heard.load(Ordering::Relaxed);
+            match consumer.poll(Duration::ZERO) {
+                Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
+                    return Err(Error::Refused(format!("the Kafka client gave up: {code}")));
+                }
+                Some(Ok(_)) => return Err(Error::Stale("a record arrived on the wrong queue".into())),
+                None if self.heard.load(Ordering::Relaxed) == before => return Ok(()),
+                // The client retries what else can fail, and the worker's own requests report an outage.
+                Some(Err(_)) | None => {}
+            }
+        }
     }
 
     pub fn explain(&self, settings: &Settings, error: impl Display) -> Error {
@@ -106,10 +128,12 @@ impl Witness {
 
 impl ClientContext for Witness {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.heard.fetch_add(1, Ordering::Relaxed);
         tracing::debug!("librdkafka {facility}: {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        self.heard.fetch_add(1, Ordering::Relaxed);
         if !matches!(
             error.rdkafka_error_code(),
             Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
@@ -178,5 +202,25 @@ impl ProducerContext for Deliveries {
             let (error, reason) = first.unwrap_or_else(|| (error.clone(), reason()));
             self.failure.note(error, reason);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::consumer::Consumer;
+
+    use super::*;
+
+    #[test]
+    fn one_drain_serves_all_that_an_outage_has_queued() {
+        let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let witness = Witness::default();
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", closed.to_string()).set_log_level(RDKafkaLogLevel::Warning);
+        let consumer: BaseConsumer<_> = config.create_with_context(witness.clone()).unwrap();
+        consumer.fetch_metadata(None, Duration::from_secs(1)).unwrap_err();
+        witness.drain(&consumer).unwrap();
+        assert!(witness.heard.load(Ordering::Relaxed) > 2);
+        assert!(witness.take().unwrap().1.contains("Connection refused"));
     }
 }

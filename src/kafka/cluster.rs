@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use rdkafka::admin::{AdminClient, AdminOptions};
@@ -88,9 +87,7 @@ impl Cluster {
         let (observer, settings) = (self.observer(group)?, self.settings.clone());
         blocking(move || {
             let answer = request(&observer);
-            // Nothing else empties the client's queue of logs and errors.
-            let wait = Duration::from_millis(answer.is_err().into());
-            while observer.poll(wait).is_some() {}
+            observer.context().drain(&observer)?;
             if answer.is_ok() {
                 observer.context().take();
             }

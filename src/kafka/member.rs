@@ -157,6 +157,7 @@ impl Member for GroupMember {
         if self.gathered.elapsed() > GATHER_EVERY {
             self.gather();
         }
+        self.consumer.context().witness.drain(&self.consumer)?;
         let decision = self.consumer.context().pending.lock().expect("no holder panics").pop_front();
         if let Some(Rebalance::Assigned(partitions)) = &decision {
             self.assignment = self.generation().map(|generation| Assignment {
@@ -167,17 +168,7 @@ impl Member for GroupMember {
             // The group has its answer now. Where to read from takes the stores to tell, and they may be down.
             self.consumer.assign(&TopicPartitionList::new()).map_err(|error| self.failed(error))?;
         }
-        if decision.is_some() {
-            return Ok(decision);
-        }
-        match self.consumer.poll(Duration::ZERO) {
-            Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
-                Err(Error::Refused(format!("the Kafka client gave up: {code}")))
-            }
-            Some(Ok(_)) => Err(Error::Stale("a record arrived on the wrong queue".into())),
-            // The client retries what else can fail, and the worker's own requests report an outage.
-            Some(Err(_)) | None => Ok(None),
-        }
+        Ok(decision)
     }
 
     fn release(&mut self) -> Result<()> {

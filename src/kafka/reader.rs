@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
 
 use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, partition_list};
 use super::fetch::{RECORDS_A_READ, RecordQueue};
@@ -57,9 +56,7 @@ impl Reader {
 
     /// Delivers what has arrived, waiting a moment if there is nothing. Returns whether there was anything.
     pub fn read(&mut self, mut each: impl FnMut(&Fetched<'_>) -> Result<()>) -> Result<bool> {
-        if let Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) = self.consumer.poll(Duration::ZERO) {
-            return Err(self.settings.failed(error));
-        }
+        self.consumer.context().drain(&self.consumer)?;
         let mut any = false;
         let read =
             self.records.read(Duration::from_millis(100), RECORDS_A_READ, &self.partitions, &mut |index, delivery| {

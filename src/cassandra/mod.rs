@@ -85,7 +85,7 @@ impl Cassandra {
             .known_nodes(&settings.nodes)
             .default_execution_profile_handle(profile.build().into_handle())
             .keyspaces_to_fetch([config.keyspace()])
-            .fetch_schema_metadata(false)
+            .fetch_full_schema_metadata(false)
             .refresh_metadata_on_auto_schema_agreement(false)
             .schema_agreement_interval(Duration::from_millis(10))
             .keepalive_interval(Duration::from_secs(10));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
@@ -201,7 +201,15 @@ impl Member for GroupMember {
         let partitions = &self.assignment()?.partitions;
         let list = partition_list(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)));
         let found = self.consumer.committed_offsets(list, REQUEST_TIMEOUT);
-        found.and_then(|found| commits(&found, partitions)).map_err(|error| self.failed(error))
+        found.and_then(|found| commits(&found, partitions)).map_err(|error| match error {
+            // The broker has only just answered, and it withholds offsets that a transaction may still change.
+            KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut) => self.settings.failed(format!(
+                "an open transaction seems to hold the offsets of {}; if that lasts for minutes, look for it with \
+                 `kafka-transactions.sh find-hanging`, and read \"Where it ends\" in the guarantees before you abort it",
+                self.group
+            )),
+            other => self.failed(other),
+        })
     }
 
     fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()> {

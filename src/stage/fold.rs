@@ -12,18 +12,36 @@ use crate::aggregate::{Accumulator, Operand};
 use crate::config::{Function, Stream, Window};
 use crate::event::{Event, Flaw, MOST_KEY_BYTES, Picker, Predicate, Slot};
 use crate::time::Time;
-use crate::window::{Assigner, Extent, Partial, Rules};
+use crate::window::{Assigner, Extent, Key, Partial, Rules};
 
 /// A partial that has grown this much is followed by a fresh one, so that each fits a message.
 const MOST_PARTIAL_BYTES: usize = 128 << 10;
 /// What the `top` items of one result may weigh, so that a record with its `previous` fits the topic.
 const MOST_TOP_BYTES: usize = 2 << 20;
+const MOST_WAITING: usize = 32;
 
 /// Finds the partial that takes further events of one key and slot. It is small, so that the table stays in the cache.
 struct Open {
     hash: u32,
     partial: u32,
     bytes: u32,
+}
+
+/// An event that is folded in with the next few.
+struct Waiting {
+    key: Key,
+    extent: Extent,
+    hash: u32,
+}
+
+/// What the events of one partial have in common.
+#[inline]
+fn slot(assigner: &Assigner, extent: Extent) -> Extent {
+    match assigner {
+        // Events in one gap-long step are always in one session.
+        Assigner::Session(gap) => assigner.extent(extent.from.floor(*gap)),
+        _ => extent,
+    }
 }
 
 /// The table looks at both ends of a hash.
@@ -44,6 +62,9 @@ pub struct Fold {
     key: String,
     operands: Vec<Operand>,
 
+    waiting: Vec<Waiting>,
+    /// One for each value of each waiting event.
+    waiting_operands: Vec<Operand>,
     partials: Vec<Partial>,
     open: HashTable<Open>,
     hasher: RandomState,
@@ -71,6 +92,8 @@ impl Fold {
             passes: false,
             key: String::new(),
             operands: Vec::new(),
+            waiting: Vec::new(),
+            waiting_operands: Vec::new(),
             partials: Vec::new(),
             open: HashTable::new(),
             hasher: RandomState::default(),
@@ -171,36 +194,53 @@ impl Fold {
 
     #[inline]
     fn fold(&mut self, extent: Extent) {
-        let slot = |extent: Extent| match self.assigner {
-            // Events in one gap-long step are always in one session.
-            Assigner::Session(gap) => self.assigner.extent(extent.from.floor(gap)),
-            _ => extent,
-        };
-        let (wanted, partials) = (slot(extent), &mut self.partials);
-        let hash = self.hasher.hash_one((self.key.as_bytes(), wanted.from)) as u32;
+        let hash = self.hasher.hash_one((self.key.as_bytes(), slot(&self.assigner, extent).from)) as u32;
         self.last_hash = hash;
-        let is_own = |partial: &Partial| partial.key == self.key && slot(partial.extent) == wanted;
-        let matches = |open: &Open| open.hash == hash && is_own(&partials[open.partial as usize]);
-        let mut entry = self.open.entry(spread(hash), matches, |open| spread(open.hash)).or_insert_with(|| {
-            let values = self.value_fields.iter().map(|(function, _)| Accumulator::new(*function)).collect();
-            partials.push(Partial { key: self.key.as_str().into(), extent, values });
-            self.bytes += size_of::<Partial>() + self.key.len() + self.value_fields.len() * size_of::<Accumulator>();
-            Open { hash, partial: partials.len() as u32 - 1, bytes: 0 }
-        });
-        let open = entry.get_mut();
-        let partial = &mut partials[open.partial as usize];
-        partial.extent = Extent { from: partial.extent.from.min(extent.from), to: partial.extent.to.max(extent.to) };
-        let grown: usize =
-            partial.values.iter_mut().zip(&self.operands).map(|(value, operand)| value.add(operand)).sum();
-        self.bytes += 3 * grown;
-        open.bytes += grown as u32;
-        if open.bytes as usize > MOST_PARTIAL_BYTES {
-            entry.remove();
+        self.waiting.push(Waiting { key: self.key.as_str().into(), extent, hash });
+        self.waiting_operands.append(&mut self.operands);
+        if self.waiting.len() == MOST_WAITING {
+            self.fold_waiting();
         }
+    }
+
+    fn fold_waiting(&mut self) {
+        let Fold { assigner, partials, value_fields, .. } = self;
+        // Each look-up waits for memory twice. In a loop that does nothing else, those waits overlap.
+        let found =
+            self.waiting.iter().filter_map(|one| self.open.find(spread(one.hash), |open| open.hash == one.hash));
+        let found = found.map(|open| &partials[open.partial as usize]);
+        std::hint::black_box(found.map(|partial| partial.key.len() + partial.values.len()).sum::<usize>());
+
+        let mut operands = self.waiting_operands.iter();
+        for Waiting { key, extent, hash } in self.waiting.drain(..) {
+            let wanted = slot(assigner, extent);
+            let is_own = |partial: &Partial| partial.key == key && slot(assigner, partial.extent) == wanted;
+            let matches = |open: &Open| open.hash == hash && is_own(&partials[open.partial as usize]);
+            let mut entry = self.open.entry(spread(hash), matches, |open| spread(open.hash)).or_insert_with(|| {
+                self.bytes += size_of::<Partial>() + key.len() + value_fields.len() * size_of::<Accumulator>();
+                let values = value_fields.iter().map(|(function, _)| Accumulator::new(*function)).collect();
+                partials.push(Partial { key, extent, values });
+                Open { hash, partial: partials.len() as u32 - 1, bytes: 0 }
+            });
+            let open = entry.get_mut();
+            let partial = &mut partials[open.partial as usize];
+            partial.extent =
+                Extent { from: partial.extent.from.min(extent.from), to: partial.extent.to.max(extent.to) };
+            let grown: usize =
+                partial.values.iter_mut().zip(&mut operands).map(|(value, operand)| value.add(operand)).sum();
+            self.bytes += 3 * grown;
+            open.bytes += grown as u32;
+            if open.bytes as usize > MOST_PARTIAL_BYTES {
+                entry.remove();
+            }
+        }
+        self.waiting_operands.clear();
     }
 
     /// Takes the last event's partial alone, if it is new and changes a window that ends by `due`.
     pub fn take_correction(&mut self, due: Time) -> Option<Message> {
+        self.earliest_end.filter(|end| *end <= due)?;
+        self.fold_waiting();
         let partial = self.partials.pop_if(|partial| self.assigner.earliest_end(partial.extent) <= due)?;
         if let Ok(entry) =
             self.open.find_entry(spread(self.last_hash), |open| open.partial as usize == self.partials.len())
@@ -221,6 +261,7 @@ impl Fold {
     }
 
     pub fn take(&mut self, progress: SmallVec<[Progress; 1]>, tick: Option<Time>, now: Time) -> Message {
+        self.fold_waiting();
         if !self.partials.is_empty() {
             self.wake = self.heading.rules.early.map(|early| now + early);
         }

@@ -28,6 +28,8 @@ const FRESH: Span = Span::from_millis(500);
 const PROGRESS_DELAY: Duration = Duration::from_millis(200);
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// A record ends this wait at once. A rebalance does not.
+const QUIET_WAIT: Duration = Duration::from_millis(100);
 /// How long the last batch may take when the worker gives up its partitions. After that the next owner repeats it.
 const LAST_FLUSH: Duration = Duration::from_secs(10);
 
@@ -164,7 +166,7 @@ impl<T: Tenure> Running<T> {
         } else if !self.tenure.wants_records() {
             tokio::time::sleep(IDLE_WAIT / 2).await;
         } else if pending != Pending::Full {
-            let wait = if age.is_some_and(|age| age < 2 * BACKLOG_DELAY) { BUSY_WAIT } else { IDLE_WAIT };
+            let wait = if age.is_some_and(|age| age < 2 * BACKLOG_DELAY) { BUSY_WAIT } else { QUIET_WAIT };
             let mut now = None;
             let Running { tenure, has_more, .. } = self;
             let mut receiver = |index: usize, delivery: Delivery<'_>| {

@@ -212,7 +212,12 @@ impl Deployment {
         until("the topic is made", || {
             block_on(admin().create_topics([&topic], &AdminOptions::new())).unwrap()[0].is_ok()
         });
-        until("the topic is known", || self.producer.client().fetch_watermarks(name, partitions - 1, PATIENCE).is_ok());
+        // If it asks too soon, the client remembers that there is no such topic, until it is told to ask again.
+        let (client, moment) = (self.producer.client(), Duration::from_secs(2));
+        until("the topic is known", || {
+            client.fetch_metadata(Some(name), moment).is_ok()
+                && client.fetch_watermarks(name, partitions - 1, moment).is_ok()
+        });
     }
 
     /// Writes the configuration as it now stands.

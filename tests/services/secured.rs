@@ -122,7 +122,7 @@ printf 'tls-port {redis_tls}\ntls-cert-file {here}/server.pem\ntls-key-file {her
 tool() {{ java -XX:TieredStopAtLevel=1 -cp "${{STACK_JARS:-${{XDG_CACHE_HOME:-$HOME/.cache}}/tidemark-jars}}/kafka/lib/*" "$@"; }}
 kafka-topics.sh() {{ tool org.apache.kafka.tools.TopicCommand "$@"; }}
 kafka-acls.sh() {{ tool org.apache.kafka.tools.AclCommand "$@"; }}
-tool org.apache.kafka.tools.ConfigCommand {server} --alter --entity-type users --entity-name tidemark --add-config 'SCRAM-SHA-256=[password={PASSWORD}]'
+tool kafka.admin.ConfigCommand {server} --alter --entity-type users --entity-name tidemark --add-config 'SCRAM-SHA-256=[password={PASSWORD}]'
 kafka-topics.sh {server} --create --topic input
 {commands}"#
         );

@@ -6,10 +6,11 @@
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// Batches are large buffers that come and go. All threads reuse them from one arena, and soon give back the rest.
+/// Small allocations have shards in it, so that many cores do not queue for one lock.
 #[cfg(all(feature = "jemalloc", target_os = "linux"))]
 #[unsafe(export_name = "malloc_conf")]
 static ALLOCATOR_SETTINGS: Option<&u8> =
-    c"oversize_threshold:262144,dirty_decay_ms:1000,background_thread:true".to_bytes().first();
+    c"narenas:1,bin_shards:1-512:16,dirty_decay_ms:1000,background_thread:true".to_bytes().first();
 
 fn main() -> std::process::ExitCode {
     tidemark::cli::main()

@@ -1,7 +1,6 @@
 //! `counter`: one number for each key and bucket, at `<prefix>:<key>:<2026-09-30T10:07>`.
 
 use async_trait::async_trait;
-use compact_str::CompactString;
 use jiff::fmt::temporal::DateTimePrinter;
 
 use super::kind::{Kind, MOST_AT_ONCE, Scope, foreign_key};
@@ -10,7 +9,7 @@ use crate::Result;
 use crate::aggregate::Sum;
 use crate::config::Analyzer;
 use crate::event::Number;
-use crate::stage::Cell;
+use crate::stage::Change;
 use crate::time::Time;
 
 const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
@@ -36,9 +35,9 @@ impl Counter {
 impl Kind for Counter {
     fn lua(&self) -> &'static str {
         "TYPES = { 'none' }
-         apply = function(name, first)
+         apply = function(name, total)
            -- INCRBY refuses fractions and overflow, and changes nothing when it does.
-           if type(redis.pcall('INCRBY', ARGV[name], ARGV[first])) == 'table' then call('INCRBYFLOAT', ARGV[name], ARGV[first]) end
+           if type(redis.pcall('INCRBY', ARGV[name], total)) == 'table' then call('INCRBYFLOAT', ARGV[name], total) end
          end"
     }
 
@@ -51,10 +50,11 @@ impl Kind for Counter {
         vec![name]
     }
 
-    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
-        let mut total = String::new();
-        cell.total.write(&mut total);
-        values.push(total.into());
+    fn encode(&self, change: &Change, to: &mut Vec<u8>) {
+        let Change::Counter(total) = change else { unreachable!("a cell is of its analyzer's kind") };
+        let mut text = String::new();
+        total.write(&mut text);
+        to.extend(text.into_bytes());
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {

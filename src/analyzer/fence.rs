@@ -125,7 +125,7 @@ impl Fenced for Analyzer {
     async fn apply(&self, slice: &Slice, resets: u64) -> Result<()> {
         let Inner { redis, scripts, settings, keys, kind, .. } = &*self.0;
         let oldest_kept = slice.clock.map(|clock| (clock - settings.keep).floor(settings.bucket));
-        let (parts, mut values) = (slice.parts(settings.kind), Vec::new());
+        let (parts, mut change) = (slice.parts(settings.kind), Vec::new());
         for (number, cells) in parts.iter().enumerate() {
             let mut call = scripts.write.call(keys);
             call.arg(resets).arg(settings.keep.millis()).arg(or_empty(oldest_kept)).arg(or_empty(slice.newest));
@@ -133,17 +133,14 @@ impl Fenced for Analyzer {
             for step in &slice.moves {
                 call.arg(step.partition.to_string()).arg(step.from.0).arg(step.to.0);
             }
-            for bucket in cells.chunk_by(|a, b| a.0 == b.0) {
-                call.arg(bucket[0].0.millis())
-                    .arg(bucket.len())
-                    .arg(bucket.iter().map(|(_, cell)| cell.events).sum::<u64>());
-                for (start, cell) in bucket {
-                    push_cell(&mut call, &**kind, *start, &cell.key);
-                    kind.values(cell, &mut values);
-                    call.arg(values.len());
-                    for value in values.drain(..) {
-                        call.arg(value.as_bytes());
-                    }
+            for bucket in cells.chunk_by(|a, b| a.bucket == b.bucket) {
+                let events: u64 = bucket.iter().map(|cell| cell.events).sum();
+                call.arg(bucket[0].bucket.millis()).arg(bucket.len()).arg(events);
+                for cell in bucket {
+                    push_cell(&mut call, &**kind, cell.bucket, &cell.key);
+                    change.clear();
+                    kind.encode(&cell.change, &mut change);
+                    call.arg(&change[..]);
                 }
             }
             if !redis.run::<bool>(&scripts.write, call).await? {

@@ -5,6 +5,11 @@ const REGISTERS: usize = 1 << 14;
 const RANK_BITS: usize = 50;
 const HEADER_BYTES: usize = 16;
 
+/// Redis's hash of a visitor, turned so that it sorts by register.
+pub fn place(visitor: &[u8]) -> u64 {
+    murmur2::murmur64a(visitor, 0xadc8_3b19).rotate_left(RANK_BITS as u32)
+}
+
 pub struct Union(Vec<u8>);
 
 impl Default for Union {

@@ -11,7 +11,7 @@ use super::topk::TopK;
 use super::uv::Visitors;
 use super::{Question, Redis, Value};
 use crate::config::{Analyzer, AnalyzerKind};
-use crate::stage::Cell;
+use crate::stage::Change;
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -22,8 +22,8 @@ pub const MOST_AT_ONCE: usize = 2000;
 
 #[async_trait]
 pub trait Kind: Send + Sync {
-    /// Defines `TYPES`, the type that each of a new cell's Redis keys may already have; `apply(name, first, last,
-    /// is_new)`, whose numbers index ARGV; and `trim(name, finish, most)` if a cell has more than its first key.
+    /// Defines `TYPES`, the type that each of a new cell's Redis keys may already have; `apply(name, change,
+    /// is_new)`, where `name` indexes ARGV; and `trim(name, finish, most)` if a cell has more than its first key.
     fn lua(&self) -> &'static str;
 
     /// The set of all keys that hold data, where the layout has one.
@@ -34,8 +34,9 @@ pub trait Kind: Send + Sync {
     /// The Redis keys of one cell.
     fn names(&self, key: &str, bucket: Time) -> Vec<String>;
 
-    /// The values that `apply` gets.
-    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>);
+    /// Appends the change that `apply` gets. Many values go as MessagePack, which costs Redis half of what so many
+    /// arguments would.
+    fn encode(&self, change: &Change, to: &mut Vec<u8>);
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value>;
 
@@ -95,8 +96,19 @@ pub fn foreign_key(root: &str) -> Error {
     Error::Refused(format!("another program wrote a key under {root}"))
 }
 
-pub fn text(value: impl ToCompactString) -> CompactString {
-    value.to_compact_string()
+pub fn pack_bytes(text: &[u8], to: &mut Vec<u8>) {
+    rmp::encode::write_str_len(to, text.len() as u32).expect("a vector takes any bytes");
+    to.extend_from_slice(text);
+}
+
+/// As text, even if it is a number, which Lua would round.
+pub fn pack(value: impl ToCompactString, to: &mut Vec<u8>) {
+    pack_bytes(value.to_compact_string().as_bytes(), to);
+}
+
+/// So many values that follow become one Lua table.
+pub fn pack_list(values: usize, to: &mut Vec<u8>) {
+    rmp::encode::write_array_len(to, values as u32).expect("a vector takes any bytes");
 }
 
 /// A cell's entry in the index of cells.

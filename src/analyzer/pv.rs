@@ -1,12 +1,11 @@
 //! `pv`: a sorted set of each page's views by time, at `<prefix>:pv:<page>`. It counts to the millisecond.
 
 use async_trait::async_trait;
-use compact_str::CompactString;
 
-use super::kind::{Kind, Scope, text};
+use super::kind::{Kind, Scope, pack, pack_bytes};
 use super::{Redis, Value};
 use crate::Result;
-use crate::stage::Cell;
+use crate::stage::Change;
 use crate::time::Time;
 
 const INDEX: &str = "pages";
@@ -27,7 +26,7 @@ impl PageViews {
 impl Kind for PageViews {
     fn lua(&self) -> &'static str {
         "TYPES = { 'zset' }
-         apply = function(name, first, last) call_in_parts('ZADD', ARGV[name], ARGV, first, last) end
+         apply = function(name, views) call('ZADD', ARGV[name], cmsgpack.unpack(views)) end
          trim = function(name, finish, most) return trim_samples(ARGV[name], nil, finish, most) end"
     }
 
@@ -39,8 +38,12 @@ impl Kind for PageViews {
         vec![self.name(key)]
     }
 
-    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
-        values.extend(cell.samples.iter().flat_map(|(time, _, record)| [text(time.millis()), record.clone()]));
+    fn encode(&self, change: &Change, to: &mut Vec<u8>) {
+        let Change::Pv(views) = change else { unreachable!("a cell is of its analyzer's kind") };
+        for view in views {
+            pack(view.time.millis(), to);
+            pack_bytes(view.record.as_bytes(), to);
+        }
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {

@@ -6,16 +6,16 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use compact_str::{CompactString, format_compact};
+use compact_str::ToCompactString;
 use futures::{StreamExt, TryStreamExt};
 
-use super::kind::{Kind, MOST_AT_ONCE, Scope, text};
+use super::kind::{Kind, MOST_AT_ONCE, Scope, pack, pack_bytes, pack_list};
 use super::{Redis, Value};
 use crate::Result;
 use crate::aggregate::Bins;
 use crate::config::{Analyzer, Fraction};
 use crate::event::Number;
-use crate::stage::Cell;
+use crate::stage::{Change, Sample};
 use crate::time::{Span, Time};
 
 const HISTOGRAMS_AT_ONCE: usize = 64;
@@ -128,17 +128,14 @@ impl Quantile {
 impl Kind for Quantile {
     fn lua(&self) -> &'static str {
         "TYPES = keys and { 'none', 'zset', 'zset' } or { 'none' }
-         apply = function(name, first, last)
-           local samples = first + 1 + 2 * ARGV[first]
-           for at = first + 1, samples - 1, 2 do call('HINCRBY', ARGV[name], ARGV[at], ARGV[at + 1]) end
-           local by_time, by_value, count = {}, {}, 0
-           for at = samples, last, 3 do
-             by_time[count + 1], by_time[count + 2] = ARGV[at], ARGV[at + 2]
-             by_value[count + 1], by_value[count + 2] = ARGV[at + 1], ARGV[at + 2]
-             count = count + 2
-           end
-           call_in_parts('ZADD', ARGV[name + 1], by_value, 1, count)
-           call_in_parts('ZADD', ARGV[name + 2], by_time, 1, count)
+         apply = function(name, packed)
+           local bins, samples = cmsgpack.unpack(packed)
+           for at = 1, #bins, 2 do call('HINCRBY', ARGV[name], bins[at], bins[at + 1]) end
+           if #samples == 0 then return end
+           local scores = #samples / 3
+           call('ZADD', ARGV[name + 1], unpack(samples, 1, 2 * scores))
+           for sample = 1, scores do samples[2 * sample - 1] = samples[2 * scores + sample] end
+           call('ZADD', ARGV[name + 2], unpack(samples, 1, 2 * scores))
          end
          trim = keys and function(name, finish, most) return trim_samples(ARGV[name + 2], ARGV[name + 1], finish, most) end"
     }
@@ -152,14 +149,22 @@ impl Kind for Quantile {
         if self.is_exact { vec![histogram, self.set(key, "v"), self.set(key, "ts")] } else { vec![histogram] }
     }
 
-    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
-        values.push(text(cell.bins.len()));
-        values.extend(cell.bins.iter().flat_map(|(bin, count)| [text(bin), text(count)]));
-        for (time, value, record) in &cell.samples {
-            let (time, value) = (text(time.millis()), text(value));
-            let member = format_compact!("{time}:{value}:{record}");
-            values.extend([time, value, member]);
+    fn encode(&self, change: &Change, to: &mut Vec<u8>) {
+        let Change::Quantile(parts) = change else { unreachable!("a cell is of its analyzer's kind") };
+        let (bins, samples) = &**parts;
+        pack_list(2 * bins.len(), to);
+        for (bin, count) in bins {
+            pack(bin, to);
+            pack(count, to);
         }
+        // Each value with its member, and then the times, which take the values' places for the second set.
+        pack_list(3 * samples.len(), to);
+        for Sample { time, value, record } in samples {
+            let value = value.to_compact_string();
+            pack_bytes(value.as_bytes(), to);
+            pack_bytes(format!("{}:{value}:{record}", time.millis()).as_bytes(), to);
+        }
+        samples.iter().for_each(|sample| pack(sample.time.millis(), to));
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {

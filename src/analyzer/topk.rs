@@ -4,14 +4,13 @@
 //! once no item that it has not met could rank among those it needs.
 
 use async_trait::async_trait;
-use compact_str::CompactString;
 use foldhash::{HashMap, HashSet};
 
-use super::kind::{Kind, MOST_AT_ONCE, Scope, text};
+use super::kind::{Kind, MOST_AT_ONCE, Scope, pack, pack_bytes, pack_list};
 use super::{Ranked, Redis, Value};
 use crate::Result;
 use crate::event::Number;
-use crate::stage::Cell;
+use crate::stage::Change;
 use crate::time::{Span, Time};
 
 /// The most entries that one round trip asks for.
@@ -101,8 +100,9 @@ impl Descent<'_> {
 impl Kind for TopK {
     fn lua(&self) -> &'static str {
         "TYPES = { 'none' }
-         apply = function(name, first, last)
-           for at = first, last, 2 do call('ZINCRBY', ARGV[name], ARGV[at], ARGV[at + 1]) end
+         apply = function(name, packed)
+           local scores = cmsgpack.unpack(packed)
+           for at = 1, #scores, 2 do call('ZINCRBY', ARGV[name], scores[at], scores[at + 1]) end
          end"
     }
 
@@ -110,10 +110,16 @@ impl Kind for TopK {
         vec![format!("{}{key}:b:{}", self.root, bucket.millis() / self.bucket.millis())]
     }
 
-    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
-        values.extend(cell.items.iter().flat_map(|(item, weight)| {
-            [Number::from(*weight).integer().map_or_else(|| text(weight), text), item.clone()]
-        }));
+    fn encode(&self, change: &Change, to: &mut Vec<u8>) {
+        let Change::Topk(scores) = change else { unreachable!("a cell is of its analyzer's kind") };
+        pack_list(2 * scores.len(), to);
+        for (item, score) in scores {
+            match Number::from(*score).integer() {
+                Some(whole) => pack(whole, to),
+                None => pack(score, to),
+            }
+            pack_bytes(item.as_bytes(), to);
+        }
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {

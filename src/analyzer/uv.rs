@@ -1,13 +1,14 @@
 //! `uv`: a HyperLogLog for each page and bucket, at `<prefix>:uv:<page>:<start in ms>`. Its standard error is 0.81%.
 
-use async_trait::async_trait;
-use compact_str::CompactString;
+use std::cmp::Reverse;
 
-use super::hyperloglog::Union;
-use super::kind::{Kind, Scope, foreign_key};
+use async_trait::async_trait;
+
+use super::hyperloglog::{Union, place};
+use super::kind::{Kind, Scope, foreign_key, pack_bytes};
 use super::{Redis, Value};
 use crate::Result;
-use crate::stage::Cell;
+use crate::stage::Change;
 use crate::time::Time;
 
 /// Redis merges this many in a few milliseconds. More are fetched and merged here, which blocks nobody.
@@ -21,8 +22,8 @@ pub struct Visitors {
 impl Kind for Visitors {
     fn lua(&self) -> &'static str {
         "TYPES = { 'none', 'set' }
-         apply = function(name, first, last, is_new)
-           call_in_parts('PFADD', ARGV[name], ARGV, first, last)
+         apply = function(name, visitors, is_new)
+           call('PFADD', ARGV[name], cmsgpack.unpack(visitors))
            if is_new then call('SADD', ARGV[name + 1], ARGV[name]) end
          end
          trim = function(name) return call('SREM', ARGV[name + 1], ARGV[name]) end"
@@ -39,9 +40,13 @@ impl Kind for Visitors {
         ]
     }
 
-    fn values(&self, cell: &Cell, values: &mut Vec<CompactString>) {
-        let mut seen = foldhash::HashSet::with_capacity_and_hasher(cell.visitors.len(), Default::default());
-        values.extend(cell.visitors.iter().filter(|visitor| seen.insert(visitor.as_str())).cloned());
+    fn encode(&self, change: &Change, to: &mut Vec<u8>) {
+        let Change::Uv(visitors) = change else { unreachable!("a cell is of its analyzer's kind") };
+        // Redis scans a small sketch from its first register, so each visitor had best come before the last one's place.
+        let mut visitors: Vec<_> = visitors.iter().map(|visitor| (Reverse(place(visitor)), visitor)).collect();
+        visitors.sort_unstable_by_key(|(place, _)| *place);
+        visitors.dedup();
+        visitors.iter().for_each(|(_, visitor)| pack_bytes(visitor, to));
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {

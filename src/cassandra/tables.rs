@@ -67,7 +67,9 @@ impl TablePlan {
         let columns = format!(
             "idx text, bucket timestamp, shard smallint, time timestamp, id text, item {item}, PRIMARY KEY ((idx, bucket, shard), time, id)"
         );
-        TablePlan::new(&table.rows, &columns, "compaction = {'class': 'TimeWindowCompactionStrategy'}")
+        // Files that follow one another in time gain little from being merged early, and 16 halves how often a row is.
+        let options = "compaction = {'class': 'TimeWindowCompactionStrategy', 'min_threshold': 16}";
+        TablePlan::new(&table.rows, &columns, options)
     }
 
     /// An index value may be empty, and a partition key of one column may not.

@@ -1,12 +1,10 @@
 //! Picks the configured fields out of JSON in one pass, without building a tree.
 
-use std::cmp::Ordering;
 use std::ops::Range;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JiterResult, JsonErrorType, Peek};
-use smallvec::SmallVec;
 
-use super::{Flaw, Json, MOST_EVENT_BYTES};
+use super::{Flaw, Json, MOST_EVENT_BYTES, plain};
 use crate::config::Field;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -33,9 +31,10 @@ impl Node {
 /// What led up to a member's value in the last event, such as `,"page":`, or closed the object. Producers repeat
 /// themselves, and comparing these bytes is much quicker than parsing them.
 struct Lead {
-    text: SmallVec<[u8; 32]>,
-    /// The first 16 bytes of `text`, as one number.
+    text: Vec<u8>,
+    /// The first 16 bytes of `text` as one number, and the bits of it that count.
     start: u128,
+    mask: u128,
     next: Next,
 }
 
@@ -44,7 +43,7 @@ impl Lead {
     #[inline]
     fn opens(&self, bytes: &[u8]) -> bool {
         match (bytes.first_chunk(), self.text.len()) {
-            (Some(start), length @ ..=16) => (u128::from_le_bytes(*start) ^ self.start) << (128 - 8 * length) == 0,
+            (Some(start), ..=16) => u128::from_le_bytes(*start) & self.mask == self.start,
             _ => bytes.starts_with(&self.text),
         }
     }
@@ -87,7 +86,9 @@ impl Picker {
             let node = known.unwrap_or(self.nodes.len());
             if known.is_none() {
                 self.nodes.push(Node { path: path[..end].to_owned(), children: Vec::new() });
-                self.leads = self.nodes.iter().map(|_| Vec::new()).collect();
+                // A lead knows whether its member is wanted.
+                self.leads.clear();
+                self.leads.resize_with(self.nodes.len(), Vec::new);
                 for &(ancestor, start) in &ancestors {
                     self.nodes[ancestor].children.push((path[start..end].to_owned(), node));
                 }
@@ -97,6 +98,7 @@ impl Picker {
         Slot(ancestors[ancestors.len() - 1].0)
     }
 
+    #[inline(always)]
     pub fn pick<'a>(&'a mut self, bytes: &'a [u8]) -> Result<Event<'a>, Flaw> {
         if bytes.len() > MOST_EVENT_BYTES {
             return Err(Flaw(format!(
@@ -153,7 +155,6 @@ impl<'a> Walk<'a> {
         }
     }
 
-    #[inline]
     fn value(&mut self, node: Option<usize>, at: usize) -> JiterResult<usize> {
         let (first, start) = self.step(at, Jiter::peek)?;
         let end = match (node.filter(|node| !self.nodes[*node].children.is_empty()), first) {
@@ -161,10 +162,15 @@ impl<'a> Walk<'a> {
             (Some(node), Peek::Array) => self.array(node, start)?,
             _ => self.step(start, |json| json.known_skip(first))?.1,
         };
+        Ok(self.note(node, start..end))
+    }
+
+    #[inline]
+    fn note(&mut self, node: Option<usize>, value: Range<usize>) -> usize {
         if let Some(node) = node {
-            self.found[node] = start..end;
+            self.found[node] = value.clone();
         }
-        Ok(end)
+        value.end
     }
 
     fn object(&mut self, node: usize, mut at: usize) -> JiterResult<usize> {
@@ -176,7 +182,10 @@ impl<'a> Walk<'a> {
                 None => self.learn_lead(node, place, at)?,
             };
             let Next::Member(child) = next else { break };
-            at = self.value(child, at)?;
+            at = match plain::length(&self.bytes[at..]) {
+                Some(length) => self.note(child, at..at + length),
+                None => self.value(child, at)?,
+            };
         }
         Ok(at)
     }
@@ -190,11 +199,12 @@ impl<'a> Walk<'a> {
         if place < MOST_LEADS && end - at <= LONGEST_LEAD {
             let text = &self.bytes[at..end];
             let start = text.iter().take(16).rfold(0, |start, byte| start << 8 | u128::from(*byte));
-            let lead = Lead { text: SmallVec::from_slice(text), start, next };
-            match place.cmp(&leads.len()) {
-                Ordering::Less => leads[place] = lead,
-                Ordering::Equal => leads.push(lead),
-                Ordering::Greater => {}
+            if place == leads.len() {
+                leads.push(Lead { text: Vec::new(), start, mask: 0, next });
+            }
+            if let Some(lead) = leads.get_mut(place) {
+                text.clone_into(&mut lead.text);
+                (lead.start, lead.mask, lead.next) = (start, u128::MAX >> (128 - 8 * text.len().min(16)), next);
             }
         }
         Ok((next, end))
@@ -217,17 +227,25 @@ impl<'a> Event<'a> {
     }
 
     /// The field, unless it is missing or null.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, slot: Slot) -> Option<Json<'a>> {
         let text = &self.text[self.picker.found[slot.0].clone()];
         (!matches!(text.as_bytes().first(), None | Some(b'n'))).then_some(Json(text))
     }
 
     /// Converts the field, if it is there. A failure names the field and shows its value.
-    #[inline]
+    #[inline(always)]
     pub fn read<T>(&self, slot: Slot, convert: impl FnOnce(Json<'a>) -> Result<T, String>) -> Result<Option<T>, Flaw> {
         let Some(value) = self.get(slot) else { return Ok(None) };
-        convert(value).map(Some).map_err(|cause| self.flaw(slot, &format!("is {}, {cause}", value.excerpt())))
+        match convert(value) {
+            Ok(converted) => Ok(Some(converted)),
+            Err(cause) => Err(self.unfit(slot, value, cause)),
+        }
+    }
+
+    #[cold]
+    fn unfit(&self, slot: Slot, value: Json<'_>, cause: String) -> Flaw {
+        self.flaw(slot, &format!("is {}, {cause}", value.excerpt()))
     }
 
     #[cold]

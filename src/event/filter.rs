@@ -13,6 +13,7 @@ impl Predicate {
     }
 
     /// A value that cannot be compared is a flaw, unless another condition rules the event out anyway.
+    #[inline]
     pub fn passes(&self, event: &Event<'_>) -> Result<bool, Flaw> {
         let mut verdict = Ok(true);
         for (slot, condition) in &self.0 {

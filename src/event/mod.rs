@@ -5,6 +5,7 @@
 mod fields;
 mod filter;
 mod number;
+mod plain;
 mod timestamp;
 mod value;
 

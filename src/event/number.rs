@@ -20,10 +20,12 @@ impl Number {
     pub const ONE: Number = Number { nearest: 1.0, rest: 0 };
     pub(super) const NOT_A_NUMBER: &str = "which is not a number; send a number, or null for none";
 
+    #[inline]
     pub fn parse(text: &str) -> Result<Number, String> {
-        if let Ok(integer) = text.parse::<i64>() {
-            return Ok(integer.into());
-        }
+        text.parse::<i64>().map_or_else(|_| Number::parse_wider(text), |integer| Ok(integer.into()))
+    }
+
+    fn parse_wider(text: &str) -> Result<Number, String> {
         let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
         if !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit()) {
             let integer = text.parse::<i128>().ok().filter(|integer| integer.unsigned_abs() <= LARGEST_INTEGER);

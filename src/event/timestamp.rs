@@ -15,6 +15,7 @@ const PLAUSIBLE_MILLIS: Range<i128> = 315_532_800_000..7_258_118_400_000;
 const POSSIBLE_MILLIS: Range<i128> = -59_011_459_200_000..221_845_392_000_000;
 
 /// Fails with a clause that goes after "the field `ts` is 5,".
+#[inline]
 pub fn read_time(text: &str, settings: &TimeSettings) -> Result<Time, String> {
     let text = text.trim_ascii();
     // The commonest spelling needs none of the wide arithmetic below.
@@ -23,6 +24,10 @@ pub fn read_time(text: &str, settings: &TimeSettings) -> Result<Time, String> {
     {
         return Ok(Time::from_millis(millis));
     }
+    read_any_time(text, settings)
+}
+
+fn read_any_time(text: &str, settings: &TimeSettings) -> Result<Time, String> {
     let millis = match (&settings.format, Epoch::parse(text)) {
         (Some(format), _) => formatted(text, format, settings)?.millis().into(),
         (None, Some(epoch)) => epoch.millis(settings.unit)?,

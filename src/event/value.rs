@@ -12,16 +12,19 @@ pub struct Json<'a>(pub &'a str);
 
 impl<'a> Json<'a> {
     /// A string's content, or the spelling of a number or boolean.
-    #[inline]
+    #[inline(always)]
     pub fn text(self) -> Result<Cow<'a, str>, String> {
         match self.0.as_bytes()[0] {
-            b'"' if self.has_escapes() => {
-                serde_json::from_str(self.0).map(Cow::Owned).map_err(|_| "which is not text".into())
-            }
+            b'"' if self.has_escapes() => self.unescaped().map(Cow::Owned),
             b'"' => Ok(Cow::Borrowed(&self.0[1..self.0.len() - 1])),
             b'{' | b'[' => Err("which is not a string, number or boolean; name a field inside it".into()),
             _ => Ok(Cow::Borrowed(self.0)),
         }
+    }
+
+    #[cold]
+    fn unescaped(self) -> Result<String, String> {
+        serde_json::from_str(self.0).map_err(|_| "which is not text".into())
     }
 
     fn has_escapes(self) -> bool {
@@ -29,12 +32,12 @@ impl<'a> Json<'a> {
     }
 
     /// Text that is short enough to be a key.
-    #[inline]
+    #[inline(always)]
     pub fn key(self) -> Result<Cow<'a, str>, String> {
         self.text_within(MOST_KEY_BYTES)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text_within(self, most_bytes: usize) -> Result<Cow<'a, str>, String> {
         if self.0.len() > most_bytes {
             return Err(format!("which is longer than the limit of {most_bytes} bytes; shorten or hash it"));
@@ -43,7 +46,7 @@ impl<'a> Json<'a> {
     }
 
     /// Appends the key as a JSON string, spelt the same however the producer escaped it.
-    #[inline]
+    #[inline(always)]
     pub fn write_key(self, to: &mut String) -> Result<(), String> {
         match self.key()? {
             Cow::Borrowed(plain) => to.extend(["\"", plain, "\""]),
@@ -53,7 +56,7 @@ impl<'a> Json<'a> {
     }
 
     /// A number, also one written as a string.
-    #[inline]
+    #[inline(always)]
     pub fn number(self) -> Result<Number, String> {
         match self.text() {
             Ok(text) => Number::parse(text.trim_ascii()),

@@ -22,7 +22,6 @@ use crate::{Error, Result};
 const GATHER_EVERY: Duration = Duration::from_secs(1);
 
 const LARGEST_USUAL_BATCH: usize = 1 << 20;
-const FETCH_BYTES: usize = 8 * LARGEST_USUAL_BATCH + (64 << 10);
 
 const CONSUMER: &[(&str, &str)] = &[
     // Only this protocol lets a client choose how soon it is given up for dead.
@@ -41,7 +40,7 @@ const CONSUMER: &[(&str, &str)] = &[
     ("fetch.queue.backoff.ms", "1"),
     ("fetch.error.backoff.ms", "100"),
     ("queued.min.messages", "20000"),
-    ("queued.max.messages.kbytes", "8192"),
+    ("queued.max.messages.kbytes", "4096"),
 ];
 
 #[derive(Default)]
@@ -102,8 +101,9 @@ impl GroupMember {
         // Partitions are dealt out in the order of these ids, so every worker gets one before any gets two.
         let id = format!("tidemark-{:03}", seat.rank);
         // A fetch with no room for every partition would read a backlog a few at a time, which keeps more windows open.
-        let [total, share] = [FETCH_BYTES, (FETCH_BYTES / seat.partitions).clamp(16 << 10, LARGEST_USUAL_BATCH)]
-            .map(|bytes| bytes.to_string());
+        let [total, share] =
+            [seat.fetch_bytes, (seat.fetch_bytes / seat.partitions).clamp(16 << 10, LARGEST_USUAL_BATCH)]
+                .map(|bytes| bytes.to_string());
         let own = [
             ("group.id", group),
             ("client.id", &id),

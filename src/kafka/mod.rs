@@ -71,12 +71,18 @@ pub struct Seat {
     pub rank: usize,
     /// The most partitions that it can expect.
     pub partitions: usize,
+    /// How much one fetch may bring, from all of them.
+    pub fetch_bytes: usize,
 }
 
 impl Seat {
     /// Seats for so many consumers, or for one on each partition if that is fewer.
-    pub fn all(consumers: usize, partitions: usize) -> impl ExactSizeIterator<Item = Seat> {
-        (0..consumers.min(partitions)).map(move |rank| Seat { rank, partitions: partitions.div_ceil(consumers) })
+    pub fn all(consumers: usize, partitions: usize, fetch_bytes: usize) -> impl ExactSizeIterator<Item = Seat> {
+        (0..consumers.min(partitions)).map(move |rank| Seat {
+            rank,
+            partitions: partitions.div_ceil(consumers),
+            fetch_bytes,
+        })
     }
 }
 

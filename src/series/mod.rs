@@ -32,6 +32,7 @@ mod edit;
 mod items;
 mod packed;
 mod pages;
+mod plan;
 mod requests;
 mod results;
 mod table;

@@ -13,7 +13,7 @@ const VERSION: u8 = 1;
 const SLICES_IN_A_BUCKET: i64 = 16;
 const COMPRESSION_LEVEL: i32 = 1;
 /// A full block, and the largest item on top.
-const MOST_BLOCK_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
+const LARGEST_BLOCK_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry<Text> {
@@ -32,7 +32,7 @@ pub fn slice(layout: Layout, time: Time) -> Time {
 
 /// Returns the block and its id. That is a hash of its content, so only an identical block overwrites it.
 pub fn pack<'a>(rows: impl Iterator<Item = Row<'a>>) -> (String, Vec<u8>) {
-    let mut plain = Vec::with_capacity(super::writer::MOST_BATCH_BYTES);
+    let mut plain = Vec::with_capacity(super::plan::MOST_BLOCK_BYTES);
     for Row { address, item, written_micros, .. } in rows {
         postcard::to_io(&Entry { time: address.time, id: address.id, written_micros, item }, &mut plain)
             .expect("a vector takes any bytes");
@@ -47,7 +47,7 @@ pub fn unpack(block: &[u8], entries: &mut Vec<Entry<String>>) -> Result<(), Stri
         return Err("a packed row has a format that this build does not read; upgrade Tidemark".into());
     };
     let length =
-        zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten().unwrap_or(0).min(MOST_BLOCK_BYTES as u64);
+        zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten().unwrap_or(0).min(LARGEST_BLOCK_BYTES as u64);
     let plain = zstd::bulk::decompress(compressed, length as usize)
         .map_err(|cause| format!("a packed row is damaged: {cause}"))?;
     let mut rest = &plain[..];

@@ -1,23 +1,25 @@
-//! Writes rows in unlogged batches of one Cassandra partition each. Every write is idempotent.
-
-use std::ops::Range;
+//! Writes rows in unlogged batches, and lists their buckets. Every write is idempotent.
 
 use bytesize::ByteSize;
 use compact_str::CompactString;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
+use scylla::cluster::ClusterState;
+use scylla::errors::ExecutionError;
 use scylla::serialize::SerializationError;
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 use scylla::statement::batch::{Batch, BatchType};
+use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlTimestamp;
+use uuid::Uuid;
 
+use super::plan::{self, Piece, Request, Run};
 use super::{Table, packed};
 use crate::Result;
-use crate::stage::{Address, Layout, Placer, Row, Rows};
+use crate::stage::{Address, Placer, Row, Rows};
 use crate::time::{Span, Time};
 
-pub const MOST_BATCH_BYTES: usize = 256 << 10;
 const REQUESTS_IN_FLIGHT: usize = 32;
 /// Past this, Cassandra's own advice is to split a partition.
 const LARGE_PARTITION: ByteSize = ByteSize::mib(100);
@@ -35,32 +37,38 @@ pub(super) struct Known {
     bytes: u64,
 }
 
-/// The rows of one bucket of one index value.
-struct Run {
-    key: (CompactString, Time),
-    bytes: u64,
-    longest_ttl: Option<u32>,
-}
-
-enum Request {
-    Rows(Range<usize>),
-    /// A run, by its number, and when its index entry is to expire.
-    Index(usize, i64),
-}
-
-struct Values<'a> {
-    row: Row<'a>,
-    most_ttl: u32,
+/// One statement's values.
+enum Values<'a> {
+    Row(Row<'a>),
+    /// The items of a packed row, which is otherwise like this one.
+    Block(Row<'a>, String, Vec<u8>),
+    Entry {
+        table: &'a str,
+        index: &'a str,
+        bucket: Time,
+        expiry: i64,
+        ttl_seconds: i32,
+    },
 }
 
 impl SerializeRow for Values<'_> {
     fn serialize(&self, context: &RowSerializationContext<'_>, to: &mut RowWriter) -> Result<(), SerializationError> {
-        let Row { address: Address { index, bucket, shard, time, id }, item, written_micros, ttl_seconds } = self.row;
-        let (bucket, shard, time) = (CqlTimestamp(bucket.millis()), shard as i16, CqlTimestamp(time.millis()));
-        match item {
-            Some(item) => (written_micros, ttl_seconds.min(self.most_ttl) as i32, item, index, bucket, shard, time, id)
-                .serialize(context, to),
-            None => (written_micros, index, bucket, shard, time, id).serialize(context, to),
+        let stamp = |time: Time| CqlTimestamp(time.millis());
+        let row = match *self {
+            Values::Row(row) | Values::Block(row, ..) => row,
+            // The expiry is the write timestamp, so that of several writers the longest life wins.
+            Values::Entry { table, index, bucket, expiry, ttl_seconds } => {
+                return (table, index, stamp(bucket), expiry, ttl_seconds).serialize(context, to);
+            }
+        };
+        let Row { address: Address { index, bucket, shard, time, id }, item, written_micros, ttl_seconds } = row;
+        let (ttl, bucket, shard, time) = (ttl_seconds as i32, stamp(bucket), shard as i16, stamp(time));
+        match (self, item) {
+            (Values::Block(_, id, block), _) => {
+                (written_micros, ttl, block, index, bucket, shard, time, id).serialize(context, to)
+            }
+            (_, Some(item)) => (written_micros, ttl, item, index, bucket, shard, time, id).serialize(context, to),
+            (_, None) => (written_micros, index, bucket, shard, time, id).serialize(context, to),
         }
     }
 
@@ -69,59 +77,98 @@ impl SerializeRow for Values<'_> {
     }
 }
 
+/// One call of [`Table::write`].
+struct Write<'a> {
+    table: &'a Table,
+    rows: &'a Rows,
+    runs: &'a [Run],
+    now_seconds: i64,
+    most_ttl: u32,
+}
+
+impl<'a> Write<'a> {
+    fn capped(&self, row: Row<'a>) -> Row<'a> {
+        Row { ttl_seconds: row.ttl_seconds.min(self.most_ttl), ..row }
+    }
+
+    fn first_values(&self, piece: &Piece) -> Values<'a> {
+        match *piece {
+            Piece::Rows { ref range, .. } => {
+                let mut first = self.capped(self.rows.range(range.clone()).next().expect("no piece is empty"));
+                if !self.table.layout.is_packed {
+                    return Values::Row(first);
+                }
+                first.address.time = packed::slice(self.table.layout, first.address.time);
+                let (id, block) = packed::pack(self.rows.range(range.clone()));
+                Values::Block(first, id, block)
+            }
+            Piece::Entry { run, expiry } => {
+                let (index, bucket) = &self.runs[run].key;
+                let ttl_seconds = if expiry == NEVER { 0 } else { (expiry - self.now_seconds) as i32 };
+                Values::Entry { table: &self.table.name.rows, index, bucket: *bucket, expiry, ttl_seconds }
+            }
+        }
+    }
+
+    fn statement(&self, values: &Values<'_>) -> &'a PreparedStatement {
+        match values {
+            Values::Row(Row { item: None, .. }) => &self.table.delete,
+            Values::Row(_) | Values::Block(..) => &self.table.put,
+            Values::Entry { .. } => &self.table.put_bucket,
+        }
+    }
+
+    /// In order. A block goes alone, because its size is not known until it is packed.
+    fn replicas(&self, piece: &Piece, cluster: &ClusterState) -> Option<Vec<Uuid>> {
+        if self.table.layout.is_packed && matches!(piece, Piece::Rows { .. }) {
+            return None;
+        }
+        let values = self.first_values(piece);
+        let token = self.statement(&values).calculate_token(&values).ok()??;
+        let nodes = cluster.get_token_endpoints(&self.table.cassandra.keyspace, &self.table.name.rows, token);
+        let mut hosts: Vec<_> = nodes.iter().map(|(node, _)| node.host_id).collect();
+        hosts.sort_unstable();
+        Some(hosts).filter(|hosts| !hosts.is_empty())
+    }
+
+    async fn send(&self, request: Request) -> Result<(), ExecutionError> {
+        let mut values = Vec::new();
+        for piece in &request {
+            if let Piece::Rows { range, .. } = piece {
+                self.rows.warm(range.clone());
+            }
+            match piece {
+                Piece::Rows { range, .. } if !self.table.layout.is_packed => {
+                    values.extend(self.rows.range(range.clone()).map(|row| Values::Row(self.capped(row))))
+                }
+                _ => values.push(self.first_values(piece)),
+            }
+        }
+        let session = &self.table.cassandra.session;
+        if let [only] = &values[..] {
+            return session.execute_unpaged(self.statement(only), only).await.map(drop);
+        }
+        let statements = values.iter().map(|values| self.statement(values).clone().into()).collect();
+        let mut batch = Batch::new_with_statements(BatchType::Unlogged, statements);
+        batch.set_is_idempotent(true);
+        session.batch(&batch, values).await.map(drop)
+    }
+}
+
 impl Table {
     /// Returns once all are acknowledged. `rows` must be sorted.
     pub async fn write(&self, rows: &Rows) -> Result<()> {
-        let now = Time::now();
-        let most_ttl = ((Placer::LAST_EXPIRY - now).millis() / 1000).max(1) as u32;
-        let (runs, mut requests) = plan(rows, self.layout);
-        let now = now.millis() / 1000;
-        let expiries = self.expiries_to_write(&runs, now, most_ttl);
-        requests.extend(expiries.iter().enumerate().filter_map(|(run, expiry)| Some(Request::Index(run, (*expiry)?))));
+        let now_seconds = Time::now().millis() / 1000;
+        let most_ttl = (Placer::LAST_EXPIRY.millis() / 1000 - now_seconds - 1).max(1) as u32;
+        let (runs, mut pieces) = plan::cut(rows, self.layout);
+        let expiries = self.expiries_to_write(&runs, now_seconds, most_ttl);
+        let entries = expiries.iter().enumerate();
+        pieces.extend(entries.filter_map(|(run, expiry)| Some(Piece::Entry { run, expiry: (*expiry)? })));
 
-        let session = &self.cassandra.session;
-        let send = async |request| match request {
-            Request::Index(run, expiry) => {
-                let (index, bucket) = &runs[run].key;
-                let ttl = if expiry == NEVER { 0 } else { (expiry - now) as i32 };
-                // The expiry is the write timestamp, so that of several writers the longest life wins.
-                session
-                    .execute_unpaged(
-                        &self.put_bucket,
-                        (&self.name.rows, index.as_str(), CqlTimestamp(bucket.millis()), expiry, ttl),
-                    )
-                    .await
-            }
-            Request::Rows(range) if self.layout.is_packed => {
-                let Row { address, written_micros, ttl_seconds, .. } =
-                    rows.range(range.clone()).next().expect("no batch is empty");
-                let ((id, block), slice) = (packed::pack(rows.range(range)), packed::slice(self.layout, address.time));
-                let [bucket, slice] = [address.bucket, slice].map(|time| CqlTimestamp(time.millis()));
-                let values = (
-                    written_micros,
-                    ttl_seconds.min(most_ttl) as i32,
-                    block,
-                    address.index,
-                    bucket,
-                    address.shard as i16,
-                    slice,
-                    id,
-                );
-                session.execute_unpaged(&self.put, values).await
-            }
-            Request::Rows(range) => {
-                let statement = |row: &Row<'_>| if row.item.is_some() { &self.put } else { &self.delete };
-                let values: Vec<_> = rows.range(range).map(|row| Values { row, most_ttl }).collect();
-                if let [only] = &values[..] {
-                    return session.execute_unpaged(statement(&only.row), only).await;
-                }
-                let statements = values.iter().map(|values| statement(&values.row).clone().into()).collect();
-                let mut batch = Batch::new_with_statements(BatchType::Unlogged, statements);
-                batch.set_is_idempotent(true);
-                session.batch(&batch, values).await
-            }
-        };
-        let sent = futures::stream::iter(requests).map(send).buffer_unordered(REQUESTS_IN_FLIGHT).map_ok(drop);
+        let write = Write { table: self, rows, runs: &runs, now_seconds, most_ttl };
+        let cluster = self.cassandra.session.get_cluster_state();
+        let requests = futures::stream::iter(plan::join(pieces, |piece| write.replicas(piece, &cluster)));
+        let sent = requests.map(|request| write.send(request)).buffer_unordered(REQUESTS_IN_FLIGHT);
         sent.try_collect::<()>().await.map_err(|error| self.cassandra.failed(error))?;
         self.remember(runs, &expiries);
         Ok(())
@@ -184,36 +231,4 @@ impl Table {
         let bytes = (sizes.first()?.0 * f64::from(1 << 20)) as u64;
         (bytes > LARGE_PARTITION.as_u64()).then(|| self.too_large("a bucket", bytes))
     }
-}
-
-fn plan(rows: &Rows, layout: Layout) -> (Vec<Run>, Vec<Request>) {
-    const ROW_OVERHEAD_BYTES: usize = 80;
-    const USUAL_COMPRESSION: usize = 5;
-    let (mut runs, mut requests) = (Vec::<Run>::new(), Vec::new());
-    let (mut partition, mut batch_bytes) = (None, 0);
-    for (number, Row { address, item, ttl_seconds, .. }) in rows.iter().enumerate() {
-        let bytes = ROW_OVERHEAD_BYTES + address.index.len() + address.id.len() + item.map_or(0, str::len);
-        let slice = layout.is_packed.then(|| packed::slice(layout, address.time));
-        let here = (address.index, address.bucket, address.shard, slice);
-        let before = partition.replace(here);
-        match requests.last_mut() {
-            Some(Request::Rows(batch)) if before == Some(here) && batch_bytes + bytes <= MOST_BATCH_BYTES => {
-                batch.end += 1
-            }
-            _ => {
-                requests.push(Request::Rows(number..number + 1));
-                batch_bytes = 0;
-            }
-        }
-        batch_bytes += bytes;
-        if before.is_none_or(|(index, bucket, ..)| (index, bucket) != (address.index, address.bucket)) {
-            runs.push(Run { key: (address.index.into(), address.bucket), bytes: 0, longest_ttl: None });
-        }
-        if let Some(run) = runs.last_mut().filter(|_| item.is_some()) {
-            run.bytes += (if layout.is_packed { bytes / USUAL_COMPRESSION } else { bytes }) as u64;
-            let is_for_ever = ttl_seconds == 0 || run.longest_ttl == Some(0);
-            run.longest_ttl = if is_for_ever { Some(0) } else { run.longest_ttl.max(Some(ttl_seconds)) };
-        }
-    }
-    (runs, requests)
 }

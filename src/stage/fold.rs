@@ -1,37 +1,31 @@
 //! Pre-aggregates one window's events within a batch, so that only partials are shuffled.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use smallvec::SmallVec;
 
 use super::message::{Heading, Message, Progress};
+use super::open::{GROUP, Hashes, Open, OpenTable};
 use crate::aggregate::{Accumulator, Operand};
 use crate::config::{Function, Stream, Window};
 use crate::event::{Event, Flaw, MOST_KEY_BYTES, Picker, Predicate, Slot};
 use crate::time::Time;
-use crate::window::{Assigner, Extent, Key, Partial, Rules};
+use crate::window::{Assigner, Extent, Partial, Rules};
 
 /// A partial that has grown this much is followed by a fresh one, so that each fits a message.
 const MOST_PARTIAL_BYTES: usize = 128 << 10;
 /// What the `top` items of one result may weigh, so that a record with its `previous` fits the topic.
 const MOST_TOP_BYTES: usize = 2 << 20;
-const MOST_WAITING: usize = 32;
-
-/// Finds the partial that takes further events of one key and slot. It is small, so that the table stays in the cache.
-struct Open {
-    hash: u32,
-    partial: u32,
-    bytes: u32,
-}
 
 /// An event that is folded in with the next few.
 struct Waiting {
-    key: Key,
+    key: Range<usize>,
     extent: Extent,
-    hash: u32,
 }
 
 /// What the events of one partial have in common.
@@ -44,11 +38,6 @@ fn slot(assigner: &Assigner, extent: Extent) -> Extent {
     }
 }
 
-/// The table looks at both ends of a hash.
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 pub struct Fold {
     pub assigner: Assigner,
     heading: Arc<Heading>,
@@ -59,14 +48,17 @@ pub struct Fold {
 
     // The event at hand.
     passes: bool,
-    key: String,
-    operands: Vec<Operand>,
+    /// Where its key starts in `keys`.
+    key_start: usize,
 
     waiting: Vec<Waiting>,
-    /// One for each value of each waiting event.
-    waiting_operands: Vec<Operand>,
+    // Of the waiting events, and then of the one at hand.
+    keys: String,
+    operands: Vec<Operand>,
     partials: Vec<Partial>,
-    open: HashTable<Open>,
+    /// By how many bytes each has grown, as far as any has.
+    growth: Vec<usize>,
+    open: OpenTable,
     hasher: RandomState,
     last_hash: u32,
     bytes: usize,
@@ -90,12 +82,13 @@ impl Fold {
                 .collect(),
             most_top_item_bytes: MOST_KEY_BYTES.min(MOST_TOP_BYTES / top_items.max(1) as usize),
             passes: false,
-            key: String::new(),
-            operands: Vec::new(),
+            key_start: 0,
             waiting: Vec::new(),
-            waiting_operands: Vec::new(),
+            keys: String::new(),
+            operands: Vec::new(),
             partials: Vec::new(),
-            open: HashTable::new(),
+            growth: Vec::new(),
+            open: OpenTable::default(),
             hasher: RandomState::default(),
             last_hash: 0,
             bytes: 0,
@@ -113,7 +106,7 @@ impl Fold {
     }
 
     pub fn key(&self) -> &str {
-        &self.key
+        &self.keys[self.key_start..]
     }
 
     pub fn bytes(&self) -> usize {
@@ -127,8 +120,11 @@ impl Fold {
         if !self.passes {
             return Ok(());
         }
+        if self.waiting.len() == GROUP {
+            self.fold_waiting();
+        }
         self.read_key(event)?;
-        self.operands.clear();
+        self.operands.truncate(self.waiting.len() * self.value_fields.len());
         for &(function, field) in &self.value_fields {
             let operand = field.map_or(Ok(Some(Operand::Present)), |slot| {
                 event.read(slot, |value| match function {
@@ -147,8 +143,9 @@ impl Fold {
 
     #[inline]
     fn read_key(&mut self, event: &Event<'_>) -> Result<(), Flaw> {
-        let key = &mut self.key;
-        key.clear();
+        let key = &mut self.keys;
+        self.key_start = self.waiting.last().map_or(0, |last| last.key.end);
+        key.truncate(self.key_start);
         let is_compound = self.key_fields.len() > 1;
         for (index, &slot) in self.key_fields.iter().enumerate() {
             if is_compound {
@@ -157,7 +154,7 @@ impl Fold {
             if event.read(slot, |value| value.write_key(key))?.is_none() {
                 key.push_str("null");
             }
-            if is_compound && key.len() > MOST_KEY_BYTES {
+            if is_compound && key.len() - self.key_start > MOST_KEY_BYTES {
                 return Err(event.flaw(
                     slot,
                     &format!("takes the key past the limit of {MOST_KEY_BYTES} bytes; shorten or hash it"),
@@ -194,47 +191,48 @@ impl Fold {
 
     #[inline]
     fn fold(&mut self, extent: Extent) {
-        let hash = self.hasher.hash_one((self.key.as_bytes(), slot(&self.assigner, extent).from)) as u32;
-        self.last_hash = hash;
-        self.waiting.push(Waiting { key: self.key.as_str().into(), extent, hash });
-        self.waiting_operands.append(&mut self.operands);
-        if self.waiting.len() == MOST_WAITING {
-            self.fold_waiting();
-        }
+        self.waiting.push(Waiting { key: self.key_start..self.keys.len(), extent });
     }
 
     fn fold_waiting(&mut self) {
-        let Fold { assigner, partials, value_fields, .. } = self;
-        // Each look-up waits for memory twice. In a loop that does nothing else, those waits overlap.
-        let found =
-            self.waiting.iter().filter_map(|one| self.open.find(spread(one.hash), |open| open.hash == one.hash));
-        let found = found.map(|open| &partials[open.partial as usize]);
-        std::hint::black_box(found.map(|partial| partial.key.len() + partial.values.len()).sum::<usize>());
+        let Fold { assigner, partials, value_fields, keys, .. } = self;
+        let hash =
+            |one: &Waiting| self.hasher.hash_one((&keys.as_bytes()[one.key.clone()], slot(assigner, one.extent).from));
+        let hashes: Hashes = self.waiting.iter().map(|one| hash(one) as u32).collect();
+        let guesses = self.open.guess(&hashes);
+        let guessed = guesses.iter().flatten().map(|index| &partials[*index as usize]);
+        black_box(
+            guessed
+                .map(|partial| partial.key.len() + partial.values.len() + partial.extent.to.millis() as usize)
+                .reduce(usize::wrapping_add),
+        );
 
-        let mut operands = self.waiting_operands.iter();
-        for Waiting { key, extent, hash } in self.waiting.drain(..) {
+        let mut operands = self.operands.iter();
+        for (Waiting { key, extent }, hash) in self.waiting.drain(..).zip(hashes) {
+            let key = &keys[key];
+            self.last_hash = hash;
             let wanted = slot(assigner, extent);
             let is_own = |partial: &Partial| partial.key == key && slot(assigner, partial.extent) == wanted;
-            let matches = |open: &Open| open.hash == hash && is_own(&partials[open.partial as usize]);
-            let mut entry = self.open.entry(spread(hash), matches, |open| spread(open.hash)).or_insert_with(|| {
+            let entry = self.open.entry(hash, |index| is_own(&partials[index])).or_insert_with(|| {
                 self.bytes += size_of::<Partial>() + key.len() + value_fields.len() * size_of::<Accumulator>();
                 let values = value_fields.iter().map(|(function, _)| Accumulator::new(*function)).collect();
-                partials.push(Partial { key, extent, values });
-                Open { hash, partial: partials.len() as u32 - 1, bytes: 0 }
+                partials.push(Partial { key: key.into(), extent, values });
+                Open::new(hash, partials.len() - 1)
             });
-            let open = entry.get_mut();
-            let partial = &mut partials[open.partial as usize];
+            let partial = &mut partials[entry.get().index()];
             partial.extent =
                 Extent { from: partial.extent.from.min(extent.from), to: partial.extent.to.max(extent.to) };
             let grown: usize =
                 partial.values.iter_mut().zip(&mut operands).map(|(value, operand)| value.add(operand)).sum();
-            self.bytes += 3 * grown;
-            open.bytes += grown as u32;
-            if open.bytes as usize > MOST_PARTIAL_BYTES {
-                entry.remove();
+            if grown > 0 {
+                self.bytes += 3 * grown;
+                self.growth.resize(partials.len(), 0);
+                self.growth[entry.get().index()] += grown;
+                if self.growth[entry.get().index()] > MOST_PARTIAL_BYTES {
+                    entry.remove();
+                }
             }
         }
-        self.waiting_operands.clear();
     }
 
     /// Takes the last event's partial alone, if it is new and changes a window that ends by `due`.
@@ -242,9 +240,8 @@ impl Fold {
         self.earliest_end.filter(|end| *end <= due)?;
         self.fold_waiting();
         let partial = self.partials.pop_if(|partial| self.assigner.earliest_end(partial.extent) <= due)?;
-        if let Ok(entry) =
-            self.open.find_entry(spread(self.last_hash), |open| open.partial as usize == self.partials.len())
-        {
+        self.growth.truncate(self.partials.len());
+        if let Entry::Occupied(entry) = self.open.entry(self.last_hash, |index| index == self.partials.len()) {
             entry.remove();
         }
         Some(Message {
@@ -266,10 +263,7 @@ impl Fold {
             self.wake = self.heading.rules.early.map(|early| now + early);
         }
         self.wake.take_if(|wake| *wake <= now);
-        // Clearing costs the table's capacity, which one large batch must not add to all the small ones after it.
-        if self.open.capacity() > 64 + 16 * self.partials.len() {
-            self.open = HashTable::with_capacity(self.open.capacity() / 4);
-        }
+        self.growth.clear();
         self.open.clear();
         self.bytes = 0;
         let room = Vec::with_capacity(self.partials.len() * 9 / 8);

@@ -13,7 +13,7 @@ use crate::time::Time;
 // A batch is full at about this many bytes. One more is being written meanwhile.
 const MOST_KAFKA_BYTES: usize = 8 << 20;
 const MOST_REDIS_BYTES: usize = 16 << 20;
-const MOST_ROW_BYTES: usize = 24 << 20;
+const MOST_ROW_BYTES: usize = if cfg!(test) { 300 } else { 40 << 20 };
 
 /// A record of an input partition.
 pub struct Record<'a> {
@@ -39,10 +39,9 @@ impl Claim {
     }
 }
 
-/// The effects of a run of records. `rows` and `slices` must be acknowledged before the rest is committed, as one.
+/// The effects of a run of records. Its `slices`, and all rows made so far, must be acknowledged before the rest is
+/// committed, as one.
 pub struct Batch {
-    /// For each series.
-    pub rows: Vec<Rows>,
     /// For each analyzer, in order.
     pub slices: Vec<Vec<Slice>>,
     pub messages: Vec<Message>,
@@ -275,10 +274,10 @@ impl Ingest {
             checkpoints: changed
                 .map(|source| (source.partition.clone(), source.next, source.checkpoint.clone()))
                 .collect(),
-            rows: self.take_rows(),
+
             slices: self.tallies.iter_mut().map(|tally| tally.take(&self.sources)).collect(),
             messages,
-            outbox: std::mem::take(&mut self.outbox),
+            outbox: self.outbox.take(),
         }
     }
 }

@@ -8,6 +8,7 @@ mod checkpoint;
 mod fold;
 mod ingest;
 mod message;
+mod open;
 mod outbox;
 mod placer;
 mod publish;
@@ -15,6 +16,7 @@ mod record;
 mod replay;
 mod rows;
 mod silence;
+mod slice;
 mod source;
 mod tally;
 
@@ -27,9 +29,10 @@ pub use placer::Placer;
 pub use publish::Publisher;
 pub use record::{RecordWriter, dead_letter, origin_of_dead_letter};
 pub use replay::{Replay, Replayed};
-pub use rows::{Address, Layout, Row, Rows};
+pub use rows::{Address, Layout, Outline, Row, Rows};
+pub use slice::{Change, Sample, Slice};
 pub use source::DeadLetters;
-pub use tally::{Cell, ONLY_KEY, Reset, Slice};
+pub use tally::{ONLY_KEY, Reset};
 
 #[cfg(test)]
 mod tests;

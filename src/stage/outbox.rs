@@ -81,6 +81,15 @@ impl Outbox {
         self.entries.is_empty()
     }
 
+    /// Leaves room for as much again, and a little more.
+    pub fn take(&mut self) -> Outbox {
+        let room = Outbox {
+            buffer: Vec::with_capacity(self.buffer.len() * 9 / 8),
+            entries: Vec::with_capacity(self.entries.len() * 9 / 8),
+        };
+        std::mem::replace(self, room)
+    }
+
     pub fn clear(&mut self) {
         self.buffer.clear();
         self.entries.clear();

@@ -1,5 +1,6 @@
 //! Writes to one Cassandra table, held in one buffer. Series items and window results have the same shape.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use crate::config::{Series, Shape};
@@ -62,15 +63,30 @@ pub struct Row<'a> {
     pub ttl_seconds: u32,
 }
 
-/// The texts lie one after the other from `start`.
+/// What can be told of a row without its id and item, which are rarely in the processor's cache.
+pub struct Outline<'a> {
+    pub index: &'a str,
+    pub bucket: Time,
+    pub shard: u16,
+    pub time: Time,
+    /// Of the id and the item.
+    pub bytes: usize,
+    /// `None` if it is a deletion.
+    pub ttl_seconds: Option<u32>,
+}
+
 struct Stored {
+    /// Of the item in `Texts::rest`.
     start: usize,
+    /// From `start`. The id follows the item, unless it is a part of it.
+    id_at: u32,
+    index_start: usize,
     index_hash: u32,
     /// The first bytes of the id, which sort as it does.
     id_start: u64,
-    index_bytes: u32,
-    id_bytes: u32,
-    item_bytes: Option<u32>,
+    index_bytes: u16,
+    id_bytes: u16,
+    item_bytes: Option<NonZeroU32>,
     bucket: Time,
     time: Time,
     written_micros: i64,
@@ -78,21 +94,44 @@ struct Stored {
     shard: u16,
 }
 
+struct Texts {
+    indexes: String,
+    rest: String,
+}
+
+impl Texts {
+    fn with_capacity(indexes: usize, rest: usize) -> Texts {
+        // Empty strings that point nowhere take a hundred times as long to compare, where `memcmp` uses AVX-512.
+        Texts { indexes: String::with_capacity(indexes.max(64)), rest: String::with_capacity(rest) }
+    }
+}
+
+impl Default for Texts {
+    fn default() -> Texts {
+        Texts::with_capacity(0, 0)
+    }
+}
+
 #[derive(Default)]
 pub struct Rows {
-    text: String,
+    text: Texts,
     rows: Vec<Stored>,
     settled: usize,
 }
 
 impl Stored {
     #[inline]
-    fn row<'a>(&self, text: &'a str) -> Row<'a> {
-        let (index, rest) = text[self.start..].split_at(self.index_bytes as usize);
-        let (id, rest) = rest.split_at(self.id_bytes as usize);
+    fn index<'a>(&self, text: &'a Texts) -> &'a str {
+        &text.indexes[self.index_start..self.index_start + usize::from(self.index_bytes)]
+    }
+
+    #[inline]
+    fn row<'a>(&self, text: &'a Texts) -> Row<'a> {
+        let rest = &text.rest[self.start..];
+        let id = &rest[self.id_at as usize..][..self.id_bytes.into()];
         Row {
-            address: Address { index, bucket: self.bucket, shard: self.shard, time: self.time, id },
-            item: self.item_bytes.map(|bytes| &rest[..bytes as usize]),
+            address: Address { index: self.index(text), bucket: self.bucket, shard: self.shard, time: self.time, id },
+            item: self.item_bytes.map(|bytes| &rest[..bytes.get() as usize]),
             written_micros: self.written_micros,
             ttl_seconds: self.ttl_seconds,
         }
@@ -104,27 +143,37 @@ impl Rows {
     pub fn push(&mut self, Row { address, item, written_micros, ttl_seconds }: Row<'_>) {
         let id_start = (address.id.as_bytes().first_chunk().copied())
             .unwrap_or_else(|| std::array::from_fn(|at| address.id.as_bytes().get(at).copied().unwrap_or(0)));
+        let whole = item.unwrap_or_default();
+        let id_in_item = (address.id.as_ptr().addr().checked_sub(whole.as_ptr().addr()))
+            .filter(|at| at + address.id.len() < whole.len());
         self.rows.push(Stored {
-            start: self.text.len(),
+            start: self.text.rest.len(),
+            id_at: id_in_item.unwrap_or(whole.len()) as u32,
+            index_start: self.text.indexes.len(),
             index_hash: xxhash_rust::xxh3::xxh3_64(address.index.as_bytes()) as u32,
             id_start: u64::from_be_bytes(id_start),
-            index_bytes: address.index.len() as u32,
-            id_bytes: address.id.len() as u32,
-            item_bytes: item.map(|item| item.len() as u32),
+            index_bytes: address.index.len().try_into().expect("an index value is no longer than a key"),
+            id_bytes: address.id.len().try_into().expect("an id is no longer than a key"),
+            item_bytes: item.map(|item| NonZeroU32::new(item.len() as u32).expect("an item is a JSON object")),
             bucket: address.bucket,
             time: address.time,
             written_micros,
             ttl_seconds,
             shard: address.shard,
         });
-        self.text.extend([address.index, address.id, item.unwrap_or_default()]);
+        self.text.indexes.push_str(address.index);
+        self.text.rest.push_str(whole);
+        if id_in_item.is_none() {
+            self.text.rest.push_str(address.id);
+        }
     }
 
     /// Keeps or drops the rows that were pushed since the last call.
     #[inline]
     pub fn settle(&mut self, keep: bool) {
         if let Some(first) = self.rows.get(self.settled).filter(|_| !keep) {
-            self.text.truncate(first.start);
+            self.text.indexes.truncate(first.index_start);
+            self.text.rest.truncate(first.start);
             self.rows.truncate(self.settled);
         }
         self.settled = self.rows.len();
@@ -133,7 +182,7 @@ impl Rows {
     /// Leaves room for as many again, and a few more.
     pub fn take(&mut self) -> Rows {
         let room = Rows {
-            text: String::with_capacity(self.text.len() * 9 / 8),
+            text: Texts::with_capacity(self.text.indexes.len() * 9 / 8, self.text.rest.len() * 9 / 8),
             rows: Vec::with_capacity(self.rows.len() * 9 / 8),
             settled: 0,
         };
@@ -165,12 +214,30 @@ impl Rows {
         self.rows[range].iter().map(|stored| stored.row(&self.text))
     }
 
+    /// Reads a little of these rows. In a loop that does nothing else, the waits for memory overlap.
+    pub fn warm(&self, range: Range<usize>) {
+        let text = self.text.rest.as_bytes();
+        let lines = |row: &Stored| [0, 64, 128, 192].map(|at| text.get(row.start + at).copied().unwrap_or(0));
+        std::hint::black_box(self.rows[range].iter().flat_map(lines).max());
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> + Clone {
         self.range(0..self.rows.len())
     }
 
+    pub fn outlines(&self) -> impl Iterator<Item = Outline<'_>> {
+        self.rows.iter().map(|row| Outline {
+            index: row.index(&self.text),
+            bucket: row.bucket,
+            shard: row.shard,
+            time: row.time,
+            bytes: (u32::from(row.id_bytes) + row.item_bytes.map_or(0, NonZeroU32::get)) as usize,
+            ttl_seconds: row.item_bytes.map(|_| row.ttl_seconds),
+        })
+    }
+
     pub fn bytes(&self) -> usize {
-        self.text.len() + self.rows.len() * size_of::<Stored>()
+        self.text.indexes.len() + self.text.rest.len() + self.rows.len() * size_of::<Stored>()
     }
 
     pub fn is_empty(&self) -> bool {

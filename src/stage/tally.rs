@@ -1,15 +1,20 @@
 //! Pre-aggregates one analyzer's changes within a batch, in slices that each keep Redis busy only briefly.
 
+use std::fmt::Write;
 use std::hash::BuildHasher;
+use std::hint::black_box;
+use std::ops::Range;
 
-use compact_str::{CompactString, format_compact};
+use compact_str::CompactString;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+
 use serde::{Deserialize, Serialize};
 
+use super::open::{GROUP, Hashes, Open, OpenTable};
+use super::slice::{CELL_WORK, Cell, Change, MOST_SLICE_WORK, Move, SAMPLE_WORK, Sample, Slice};
 use super::source::Source;
-use crate::aggregate::{Bins, Sum};
+use crate::aggregate::Bins;
 use crate::config::{Analyzer, AnalyzerKind};
 use crate::event::{Event, Flaw, Json, Number, Picker, Predicate, Slot};
 use crate::position::{Offset, Partition};
@@ -17,68 +22,10 @@ use crate::time::{Span, Time};
 
 /// The one key of an analyzer that has no `key`.
 pub const ONLY_KEY: &str = "all";
-/// Work is counted in about a microsecond of Redis's time.
-const MOST_SLICE_WORK: usize = 40_000;
-const CELL_WORK: usize = 3;
-const SAMPLE_WORK: usize = 8;
-/// Past this, a key gets another cell, so that a slice can be sent in small parts.
-const MOST_CELL_MEMBERS: usize = 2000;
+/// Past this, a key gets another cell, so that a slice can be sent in small parts, and Lua can hold a cell's values.
+const MOST_CELL_MEMBERS: u64 = 2000;
 /// Redis adds scores as floats, which hold integers exactly up to here.
 const LARGEST_WEIGHT: f64 = (1_u64 << 53) as f64;
-
-/// What a slice adds to one key in one bucket. Each kind of analyzer fills the parts that it needs.
-///
-/// The order is fixed, so that what most events touch lies together.
-#[derive(Clone, Default)]
-#[repr(C)]
-pub struct Cell {
-    pub key: CompactString,
-    pub events: u64,
-    pub total: Sum,
-    /// With repeats.
-    pub visitors: Vec<CompactString>,
-    pub items: HashMap<CompactString, f64>,
-    pub bins: HashMap<i32, u64>,
-    /// Each with its time, its value and the place of its record.
-    pub samples: Vec<(Time, f64, CompactString)>,
-}
-
-/// A move of an analyzer's fence on one partition.
-#[derive(Clone, Debug)]
-pub struct Move {
-    pub partition: Partition,
-    pub from: Offset,
-    pub to: Offset,
-}
-
-/// The changes of exactly the records that `moves` pass. Redis applies it whole or not at all, unless repeating a part of
-/// it does no harm.
-#[derive(Clone)]
-pub struct Slice {
-    pub moves: Vec<Move>,
-    pub clock: Option<Time>,
-    pub newest: Option<Time>,
-    /// Each with the start of its bucket.
-    pub cells: Vec<(Time, Cell)>,
-}
-
-impl Slice {
-    /// Its cells in order of time, in parts that each keep Redis busy only briefly.
-    pub fn parts(&self, kind: AnalyzerKind) -> Vec<Vec<&(Time, Cell)>> {
-        let mut cells: Vec<_> = self.cells.iter().collect();
-        cells.sort_by_key(|(bucket, _)| *bucket);
-        let (mut parts, mut work) = (vec![Vec::new()], 0);
-        for cell in cells {
-            if kind.is_idempotent() && work >= MOST_SLICE_WORK / 4 {
-                parts.push(Vec::new());
-                work = 0;
-            }
-            work += CELL_WORK + cell.1.visitors.len() + cell.1.samples.len() * SAMPLE_WORK / 2;
-            parts.last_mut().expect("there is one from the start").push(cell);
-        }
-        parts
-    }
-}
 
 /// A user's order to forget a key, or one item of it, as far as the fence had come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,12 +39,20 @@ pub struct Reset {
 /// The item, unless it is the whole key, and for each source the offset before which it is forgotten.
 type Forgotten = (Option<String>, Vec<Offset>);
 
-/// The event at hand.
+/// What an analyzer takes from one event. Its key and then its item lie in [`Tally::texts`].
+#[derive(Clone, Copy)]
 struct Reading {
-    counts: bool,
-    key: String,
-    item: String,
+    key_bytes: usize,
     number: Number,
+}
+
+/// A reading that is added with the next few. For a sample, the item is the place of its record.
+struct Waiting {
+    key: Range<usize>,
+    item_end: usize,
+    number: Number,
+    time: Time,
+    bucket: Time,
 }
 
 pub struct Tally {
@@ -111,14 +66,20 @@ pub struct Tally {
     weight: Option<Slot>,
     resets: HashMap<CompactString, Vec<Forgotten>>,
 
-    reading: Reading,
+    /// Of the event at hand, if it counts.
+    reading: Option<Reading>,
+    waiting: Vec<Waiting>,
+    texts: String,
     /// For each source, where the open slice begins.
     fences: Vec<Offset>,
-    cells: Vec<(Time, Cell)>,
-    table: HashTable<u32>,
+    cells: Vec<Cell>,
+    table: OpenTable,
     hasher: RandomState,
     newest: Option<Time>,
+    /// Of the open slice.
     work: usize,
+    /// Of all slices.
+    bytes: usize,
     slices: Vec<Slice>,
 }
 
@@ -136,13 +97,16 @@ impl Tally {
             of,
             weight,
             resets: HashMap::default(),
-            reading: Reading { counts: false, key: String::new(), item: String::new(), number: Number::ONE },
+            reading: None,
+            waiting: Vec::new(),
+            texts: String::new(),
             fences,
             cells: Vec::new(),
-            table: HashTable::new(),
+            table: OpenTable::default(),
             hasher: RandomState::default(),
             newest: None,
             work: 0,
+            bytes: 0,
             slices: Vec::new(),
         }
     }
@@ -159,7 +123,7 @@ impl Tally {
     /// Takes what the analyzer needs from the event, and changes nothing yet.
     #[inline]
     pub fn read(&mut self, event: &Event<'_>) -> Result<(), Flaw> {
-        self.reading.counts = false;
+        self.reading = None;
         if !self.predicate.passes(event)? {
             return Ok(());
         }
@@ -173,12 +137,9 @@ impl Tally {
             (_, of, None) => (text(of, "")?, Some(Number::ONE)),
         };
         if let (Some(key), Some(item), Some(number)) = (text(self.key, ONLY_KEY)?, item, number) {
-            let reading = &mut self.reading;
-            reading.key.clear();
-            reading.key.push_str(&key);
-            reading.item.clear();
-            reading.item.push_str(&item);
-            (reading.number, reading.counts) = (number, true);
+            self.texts.truncate(self.waiting.last().map_or(0, |last| last.item_end));
+            self.texts.extend([&*key, &*item]);
+            self.reading = Some(Reading { key_bytes: key.len(), number });
         }
         Ok(())
     }
@@ -186,61 +147,84 @@ impl Tally {
     /// Adds the event that was just read, unless Redis has it already.
     #[inline]
     pub fn add(&mut self, source: usize, partition: &Partition, offset: Offset, time: Time) {
-        let Reading { counts, ref key, ref item, number } = self.reading;
-        if !counts || offset < self.fences[source] {
+        let Some(Reading { key_bytes, number }) = self.reading.filter(|_| offset >= self.fences[source]) else {
             return;
-        }
+        };
         self.newest = self.newest.max(Some(time));
-        let forgets =
-            |(only, before): &Forgotten| offset < before[source] && only.as_ref().is_none_or(|only| only == item);
-        if !self.resets.is_empty() && self.resets.get(key.as_str()).is_some_and(|resets| resets.iter().any(forgets)) {
+        let start = self.waiting.last().map_or(0, |last| last.item_end);
+        let key = start..start + key_bytes;
+        let forgets = |(only, before): &Forgotten| {
+            offset < before[source] && only.as_ref().is_none_or(|only| *only == self.texts[key.end..])
+        };
+        if !self.resets.is_empty()
+            && self.resets.get(&self.texts[key.clone()]).is_some_and(|resets| resets.iter().any(forgets))
+        {
             return;
-        }
-
-        let (bucket, cells, hasher) = (time.floor(self.bucket), &mut self.cells, &self.hasher);
-        let name = |index: &u32| (cells[*index as usize].0, cells[*index as usize].1.key.as_str());
-        let wanted = (bucket, key.as_str());
-        let entry = self.table.entry(
-            hasher.hash_one(wanted),
-            |index| name(index) == wanted,
-            |index| hasher.hash_one(name(index)),
-        );
-        let entry = entry.or_insert_with(|| {
-            self.work += CELL_WORK + key.len() / 64;
-            cells.push((bucket, Cell { key: key.into(), ..Cell::default() }));
-            cells.len() as u32 - 1
-        });
-        let cell = &mut cells[*entry.get() as usize].1;
-        cell.events += 1;
-        match self.kind {
-            AnalyzerKind::Counter => cell.total.add(number),
-            AnalyzerKind::Uv => {
-                self.work += 1 + item.len() / 64;
-                cell.visitors.push(item.into());
-            }
-            AnalyzerKind::Topk => {
-                if let Some(score) = cell.items.get_mut(item.as_str()) {
-                    *score += number.float();
-                } else {
-                    self.work += 3 + item.len() / 64;
-                    cell.items.insert(item.into(), number.float());
-                }
-            }
-            AnalyzerKind::Quantile => {
-                *cell.bins.entry(self.bins.of(number.float())).or_insert_with(|| {
-                    self.work += 2;
-                    0
-                }) += 1;
-            }
-            AnalyzerKind::Pv => {}
         }
         if self.keeps_samples {
-            self.work += SAMPLE_WORK;
-            cell.samples.push((time, number.float(), format_compact!("{partition}:{offset}")));
+            write!(self.texts, "{partition}:{offset}").expect("a string takes any text");
         }
-        if cell.visitors.len() + cell.samples.len() >= MOST_CELL_MEMBERS {
-            entry.remove();
+        self.waiting.push(Waiting { key, item_end: self.texts.len(), number, time, bucket: time.floor(self.bucket) });
+        if self.waiting.len() == GROUP {
+            self.add_waiting();
         }
+    }
+
+    fn add_waiting(&mut self) {
+        let Tally { cells, work, bytes, texts, waiting, .. } = self;
+        let item = |one: &Waiting| &texts[one.key.end..one.item_end];
+        let hash = |one: &Waiting| self.hasher.hash_one((&texts.as_bytes()[one.key.clone()], one.bucket)) as u32;
+        let hashes: Hashes = waiting.iter().map(hash).collect();
+        let guesses = self.table.guess(&hashes);
+        let guessed = || guesses.iter().zip(&*waiting).filter_map(|(at, one)| Some((&cells[(*at)? as usize], one)));
+        black_box(guessed().map(|(cell, _)| cell.key.len() + cell.events as usize).sum::<usize>());
+        black_box(guessed().map(|(cell, one)| cell.change.touch(item(one))).sum::<usize>());
+
+        for (one, hash) in waiting.iter().zip(hashes) {
+            let (&Waiting { number, time, bucket, .. }, key, item) = (one, &texts[one.key.clone()], item(one));
+            let entry = self.table.entry(hash, |index| cells[index].bucket == bucket && cells[index].key == key);
+            let entry = entry.or_insert_with(|| {
+                *work += CELL_WORK + key.len() / 64;
+                *bytes += 2 * size_of::<Cell>() + key.len();
+                cells.push(Cell { bucket, key: key.into(), events: 0, change: Change::new(self.kind) });
+                Open::new(hash, cells.len() - 1)
+            });
+            let (cell, value, length) = (&mut cells[entry.get().index()], number.float(), item.len());
+            cell.events += 1;
+            let mut grow =
+                |more_work: usize, more_bytes: usize| (*work, *bytes) = (*work + more_work, *bytes + more_bytes);
+            match &mut cell.change {
+                Change::Counter(total) => total.add(number),
+                Change::Pv(views) => views.push(Sample { time, value, record: item.into() }),
+                Change::Uv(visitors) => {
+                    grow(0, 4 + length);
+                    visitors.push(item);
+                }
+                Change::Topk(scores) => match scores.get_mut(item) {
+                    Some(score) => *score += value,
+                    None => {
+                        grow(3 + length / 64, 64 + length);
+                        scores.insert(item.into(), value);
+                    }
+                },
+                Change::Quantile(parts) => {
+                    *parts.0.entry(self.bins.of(value)).or_insert_with(|| {
+                        grow(2, 96);
+                        0
+                    }) += 1;
+                    if self.keeps_samples {
+                        parts.1.push(Sample { time, value, record: item.into() });
+                    }
+                }
+            }
+            if self.keeps_samples {
+                grow(SAMPLE_WORK, 3 * size_of::<Sample>());
+            }
+            if cell.events >= MOST_CELL_MEMBERS && (self.keeps_samples || self.kind == AnalyzerKind::Uv) {
+                entry.remove();
+            }
+        }
+        waiting.clear();
     }
 
     pub fn is_full(&self) -> bool {
@@ -248,7 +232,7 @@ impl Tally {
     }
 
     pub fn bytes(&self) -> usize {
-        (self.slices.len() * MOST_SLICE_WORK + self.work) * 48
+        self.bytes
     }
 
     pub fn has_moved(&self, sources: &[Source]) -> bool {
@@ -256,6 +240,7 @@ impl Tally {
     }
 
     pub fn cut(&mut self, sources: &[Source]) {
+        self.add_waiting();
         let moves = sources.iter().zip(&mut self.fences).map(|(source, fence)| {
             let to = source.position.max(*fence);
             Move { partition: source.partition.clone(), from: std::mem::replace(fence, to), to }
@@ -273,6 +258,7 @@ impl Tally {
     /// There is always one slice: even an empty one checks that Redis still has the fence.
     pub fn take(&mut self, sources: &[Source]) -> Vec<Slice> {
         self.cut(sources);
+        self.bytes = 0;
         std::mem::take(&mut self.slices)
     }
 }

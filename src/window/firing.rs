@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::keys::{KeyId, Keys};
 use super::{Assigner, Extent, Key, KeyWindows, Kind, Outlet, Partial, Sink, Step};
 use crate::time::Time;
 
@@ -28,32 +28,32 @@ pub struct Marks {
 
 /// Keys by the end of a window. Stale and repeated entries are harmless.
 #[derive(Default, Serialize, Deserialize)]
-struct Timers(BTreeMap<Time, Keys>);
+struct Timers(BTreeMap<Time, KeyIds>);
 
 /// Sessions and sliding windows end at any millisecond, so few share a timer.
-type Keys = SmallVec<[Key; 2]>;
+type KeyIds = SmallVec<[KeyId; 2]>;
 
 impl Timers {
-    fn set(&mut self, end: Time, key: &Key) {
-        self.0.entry(end).or_default().push(key.clone());
+    fn set(&mut self, end: Time, id: KeyId) {
+        self.0.entry(end).or_default().push(id);
     }
 
     fn first_by(&self, mark: Option<Time>) -> Option<Time> {
         self.0.keys().next().copied().filter(|end| Some(*end) <= mark)
     }
 
-    fn keys_by(&self, mark: Option<Time>) -> impl Iterator<Item = &Key> {
-        self.0.iter().take_while(move |(end, _)| Some(**end) <= mark).flat_map(|(_, keys)| keys)
+    fn keys_by(&self, mark: Option<Time>) -> impl Iterator<Item = KeyId> {
+        self.0.iter().take_while(move |(end, _)| Some(**end) <= mark).flat_map(|(_, ids)| ids.iter().copied())
     }
 
-    fn take(&mut self, end: Time) -> Keys {
+    fn take(&mut self, end: Time) -> KeyIds {
         self.0.remove(&end).unwrap_or_default()
     }
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Firing<W> {
-    keys: HashMap<Key, W>,
+    keys: Keys<W>,
     unpublished: Timers,
     published: Timers,
     due: Option<Time>,
@@ -71,7 +71,7 @@ impl<W: KeyWindows> Firing<W> {
         let mut values = std::mem::take(&mut self.scratch);
         let mut outlet = Outlet { rules, assigner, missed_until: marks.missed_until, sink, values: &mut values };
         let mut revised = Vec::new();
-        self.warm(partials.iter().map(|partial| &partial.key), assigner);
+        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), assigner);
         for partial in partials {
             self.merge(partial, &mut revised, &mut outlet);
         }
@@ -84,9 +84,9 @@ impl<W: KeyWindows> Firing<W> {
     }
 
     /// With many keys, each look-up waits for memory. In a loop that does nothing else, those waits overlap.
-    fn warm<'a>(&self, keys: impl Iterator<Item = &'a Key>, assigner: &Assigner) {
+    fn warm(&self, ids: impl Iterator<Item = KeyId>, assigner: &Assigner) {
         if self.keys.len() > KEYS_THAT_STAY_CACHED {
-            std::hint::black_box(keys.filter_map(|key| self.keys.get(key)?.end_from(Time::MIN, assigner)).max());
+            std::hint::black_box(ids.filter_map(|id| self.keys.get(id)?.1.end_from(Time::MIN, assigner)).max());
         }
     }
 
@@ -97,16 +97,17 @@ impl<W: KeyWindows> Firing<W> {
             partial.extent = open;
         }
         let Partial { key, extent, values } = partial;
-        let windows = self.keys.entry(key.clone()).or_default();
-        let (ends, is_new) = windows.add(extent, values, |start, end, sent| outlet.retract(&key, start, end, &sent));
+        let id = self.keys.find_or_add(key);
+        let (key, windows) = self.keys.get_mut(id).expect("it was just found");
+        let (ends, is_new) = windows.add(extent, values, |start, end, sent| outlet.retract(key, start, end, &sent));
         if outlet.rules.early.is_some() {
             let changed = self.changed.entry(key.clone()).or_insert(ends);
             *changed = Extent { from: changed.from.min(ends.from), to: changed.to.max(ends.to) };
         }
         if Some(ends.from) <= self.frontier {
-            revised.push((key, ends));
+            revised.push((key.clone(), ends));
         } else if is_new {
-            self.unpublished.set(ends.from, &key);
+            self.unpublished.set(ends.from, id);
         }
     }
 
@@ -121,17 +122,18 @@ impl<W: KeyWindows> Firing<W> {
             overlaps
         });
         for (key, ends) in revised {
-            let windows = self.keys.get_mut(&key).expect("it was just merged into");
+            let id = self.keys.find(&key).expect("it was just merged into");
+            let (_, windows) = self.keys.get_mut(id).expect("it was just found");
             let mut from = ends.from;
             while let Some(end) = windows.end_from(from, outlet.assigner).filter(|end| *end <= ends.to) {
                 let was_published = is_published(windows, end);
                 if was_published || Some(end) <= self.due {
                     outlet.send(Kind::Correction, &key, windows, end);
                     if !was_published {
-                        self.published.set(end, &key);
+                        self.published.set(end, id);
                     }
                 } else {
-                    self.unpublished.set(end, &key);
+                    self.unpublished.set(end, id);
                     if Some(end) > self.frontier {
                         break;
                     }
@@ -151,19 +153,20 @@ impl<W: KeyWindows> Firing<W> {
         while let Some(end) =
             [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)].into_iter().flatten().min()
         {
-            let mut keys = self.unpublished.take(end);
+            let mut ids = self.unpublished.take(end);
             if Some(end) <= self.closed {
-                keys.append(&mut self.published.take(end));
+                ids.append(&mut self.published.take(end));
             }
-            keys.sort_unstable();
-            keys.dedup();
+            // By name, because ids differ after a snapshot is loaded.
+            ids.sort_unstable_by_key(|id| self.keys.get(*id).map(|(key, _)| key));
+            ids.dedup();
             self.frontier = self.frontier.max(Some(end));
-            keys.iter().for_each(|key| self.fire(key, end, outlet));
+            ids.into_iter().for_each(|id| self.fire(id, end, outlet));
         }
     }
 
-    fn fire(&mut self, key: &Key, end: Time, outlet: &mut Outlet<'_, '_>) {
-        let Some(windows) = self.keys.get_mut(key) else { return };
+    fn fire(&mut self, id: KeyId, end: Time, outlet: &mut Outlet<'_, '_>) {
+        let Some((key, windows)) = self.keys.get_mut(id) else { return };
         let assigner = outlet.assigner;
         let exists = windows.end_from(end, assigner) == Some(end);
         let was_published = exists && is_published(windows, end);
@@ -172,28 +175,28 @@ impl<W: KeyWindows> Firing<W> {
             && (!was_published || Some(end) > self.closed)
             && let Some(next) = windows.end_from(end.next(), assigner)
         {
-            self.unpublished.set(next, key);
+            self.unpublished.set(next, id);
         }
         if Some(end) <= self.closed {
             if exists {
                 outlet.send_final(key, windows, end);
             }
             if let Some(again) = windows.close(end, assigner) {
-                self.published.set(again, key);
+                self.published.set(again, id);
             }
             if windows.is_empty() {
-                self.keys.remove(key);
                 self.changed.remove(key);
+                self.keys.remove(id);
             }
         } else if exists && !was_published {
             outlet.send(Kind::OnTime, key, windows, end);
-            self.published.set(end, key);
+            self.published.set(end, id);
         }
     }
 
     fn send_running_values(&mut self, outlet: &mut Outlet<'_, '_>) {
         for (key, ends) in std::mem::take(&mut self.changed) {
-            let Some(windows) = self.keys.get_mut(&key) else { continue };
+            let Some((_, windows)) = self.keys.find(&key).and_then(|id| self.keys.get_mut(id)) else { continue };
             let mut from = self.due.map_or(ends.from, |due| ends.from.max(due.next()));
             while let Some(end) = windows.end_from(from, outlet.assigner).filter(|end| *end <= ends.to) {
                 if !is_published(windows, end) {
@@ -206,11 +209,8 @@ impl<W: KeyWindows> Firing<W> {
 
     pub(super) fn heap_bytes(&self) -> usize {
         let timers = self.unpublished.0.values().chain(self.published.0.values());
-        let timers = timers.map(|keys| 56 + keys.capacity() * size_of::<Key>());
-        // A long key is held again by its timer.
-        let spilled = |key: &Key| if key.is_heap_allocated() { 2 * key.len() } else { 0 };
-        let keys = self.keys.iter().map(|(key, windows)| spilled(key) + windows.heap_bytes());
-        self.keys.capacity() * size_of::<(Key, W)>() + self.changed.len() * 64 + timers.chain(keys).sum::<usize>()
+        let timers: usize = timers.map(|ids| 40 + ids.capacity() * size_of::<KeyId>()).sum();
+        self.keys.heap_bytes(W::heap_bytes) + self.changed.len() * 64 + timers
     }
 }
 

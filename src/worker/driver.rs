@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,6 +24,8 @@ use crate::{Error, Result};
 /// How long a batch gathers records once the log is read to its end, and how long while there are more.
 const CAUGHT_UP_DELAY: Duration = Duration::from_millis(20);
 const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
+/// The longer a batch aggregates, the less Redis and the publishers have to do for each event.
+const ROWS_AHEAD_DELAY: Duration = Duration::from_millis(2000);
 /// Under a steady flow no fetch comes back empty, so the end is never reported. A record this young says as much.
 const FRESH: Span = Span::from_millis(500);
 const PROGRESS_DELAY: Duration = Duration::from_millis(200);
@@ -66,6 +69,8 @@ pub enum Pending {
     /// Only offsets, which nobody waits for.
     Progress,
     Something,
+    /// It can hold no more rows. They may go ahead, while the rest of the batch aggregates for longer.
+    Rows,
     Full,
 }
 
@@ -73,8 +78,8 @@ pub enum Pending {
 pub trait Tenure {
     type State: Serialize + DeserializeOwned;
 
-    /// How many records it takes before it is asked again whether it is full.
-    const RECORDS_A_TURN: usize;
+    /// The most records that it takes before it is asked again whether it is full.
+    const RECORDS_A_TURN: usize = usize::MAX;
 
     /// Where to read each partition from, if that has changed. `None` pauses one.
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>>;
@@ -90,32 +95,63 @@ pub trait Tenure {
     /// Does what is due by the clock. It must not wait.
     fn tend(&mut self, now: Time) -> Result<Pending>;
 
+    /// Ends once Cassandra has acknowledged the rows that were made since the last call.
+    fn take_rows(&mut self) -> BoxFuture<'static, Result<()>>;
+
+    /// Takes all of the batch but its rows.
     fn seal(&mut self, now: Time) -> Result<Flush<Self::State>>;
 }
 
 /// A batch's effects, in the order in which they happen.
 pub struct Flush<State> {
-    /// Ends once the stores have acknowledged everything.
-    pub stores: BoxFuture<'static, Result<()>>,
+    /// Ends once Redis has acknowledged everything.
+    pub analyzers: BoxFuture<'static, Result<()>>,
     pub outbox: Box<dyn FnOnce() -> Outbox + Send>,
     pub offsets: Vec<(Partition, Offset, State)>,
     pub afterwards: BoxFuture<'static, Result<()>>,
+}
+
+/// At most one write in the background. Dropping it abandons the write.
+#[derive(Default)]
+struct InFlight(Option<AbortOnDropHandle<Result<()>>>);
+
+impl InFlight {
+    fn start(&mut self, write: impl Future<Output = Result<()>> + Send + 'static) {
+        assert!(self.is_free(), "the last write's outcome is still unknown");
+        self.0 = Some(AbortOnDropHandle::new(tokio::spawn(write)));
+    }
+
+    fn is_free(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Waits at most so long for it to end, and passes on its failure.
+    async fn join(&mut self, wait: Duration) -> Result<()> {
+        let Some(write) = self.0.as_mut().filter(|write| write.is_finished() || !wait.is_zero()) else { return Ok(()) };
+        let Ok(joined) = timeout(wait, write).await else { return Ok(()) };
+        self.0 = None;
+        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))
+    }
 }
 
 struct Running<T> {
     tenure: T,
     committer: Arc<dyn Committer>,
     topics: Vec<TopicFacts>,
-    /// At most one, so that batches commit in order. Dropping it abandons the batch.
-    flush: Option<AbortOnDropHandle<Result<()>>>,
-    pending_since: Option<Instant>,
+    /// Apart from `flush`, so that Cassandra need not wait while Redis and Kafka take the batch before.
+    rows: InFlight,
+    flush: InFlight,
+    /// Since the batch has had something in it, and since rows last went ahead of it.
+    pending_since: Option<(Instant, Instant)>,
     /// For each partition, whether the last thing read from it was a record that had waited there.
     has_more: Vec<bool>,
 }
 
 impl<T: Tenure> Running<T> {
+    /// Nothing may be in flight, so all earlier rows are acknowledged and batches commit in order.
     fn start_flush(&mut self, services: &Services) -> Result<()> {
-        let Flush { stores, outbox, offsets, afterwards } = self.tenure.seal(services.now())?;
+        let (rows, (acknowledge, acknowledged)) = (self.tenure.take_rows(), oneshot::channel());
+        let Flush { analyzers, outbox, offsets, afterwards } = self.tenure.seal(services.now())?;
         let (committer, metrics) = (self.committer.clone(), services.metrics.clone());
         let commit = |(partition, offset, state): (Partition, _, _)| {
             let topic_id = TopicFacts::id_of(&self.topics, &partition);
@@ -123,49 +159,62 @@ impl<T: Tenure> Running<T> {
         };
         let offsets: Vec<_> = offsets.into_iter().map(commit).collect();
         self.pending_since = None;
-        self.flush = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            stores.await?;
+        self.rows.start(async move { rows.await.map(|()| acknowledge.send(()).unwrap_or(())) });
+        self.flush.start(async move {
+            analyzers.await?;
+            if acknowledged.await.is_err() {
+                // The rows have failed, which ends the tenure with their own error.
+                return std::future::pending().await;
+            }
             if !offsets.is_empty() {
                 metrics.time("Kafka", committer.commit(outbox(), offsets)).await?;
             }
             afterwards.await
-        })));
+        });
         Ok(())
     }
 
-    /// Returns whether no flush is in flight any more.
+    /// Returns whether nothing is in flight any more.
     async fn await_flush(&mut self, wait: Duration) -> Result<bool> {
-        let Some(flush) = self.flush.as_mut().filter(|flush| flush.is_finished() || !wait.is_zero()) else {
-            return Ok(self.flush.is_none());
-        };
-        let Ok(joined) = timeout(wait, flush).await else { return Ok(false) };
-        self.flush = None;
-        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic())).map(|()| true)
+        let deadline = Instant::now() + wait;
+        self.rows.join(wait).await?;
+        self.flush.join(deadline.saturating_duration_since(Instant::now())).await?;
+        Ok(self.rows.is_free() && self.flush.is_free())
     }
 
     /// One turn: read a little, and start the next flush if it is due. Returns whether a flush has succeeded.
     async fn turn(&mut self, member: &mut dyn Member, services: &Services) -> Result<bool> {
-        let was_flushing = self.flush.is_some();
-        let mut is_free = self.await_flush(Duration::ZERO).await?;
+        let was_flushing = !self.flush.is_free();
         let pending = self.tenure.tend(services.now())?;
         if let Some(offsets) = self.tenure.take_seek() {
             member.seek(&offsets)?;
             self.has_more = offsets.iter().map(Option::is_some).collect();
         }
-        if pending == Pending::Full {
-            is_free = self.await_flush(IDLE_WAIT).await?;
+        if pending == Pending::Rows {
+            self.rows.join(IDLE_WAIT).await?;
         }
-        let age = (pending != Pending::Nothing).then(|| self.pending_since.get_or_insert_with(Instant::now).elapsed());
+        let is_free = self.await_flush(if pending == Pending::Full { IDLE_WAIT } else { Duration::ZERO }).await?;
+        let has_flushed = was_flushing && self.flush.is_free();
+        let since = (pending != Pending::Nothing)
+            .then(|| *self.pending_since.get_or_insert_with(|| (Instant::now(), Instant::now())));
+        let age = since.map(|(batch, rows)| if pending == Pending::Rows { batch } else { rows }.elapsed());
         let delay = match pending {
+            Pending::Full => Duration::ZERO,
+            Pending::Rows => ROWS_AHEAD_DELAY,
             _ if self.has_more.contains(&true) => BACKLOG_DELAY,
             Pending::Progress => PROGRESS_DELAY,
             _ => CAUGHT_UP_DELAY,
         };
-        if is_free && (pending == Pending::Full || age >= Some(delay)) {
+        if is_free && age >= Some(delay) {
             self.start_flush(services)?;
+        } else if pending == Pending::Rows && self.rows.is_free() {
+            self.rows.start(self.tenure.take_rows());
+            self.pending_since = since.map(|(batch, _)| (batch, Instant::now()));
+        } else if matches!(pending, Pending::Rows | Pending::Full) {
+            // It has waited above.
         } else if !self.tenure.wants_records() {
             tokio::time::sleep(IDLE_WAIT / 2).await;
-        } else if pending != Pending::Full {
+        } else {
             let wait = if age.is_some_and(|age| age < 2 * BACKLOG_DELAY) { BUSY_WAIT } else { QUIET_WAIT };
             let mut now = None;
             let Running { tenure, has_more, .. } = self;
@@ -180,7 +229,7 @@ impl<T: Tenure> Running<T> {
             };
             member.read(wait, T::RECORDS_A_TURN, &mut receiver).await?;
         }
-        Ok(was_flushing && is_free)
+        Ok(has_flushed)
     }
 
     /// Commits all that has been read.
@@ -305,7 +354,15 @@ impl<S: Stage> Driver<'_, S> {
             }
             other => other,
         }?;
-        let mut running = Running { tenure, committer, topics, flush: None, pending_since: None, has_more: Vec::new() };
+        let mut running = Running {
+            tenure,
+            committer,
+            topics,
+            rows: InFlight::default(),
+            flush: InFlight::default(),
+            pending_since: None,
+            has_more: Vec::new(),
+        };
         tracing::debug!("{group} has resumed");
         // At once, so that the next owner knows whom to fence.
         running.start_flush(self.services)?;

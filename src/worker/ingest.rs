@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::catch_up::Goal;
@@ -19,17 +19,15 @@ use crate::cassandra::TableName;
 use crate::config::Stream;
 use crate::kafka::{Fetched, Seat};
 use crate::position::Offset;
-use crate::stage::{
-    Batch, Checkpoint, Ingest, Layout, Ledger, Outbox, Outgoing, Record, Rows, Silence, Slice, Topic, dead_letter,
-};
+use crate::stage::{Batch, Checkpoint, Ingest, Layout, Ledger, Outgoing, Record, Silence, Slice, Topic, dead_letter};
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 
 /// How often the fences are checked while no events flow, and expired data is swept.
 const CHORES_EVERY: Span = Span::from_seconds(1);
 
-/// Under a backlog, the longer a batch aggregates, the less Redis and the publishers have to do for each event.
-const LONGEST_BATCH: Span = Span::from_seconds(2);
+/// Room for a usual batch from each of eight partitions.
+pub const FETCH_BYTES: usize = (8 << 20) + (64 << 10);
 
 const BACKLOG_RECORDS: i64 = 10_000;
 
@@ -213,8 +211,6 @@ impl Drop for IngestTenure {
 impl Tenure for IngestTenure {
     type State = Checkpoint;
 
-    const RECORDS_A_TURN: usize = 1000;
-
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
         let positions = || {
             self.ingest.positions().zip(&self.paused).map(|(position, paused)| (!paused).then_some(position)).collect()
@@ -249,8 +245,10 @@ impl Tenure for IngestTenure {
     fn tend(&mut self, now: Time) -> Result<Pending> {
         self.tend_survey(now)?;
         let must_check = !self.brief.resets.is_empty() && (now - self.checked).millis().abs() >= CHORES_EVERY.millis();
-        Ok(if self.ingest.is_full() || self.ingest.has_enough_rows() {
+        Ok(if self.ingest.is_full() {
             Pending::Full
+        } else if self.ingest.has_enough_rows() {
+            Pending::Rows
         } else if must_check || self.ingest.has_work(now) || self.has_reached_goal() {
             Pending::Something
         } else {
@@ -258,25 +256,16 @@ impl Tenure for IngestTenure {
         })
     }
 
+    fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
+        let series = self.services.config.series_of(&self.brief.stream).map(|series| Destination {
+            table: TableName::series(&series.name),
+            layout: Layout::of_series(series),
+            identity: None,
+        });
+        self.services.clone().store_rows(series.zip(self.ingest.take_rows()).collect()).boxed()
+    }
+
     fn seal(&mut self, now: Time) -> Result<Flush<Checkpoint>> {
-        if self.ingest.has_enough_rows()
-            && !self.ingest.is_full()
-            && (Span::ZERO..LONGEST_BATCH).contains(&(now - self.checked))
-        {
-            let rows = write(
-                self.services.clone(),
-                self.brief.stream.name.clone(),
-                self.ingest.take_rows(),
-                Vec::new(),
-                Vec::new(),
-            );
-            return Ok(Flush {
-                stores: rows.boxed(),
-                outbox: Box::new(Outbox::default),
-                offsets: Vec::new(),
-                afterwards: Box::pin(async { Ok(()) }),
-            });
-        }
         let met = self.goal.clone().filter(|_| self.has_reached_goal());
         if met.is_some() {
             self.is_settled = true;
@@ -286,17 +275,10 @@ impl Tenure for IngestTenure {
         let (stream, ledger) =
             (self.brief.stream.name.clone(), self.ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum());
         let counted = std::mem::replace(&mut self.counted, ledger);
-        let Batch { rows, slices, messages, mut outbox, checkpoints } = self.ingest.seal(now);
+        let Batch { slices, messages, mut outbox, checkpoints } = self.ingest.seal(now);
         let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
         Ok(Flush {
-            stores: write(
-                self.services.clone(),
-                self.brief.stream.name.clone(),
-                rows,
-                slices,
-                self.brief.resets.clone(),
-            )
-            .boxed(),
+            analyzers: apply(self.services.clone(), stream.clone(), slices, self.brief.resets.clone()).boxed(),
             outbox: Box::new(move || {
                 messages.into_iter().for_each(|message| message.route(&mut outbox));
                 outbox
@@ -314,30 +296,11 @@ impl Tenure for IngestTenure {
     }
 }
 
-/// Writes to all series and analyzers side by side, and each analyzer's slices in order.
-async fn write(
-    services: Arc<Services>,
-    stream: String,
-    rows: Vec<Rows>,
-    slices: Vec<Vec<Slice>>,
-    resets: Vec<u64>,
-) -> Result<()> {
+/// Writes to all analyzers side by side, and each one's slices in order.
+async fn apply(services: Arc<Services>, stream: String, slices: Vec<Vec<Slice>>, resets: Vec<u64>) -> Result<()> {
     let (services, config) = (&*services, &services.config);
-    let stream = &config.streams[&stream];
-    let mut series = Vec::new();
-    for (settings, mut rows) in config.series_of(stream).zip(rows).filter(|(_, rows)| !rows.is_empty()) {
-        series.push(async move {
-            let to = Destination {
-                table: TableName::series(&settings.name),
-                layout: Layout::of_series(settings),
-                identity: None,
-            };
-            rows.sort();
-            services.store("Cassandra", || services.tables().write(&to, &rows)).await
-        });
-    }
     let mut analyzers = Vec::new();
-    for ((settings, slices), resets) in config.analyzers_of(stream).zip(slices).zip(resets) {
+    for ((settings, slices), resets) in config.analyzers_of(&config.streams[&stream]).zip(slices).zip(resets) {
         analyzers.push(async move {
             for slice in slices {
                 services.store("Redis", || services.analyzers[&settings.name].apply(&slice, resets)).await?;
@@ -345,5 +308,5 @@ async fn write(
             Ok(())
         });
     }
-    tokio::try_join!(try_join_all(analyzers), try_join_all(series)).map(drop)
+    try_join_all(analyzers).await.map(drop)
 }

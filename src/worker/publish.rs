@@ -1,12 +1,12 @@
 //! Publish as a stage: storing results, and saving, loading and trimming behind snapshots.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use bytesize::ByteSize;
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use serde::{Deserialize, Serialize};
 
 use super::commit::START_AFRESH;
@@ -22,6 +22,7 @@ use crate::window::{Kind, Output};
 use crate::{Error, Result};
 
 const MOST_BATCH_BYTES: usize = 12 << 20;
+const FETCH_BYTES: usize = 2 << 20;
 /// A snapshot is saved once a replay would read this much, and twice what the last snapshot weighs.
 const LEAST_BYTES_BETWEEN_SNAPSHOTS: usize = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 const WEIGH_EVERY: Span = Span::from_seconds(1);
@@ -75,7 +76,7 @@ pub struct PublishTenure {
     writer: RecordWriter,
     outbox: Outbox,
     /// By window name and identity.
-    results: HashMap<(String, u64), (Destination, Rows)>,
+    results: BTreeMap<(String, u64), (Destination, Rows)>,
     /// For each window of the configuration, how many records of each kind the batch has.
     sent: Vec<[u64; Kind::ALL.len()]>,
     weighed: Time,
@@ -85,7 +86,7 @@ pub struct PublishTenure {
 impl PublishStage {
     /// All of one worker's publishers.
     pub fn all(services: &Arc<Services>, consumers: usize) -> impl Iterator<Item = PublishStage> {
-        let seats = Seat::all(consumers, PARTIAL_PARTITIONS as usize);
+        let seats = Seat::all(consumers, PARTIAL_PARTITIONS as usize, FETCH_BYTES);
         let weights: Weights = (0..seats.len()).map(|_| AtomicU64::new(0)).collect();
         seats.map(move |seat| PublishStage {
             services: services.clone(),
@@ -180,7 +181,7 @@ impl Stage for PublishStage {
             must_seek: true,
             writer: RecordWriter::default(),
             outbox: Outbox::default(),
-            results: HashMap::new(),
+            results: BTreeMap::new(),
             sent: vec![Default::default(); self.services.config.windows.len()],
             weighed: Time::MIN,
             is_crowded: false,
@@ -312,6 +313,10 @@ impl Tenure for PublishTenure {
         })
     }
 
+    fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.services.clone().store_rows(std::mem::take(&mut self.results).into_values().collect()))
+    }
+
     fn seal(&mut self, _: Time) -> Result<Flush<PublishState>> {
         let (mut offsets, mut snapshot) = (Vec::new(), None);
         for lane in self.lanes.iter_mut().filter(|lane| lane.is_changed) {
@@ -342,13 +347,10 @@ impl Tenure for PublishTenure {
                 });
             }
         }
-        let (outbox, beginnings) = (std::mem::take(&mut self.outbox), std::mem::take(&mut self.beginnings));
-        let mut results: Vec<_> =
-            self.results.drain().map(|(_, results)| results).filter(|(_, rows)| !rows.is_empty()).collect();
-        results.sort_by(|a, b| a.0.table.rows.cmp(&b.0.table.rows));
+        let (outbox, beginnings) = (self.outbox.take(), std::mem::take(&mut self.beginnings));
         let (services, sent) = (self.services.clone(), self.sent.iter_mut().map(std::mem::take).collect::<Vec<_>>());
         Ok(Flush {
-            stores: Box::pin(store_results(self.services.clone(), results)),
+            analyzers: Box::pin(async { Ok(()) }),
             outbox: Box::new(move || outbox),
             offsets,
             afterwards: Box::pin(async move {
@@ -368,17 +370,6 @@ impl Tenure for PublishTenure {
             }),
         })
     }
-}
-
-async fn store_results(services: Arc<Services>, results: Vec<(Destination, Rows)>) -> Result<()> {
-    let (mut writes, services, tables) = (Vec::new(), &*services, services.tables());
-    for (to, mut rows) in results {
-        writes.push(async move {
-            rows.sort();
-            services.store("Cassandra", || tables.write(&to, &rows)).await
-        });
-    }
-    try_join_all(writes).await.map(drop)
 }
 
 /// A lane's state at `offset`. It is saved once that offset is committed.

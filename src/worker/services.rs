@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -58,6 +59,18 @@ impl Services {
         write: impl Fn() -> Write,
     ) -> Result<()> {
         persist(&self.metrics, || self.metrics.time(service, write())).await
+    }
+
+    /// Writes to all the tables side by side.
+    pub async fn store_rows(self: Arc<Self>, tables: Vec<(Destination, Rows)>) -> Result<()> {
+        let (mut writes, services) = (Vec::new(), &*self);
+        for (to, mut rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+            writes.push(async move {
+                rows.sort();
+                services.store("Cassandra", || services.tables().write(&to, &rows)).await
+            });
+        }
+        try_join_all(writes).await.map(drop)
     }
 
     pub fn tables(&self) -> &dyn Tables {

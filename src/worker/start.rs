@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::catch_up::{Goal, caught_up};
 use super::driver::{Stage, drive};
-use super::ingest::IngestStage;
+use super::ingest::{FETCH_BYTES, IngestStage};
 use super::metrics::Metrics;
 use super::patience::persist;
 use super::publish::PublishStage;
@@ -129,7 +129,7 @@ async fn connect(
     for stream in services.config.streams.values() {
         let partitions =
             TopicFacts::all_partitions(&persist(&metrics, || services.broker.topics(&stream.topics)).await?);
-        for seat in Seat::all(consumers(&services.config), partitions.len()) {
+        for seat in Seat::all(consumers(&services.config), partitions.len(), FETCH_BYTES) {
             let goal = || Goal::at_end(&services, ingest_group(&services.config, &stream.name), partitions.clone());
             let goal = if options.until_caught_up { Some(persist(&metrics, goal).await?.into()) } else { None };
             ingests.push(IngestStage { services: services.clone(), stream: stream.clone(), seat, goal });

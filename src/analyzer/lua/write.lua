@@ -1,7 +1,7 @@
 -- Compares the fence, applies one slice, and moves the fence. Returns false if the fence is elsewhere.
 -- ARGV: number of the last reset, keep, oldest bucket that the clock keeps or '', newest event or '';
 --       1 if this is the slice's last part; the count of moves, each a partition, from and to;
---       then buckets, each its start, its counts of cells and of events, and each cell with a count and so many values.
+--       then buckets, each its start, its counts of cells and of events, and each cell with its change.
 if not is_sound() or tonumber(call('HGET', fence, 'resets')) < tonumber(ARGV[1]) then return false end
 local first_bucket = 7 + 3 * ARGV[6]
 local is_next, is_applied = true, true
@@ -26,7 +26,7 @@ while at <= #ARGV do
   at = at + 3
   for cell = 1, count do
     bucket.places[cell], bucket.ids[cell] = at, ARGV[at]
-    at = at + names + 2 + ARGV[at + names + 1]
+    at = at + names + 2
   end
   if is_kept then
     buckets[#buckets + 1] = bucket
@@ -59,8 +59,7 @@ for _, bucket in ipairs(buckets) do
   end
   local new_cells, new_keys = {}, {}
   for cell, place in ipairs(bucket.places) do
-    local first = place + names + 2
-    apply(place + 1, first, first + ARGV[first - 1] - 1, bucket.is_new[cell])
+    apply(place + 1, ARGV[place + names + 1], bucket.is_new[cell])
     if bucket.is_new[cell] then
       for name = 1, names do
         if TYPES[name] == 'none' then call('PEXPIREAT', ARGV[place + name], deadline)

@@ -174,8 +174,8 @@ fn every_record_is_accounted_for_and_a_flaw_leaves_no_trace() {
         (*next, checkpoint.ledger),
         (Offset(10), Ledger { read: 10, accepted: 1, dead: 6, skipped: 3, too_late: 0, lost: 0 })
     );
-    assert_eq!(batch.rows.iter().map(|rows| rows.iter().len()).collect::<Vec<_>>(), [1, 1]);
-    assert_eq!(batch.slices[0][0].cells.iter().map(|(_, cell)| cell.events).collect::<Vec<_>>(), [1]);
+    assert_eq!(pipeline.ingests[0].take_rows().iter().map(|rows| rows.iter().len()).collect::<Vec<_>>(), [1, 1]);
+    assert_eq!(batch.slices[0][0].cells.iter().map(|cell| cell.events).collect::<Vec<_>>(), [1]);
     assert!(batch.messages.iter().all(|message| matches!(message.partials[..], [ref one] if one.values.len() == 1)));
 }
 

@@ -58,7 +58,7 @@ impl Worker {
         let ingest = IngestStage {
             services: services.clone(),
             stream: config.streams[0].clone(),
-            seat: crate::kafka::Seat { rank: 0, partitions: PARTITIONS },
+            seat: crate::kafka::Seat { rank: 0, partitions: PARTITIONS, fetch_bytes: 0 },
             goal: None,
         };
         let stages = [

@@ -158,7 +158,7 @@ impl Fenced for Link {
                     return moved();
                 }
             }
-            slice.cells.iter().for_each(|(_, cell)| *counts.entry(cell.key.to_string()).or_default() += cell.events);
+            slice.cells.iter().for_each(|cell| *counts.entry(cell.key.to_string()).or_default() += cell.events);
             fences.extend(slice.moves.into_iter().map(|one| (one.partition, one.to)));
             Ok(())
         })

@@ -40,7 +40,6 @@ const CONSUMER: &[(&str, &str)] = &[
     ("fetch.queue.backoff.ms", "1"),
     ("fetch.error.backoff.ms", "100"),
     ("queued.min.messages", "20000"),
-    ("queued.max.messages.kbytes", "4096"),
 ];
 
 #[derive(Default)]
@@ -104,7 +103,9 @@ impl GroupMember {
         let [total, share] =
             [seat.fetch_bytes, (seat.fetch_bytes / seat.partitions).clamp(16 << 10, LARGEST_USUAL_BATCH)]
                 .map(|bytes| bytes.to_string());
+        let queued_kib = (seat.fetch_bytes * 3 / 2 / 1024).to_string();
         let own = [
+            ("queued.max.messages.kbytes", queued_kib.as_str()),
             ("group.id", group),
             ("client.id", &id),
             ("fetch.max.bytes", &total),

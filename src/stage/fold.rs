@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::message::{Heading, Message, Progress};
 use super::open::{GROUP, Hashes, Open, OpenTable};
+use super::room;
 use crate::aggregate::{Accumulator, Operand};
 use crate::config::{Function, Stream, Window};
 use crate::event::{Event, Flaw, MOST_KEY_BYTES, Picker, Predicate, Slot};
@@ -266,8 +267,8 @@ impl Fold {
         self.growth.clear();
         self.open.clear();
         self.bytes = 0;
-        let room = Vec::with_capacity(self.partials.len() * 9 / 8);
-        let partials = std::mem::replace(&mut self.partials, room);
+        let next = Vec::with_capacity(room(self.partials.len(), self.partials.capacity()));
+        let partials = std::mem::replace(&mut self.partials, next);
         Message { heading: self.heading.clone(), at: now, partials, progress, tick }
     }
 }

@@ -13,7 +13,7 @@ use crate::time::Time;
 // A batch is full at about this many bytes. One more is being written meanwhile.
 const MOST_KAFKA_BYTES: usize = 8 << 20;
 const MOST_REDIS_BYTES: usize = 16 << 20;
-const MOST_ROW_BYTES: usize = if cfg!(test) { 300 } else { 40 << 20 };
+const MOST_ROW_BYTES: usize = if cfg!(test) { 300 } else { 18 << 20 };
 
 /// A record of an input partition.
 pub struct Record<'a> {
@@ -63,6 +63,7 @@ pub struct Ingest {
     time: Option<Slot>,
     time_settings: TimeSettings,
     series: Vec<(Placer, Rows)>,
+    most_row_bytes: usize,
     tallies: Vec<Tally>,
     feeds_stores: bool,
     outbox: Outbox,
@@ -76,7 +77,10 @@ impl Ingest {
         let fences = |index: usize| {
             claims.iter().map(|claim| claim.fences.get(index).copied().unwrap_or(claim.committed)).collect()
         };
+        // Each index value in a batch costs Cassandra a write of its own, and more rows share that cost.
+        let is_scattered = config.series_of(stream).any(|series| series.index.is_some() && !series.is_packed());
         Ingest {
+            most_row_bytes: MOST_ROW_BYTES * if is_scattered { 2 } else { 1 },
             time: stream.time.as_ref().map(|field| picker.want(field)),
             folds: config.windows_of(stream).map(|window| Fold::new(window, stream, &topics, &mut picker)).collect(),
             series: config
@@ -235,7 +239,7 @@ impl Ingest {
     }
 
     pub fn has_enough_rows(&self) -> bool {
-        self.series.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() >= MOST_ROW_BYTES
+        self.series.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() >= self.most_row_bytes
     }
 
     /// Whether it must be sealed, because more than its rows is large.

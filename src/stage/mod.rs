@@ -36,3 +36,8 @@ pub use tally::{ONLY_KEY, Reset};
 
 #[cfg(test)]
 mod tests;
+
+/// The capacity for the next batch's buffer. While it stays the same, the allocator can hand the same memory back.
+fn room(used: usize, capacity: usize) -> usize {
+    if used > capacity / 8 { capacity } else { capacity / 2 }
+}

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::room;
+
 /// A topic that a deployment writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
@@ -81,13 +83,13 @@ impl Outbox {
         self.entries.is_empty()
     }
 
-    /// Leaves room for as much again, and a little more.
+    /// Leaves room for the next records.
     pub fn take(&mut self) -> Outbox {
-        let room = Outbox {
-            buffer: Vec::with_capacity(self.buffer.len() * 9 / 8),
-            entries: Vec::with_capacity(self.entries.len() * 9 / 8),
+        let next = Outbox {
+            buffer: Vec::with_capacity(room(self.buffer.len(), self.buffer.capacity())),
+            entries: Vec::with_capacity(room(self.entries.len(), self.entries.capacity())),
         };
-        std::mem::replace(self, room)
+        std::mem::replace(self, next)
     }
 
     pub fn clear(&mut self) {

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 
+use super::room;
 use crate::config::{Series, Shape};
 use crate::time::{Span, Time};
 
@@ -179,14 +180,15 @@ impl Rows {
         self.settled = self.rows.len();
     }
 
-    /// Leaves room for as many again, and a few more.
+    /// Leaves room for the next ones.
     pub fn take(&mut self) -> Rows {
-        let room = Rows {
-            text: Texts::with_capacity(self.text.indexes.len() * 9 / 8, self.text.rest.len() * 9 / 8),
-            rows: Vec::with_capacity(self.rows.len() * 9 / 8),
+        let Texts { indexes, rest } = &self.text;
+        let next = Rows {
+            text: Texts::with_capacity(room(indexes.len(), indexes.capacity()), room(rest.len(), rest.capacity())),
+            rows: Vec::with_capacity(room(self.rows.len(), self.rows.capacity())),
             settled: 0,
         };
-        std::mem::replace(self, room)
+        std::mem::replace(self, next)
     }
 
     /// Groups rows by Cassandra partition, in order within each. It keeps each row's last write alone, because Cassandra

@@ -270,6 +270,23 @@ fn a_change_feed_moves_and_deletes_and_an_old_write_cannot_undo_a_newer_one() {
     );
 }
 
+fn thousands_of_small_index_values_all_land_and_cassandra_warns_of_nothing(layout: &str) {
+    let deployment =
+        Deployment::new(1, &format!("{THINGS}[series.s]\nlayout = '{layout}'\nbucket = '1h'\nindex = 'owner'"));
+    let series = open(&deployment, "s");
+    // From far below to just above what Cassandra takes in silence for several partitions.
+    let things_of = |owner: usize| -> Vec<Thing> {
+        let id = "x".repeat(owner % 7 * owner % 300 + 1);
+        (0..1 + owner % 11).map(|n| thing(START + n as i64, &id, &owner.to_string())).collect()
+    };
+    block_on(series.put_all(&(0..2000).flat_map(things_of).collect::<Vec<_>>())).unwrap();
+    for owner in 0..2000 {
+        assert_eq!(read(&series, Range::all().index(&owner.to_string())), things_of(owner));
+    }
+    let log = std::fs::read_to_string(format!("{}/cassandra/log", std::env::var("STACK_DIR").unwrap())).unwrap();
+    assert_eq!(log.lines().find(|line| line.contains(&deployment.name) && line.contains("atch")), None);
+}
+
 macro_rules! in_both_layouts {
     ($($test:ident),* $(,)?) => {
         mod rows { $(#[test] fn $test() { super::$test("rows") })* }
@@ -283,4 +300,5 @@ in_both_layouts!(
     a_cursor_outlives_its_item_and_stays_in_range_and_a_rewind_reads_afresh,
     large_events_all_land_and_a_huge_id_is_a_dead_letter,
     one_busy_bucket_spreads_over_its_shards_and_reads_in_order,
+    thousands_of_small_index_values_all_land_and_cassandra_warns_of_nothing,
 );

@@ -10,7 +10,7 @@ use hashbrown::hash_table::Entry;
 use smallvec::SmallVec;
 
 use super::message::{Heading, Message, Progress};
-use super::open::{GROUP, Hashes, Open, OpenTable};
+use super::open::{GROUP, Hashes, Open, OpenTable, is_same};
 use super::room;
 use crate::aggregate::{Accumulator, Operand};
 use crate::config::{Function, Stream, Window};
@@ -213,7 +213,7 @@ impl Fold {
             let key = &keys[key];
             self.last_hash = hash;
             let wanted = slot(assigner, extent);
-            let is_own = |partial: &Partial| partial.key == key && slot(assigner, partial.extent) == wanted;
+            let is_own = |partial: &Partial| is_same(&partial.key, key) && slot(assigner, partial.extent) == wanted;
             let entry = self.open.entry(hash, |index| is_own(&partials[index])).or_insert_with(|| {
                 self.bytes += size_of::<Partial>() + key.len() + value_fields.len() * size_of::<Accumulator>();
                 let values = value_fields.iter().map(|(function, _)| Accumulator::new(*function)).collect();

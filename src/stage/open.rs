@@ -58,3 +58,10 @@ impl OpenTable {
         self.0.clear();
     }
 }
+
+/// Most keys are so short that a call to `memcmp` would cost more than the comparison.
+#[inline]
+pub fn is_same(a: &str, b: &str) -> bool {
+    let ends = |key: &str| Some((*key.as_bytes().first_chunk::<8>()?, *key.as_bytes().last_chunk::<8>()?));
+    a.len() == b.len() && if (8..=16).contains(&a.len()) { ends(a) == ends(b) } else { a == b }
+}

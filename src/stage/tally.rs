@@ -11,7 +11,7 @@ use foldhash::fast::RandomState;
 
 use serde::{Deserialize, Serialize};
 
-use super::open::{GROUP, Hashes, Open, OpenTable};
+use super::open::{GROUP, Hashes, Open, OpenTable, is_same};
 use super::slice::{CELL_WORK, Cell, Change, MOST_SLICE_WORK, Move, SAMPLE_WORK, Sample, Slice};
 use super::source::Source;
 use crate::aggregate::Bins;
@@ -182,7 +182,8 @@ impl Tally {
 
         for (one, hash) in waiting.iter().zip(hashes) {
             let (&Waiting { number, time, bucket, .. }, key, item) = (one, &texts[one.key.clone()], item(one));
-            let entry = self.table.entry(hash, |index| cells[index].bucket == bucket && cells[index].key == key);
+            let entry =
+                self.table.entry(hash, |index| cells[index].bucket == bucket && is_same(&cells[index].key, key));
             let entry = entry.or_insert_with(|| {
                 *work += CELL_WORK + key.len() / 64;
                 *bytes += 2 * size_of::<Cell>() + key.len();

@@ -9,7 +9,8 @@ use super::keys::{KeyId, Keys};
 use super::{Assigner, Extent, Key, KeyWindows, Kind, Outlet, Partial, Sink, Step};
 use crate::time::Time;
 
-const KEYS_THAT_STAY_CACHED: usize = 5000;
+/// Few, because a publisher may hold many windows in each of its partitions.
+const KEYS_THAT_STAY_CACHED: usize = 500;
 
 /// How far time has come. Each bound is inclusive.
 #[derive(Clone, Copy, Debug, Default)]

@@ -200,6 +200,7 @@ impl Fold {
         let hash =
             |one: &Waiting| self.hasher.hash_one((&keys.as_bytes()[one.key.clone()], slot(assigner, one.extent).from));
         let hashes: Hashes = self.waiting.iter().map(|one| hash(one) as u32).collect();
+        // Only to bring into the cache what the last loop needs.
         let guesses = self.open.guess(&hashes);
         let guessed = guesses.iter().flatten().map(|index| &partials[*index as usize]);
         black_box(

@@ -175,6 +175,7 @@ impl Tally {
         let item = |one: &Waiting| &texts[one.key.end..one.item_end];
         let hash = |one: &Waiting| self.hasher.hash_one((&texts.as_bytes()[one.key.clone()], one.bucket)) as u32;
         let hashes: Hashes = waiting.iter().map(hash).collect();
+        // Only to bring into the cache what the last loop needs.
         let guesses = self.table.guess(&hashes);
         let guessed = || guesses.iter().zip(&*waiting).filter_map(|(at, one)| Some((&cells[(*at)? as usize], one)));
         black_box(guessed().map(|(cell, _)| cell.key.len() + cell.events as usize).sum::<usize>());

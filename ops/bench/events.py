@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes page views as `user<TAB>json` lines, in arrival order, ending about now."""
+"""Writes page views as `user<TAB>json` lines, in arrival order. They end a minute ago, so that their windows are due."""
 
 import argparse
 import itertools
@@ -38,7 +38,7 @@ def main() -> None:
     args = parse_options()
     draw = random.Random(args.seed)
     weights = list(itertools.accumulate(rank**-args.skew for rank in range(1, args.pages + 1)))
-    start_ms = int(time.time() * 1000) - args.count * 1000 // args.rate
+    start_ms = int(time.time() * 1000) - 60_000 - args.count * 1000 // args.rate
     context, before = CONTEXT if args.wide else "", "null"
     for number, page in enumerate(draw.choices(range(args.pages), cum_weights=weights, k=args.count)):
         delay_ms = draw.uniform(0, 40_000) if draw.random() < args.stragglers else draw.expovariate(1) * args.jitter

@@ -28,7 +28,11 @@ fn ninety_views_are_published_a_straggler_makes_ninety_one_and_an_older_one_is_t
         "kind": "on_time", "window": "views", "key": "/home", "start": "2019-09-30T10:00:00Z", "end": "2019-09-30T10:05:00Z",
         "revision": 0, "values": { "views": 90 },
     });
-    assert_eq!(deployment.await_record("results", "on_time"), published);
+    // The next window may be published with it, on another partition.
+    let is_first = |record: &serde_json::Value| record["start"] == published["start"];
+    let first =
+        eventually("the first window is published", || deployment.records("results").into_iter().find(is_first));
+    assert_eq!(first, published);
 
     deployment.send_all([view(91, "10:04:00")]);
     let mut corrected = published;

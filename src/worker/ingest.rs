@@ -1,7 +1,7 @@
 //! Ingest as a stage: what its batches do to the stores, and what it does by the clock.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -36,6 +36,8 @@ pub struct IngestStage {
     pub stream: Stream,
     pub seat: Seat,
     pub goal: Option<Arc<Goal>>,
+    /// With the surveys. It outlasts a tenure, so that an outage which ends one is still logged as over.
+    pub patience: Arc<Mutex<Patience>>,
 }
 
 pub struct IngestTenure {
@@ -55,7 +57,7 @@ pub struct IngestTenure {
     /// With whether it looks up the other workers' checkpoints.
     survey: Option<(AbortOnDropHandle<Result<Survey>>, bool)>,
     surveyed: Time,
-    patience: Patience,
+    patience: Arc<Mutex<Patience>>,
     checked: Time,
     _sweeper: AbortOnDropHandle<()>,
 }
@@ -111,7 +113,7 @@ impl Stage for IngestStage {
             is_waiting_for_publishers: false,
             survey: None,
             surveyed: Time::MIN,
-            patience: Patience::default(),
+            patience: self.patience.clone(),
             checked: services.now(),
             _sweeper: AbortOnDropHandle::new(tokio::spawn(keep_sweeping(services.clone(), stream.clone()))),
         })
@@ -149,7 +151,7 @@ impl IngestTenure {
             {
                 Ok(survey) => self.take_in(survey, has_others),
                 Err(error @ Error::Unavailable { .. }) => {
-                    self.patience.failed(&error, &self.services.metrics);
+                    self.patience.lock().expect("no holder panics").failed(&error, &self.services.metrics);
                     self.ingest.probed(None, now);
                 }
                 Err(error) => return Err(error),
@@ -171,7 +173,7 @@ impl IngestTenure {
     }
 
     fn take_in(&mut self, survey: Survey, has_others: bool) {
-        self.patience.succeeded();
+        self.patience.lock().expect("no holder panics").succeeded();
         self.brief.journal_end = Some(survey.journal_end);
         let lag = self.ingest.positions().zip(&survey.ends).map(|(position, end)| (end.0 - position.0).max(0)).sum();
         let active = self.ingest.checkpoints().filter(|checkpoint| checkpoint.silence == Silence::Active);

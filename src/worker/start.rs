@@ -132,7 +132,13 @@ async fn connect(
         for seat in Seat::all(consumers(&services.config), partitions.len(), FETCH_BYTES) {
             let goal = || Goal::at_end(&services, ingest_group(&services.config, &stream.name), partitions.clone());
             let goal = if options.until_caught_up { Some(persist(&metrics, goal).await?.into()) } else { None };
-            ingests.push(IngestStage { services: services.clone(), stream: stream.clone(), seat, goal });
+            ingests.push(IngestStage {
+                services: services.clone(),
+                stream: stream.clone(),
+                seat,
+                goal,
+                patience: Arc::default(),
+            });
         }
     }
     Ok((services, ingests))

@@ -60,6 +60,7 @@ impl Worker {
             stream: config.streams[0].clone(),
             seat: crate::kafka::Seat { rank: 0, partitions: PARTITIONS, fetch_bytes: 0 },
             goal: None,
+            patience: Arc::default(),
         };
         let stages = [
             Worker::run(ingest, &services, &link),

@@ -281,7 +281,7 @@ fn thousands_of_small_index_values_all_land_and_cassandra_warns_of_nothing(layou
     };
     block_on(series.put_all(&(0..2000).flat_map(things_of).collect::<Vec<_>>())).unwrap();
     for owner in 0..2000 {
-        assert_eq!(read(&series, Range::all().index(&owner.to_string())), things_of(owner));
+        assert_eq!(read(&series, Range::all().index(owner.to_string())), things_of(owner));
     }
     let log = std::fs::read_to_string(format!("{}/cassandra/log", std::env::var("STACK_DIR").unwrap())).unwrap();
     assert_eq!(log.lines().find(|line| line.contains(&deployment.name) && line.contains("atch")), None);

@@ -75,7 +75,6 @@ pub fn join<Replicas: Hash + Eq>(
     mut replicas: impl FnMut(&Piece) -> Option<Replicas>,
 ) -> Vec<Request> {
     let mut requests = Vec::<Request>::new();
-
     // For each set of replicas, the request that has room, and its bytes.
     let mut open = HashMap::<Replicas, (usize, usize)>::default();
     for piece in pieces {

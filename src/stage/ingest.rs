@@ -14,7 +14,7 @@ use crate::time::Time;
 const MOST_KAFKA_BYTES: usize = 8 << 20;
 /// With too little room for its keys, a window would send a partial for nearly every event.
 const BYTES_FOR_EACH_FURTHER_WINDOW: usize = 2 << 20;
-const MOST_PARTIAL_BYTES: usize = 48 << 20;
+const MOST_BYTES_FOR_ALL_WINDOWS: usize = 48 << 20;
 const MOST_REDIS_BYTES: usize = 16 << 20;
 const MOST_ROW_BYTES: usize = if cfg!(test) { 300 } else { 18 << 20 };
 
@@ -248,7 +248,7 @@ impl Ingest {
     /// Whether it must be sealed, because more than its rows is large.
     pub fn is_full(&self) -> bool {
         let room = MOST_KAFKA_BYTES + self.folds.len().saturating_sub(1) * BYTES_FOR_EACH_FURTHER_WINDOW;
-        self.folds.iter().map(Fold::bytes).sum::<usize>() + self.outbox.bytes() >= room.min(MOST_PARTIAL_BYTES)
+        self.folds.iter().map(Fold::bytes).sum::<usize>() + self.outbox.bytes() >= room.min(MOST_BYTES_FOR_ALL_WINDOWS)
             || self.outbox.bytes() >= MOST_KAFKA_BYTES
             || self.tallies.iter().map(Tally::bytes).sum::<usize>() >= MOST_REDIS_BYTES
     }

@@ -77,7 +77,7 @@ pub struct Outline<'a> {
 }
 
 struct Stored {
-    /// Of the item in `Texts::rest`.
+    /// Of the item in `Buffers::rest`.
     start: usize,
     /// From `start`. The id follows the item, unless it is a part of it.
     id_at: u32,
@@ -95,39 +95,39 @@ struct Stored {
     shard: u16,
 }
 
-struct Texts {
+struct Buffers {
     indexes: String,
     rest: String,
 }
 
-impl Texts {
-    fn with_capacity(indexes: usize, rest: usize) -> Texts {
+impl Buffers {
+    fn with_capacity(indexes: usize, rest: usize) -> Buffers {
         // Empty strings that point nowhere take a hundred times as long to compare, where `memcmp` uses AVX-512.
-        Texts { indexes: String::with_capacity(indexes.max(64)), rest: String::with_capacity(rest) }
+        Buffers { indexes: String::with_capacity(indexes.max(64)), rest: String::with_capacity(rest) }
     }
 }
 
-impl Default for Texts {
-    fn default() -> Texts {
-        Texts::with_capacity(0, 0)
+impl Default for Buffers {
+    fn default() -> Buffers {
+        Buffers::with_capacity(0, 0)
     }
 }
 
 #[derive(Default)]
 pub struct Rows {
-    text: Texts,
+    text: Buffers,
     rows: Vec<Stored>,
     settled: usize,
 }
 
 impl Stored {
     #[inline]
-    fn index<'a>(&self, text: &'a Texts) -> &'a str {
+    fn index<'a>(&self, text: &'a Buffers) -> &'a str {
         &text.indexes[self.index_start..self.index_start + usize::from(self.index_bytes)]
     }
 
     #[inline]
-    fn row<'a>(&self, text: &'a Texts) -> Row<'a> {
+    fn row<'a>(&self, text: &'a Buffers) -> Row<'a> {
         let rest = &text.rest[self.start..];
         let id = &rest[self.id_at as usize..][..self.id_bytes.into()];
         Row {
@@ -182,9 +182,9 @@ impl Rows {
 
     /// Leaves room for the next ones.
     pub fn take(&mut self) -> Rows {
-        let Texts { indexes, rest } = &self.text;
+        let Buffers { indexes, rest } = &self.text;
         let next = Rows {
-            text: Texts::with_capacity(room(indexes.len(), indexes.capacity()), room(rest.len(), rest.capacity())),
+            text: Buffers::with_capacity(room(indexes.len(), indexes.capacity()), room(rest.len(), rest.capacity())),
             rows: Vec::with_capacity(room(self.rows.len(), self.rows.capacity())),
             settled: 0,
         };

@@ -17,7 +17,7 @@ struct Open {
     start: Time,
     end: Time,
     values: Accumulators,
-    sent: Option<Sent>,
+    sent: Option<Box<Sent>>,
 }
 
 impl Disjoint {
@@ -39,7 +39,7 @@ impl Open {
                 .values
                 .iter()
                 .map(Accumulator::heap_bytes)
-                .chain(self.sent.iter().map(Sent::heap_bytes))
+                .chain(self.sent.as_deref().map(Sent::heap_bytes))
                 .sum::<usize>()
     }
 
@@ -53,7 +53,7 @@ impl KeyWindows for Disjoint {
         &mut self,
         extent: Extent,
         values: Accumulators,
-        mut replaced: impl FnMut(Time, Time, Sent),
+        mut replaced: impl FnMut(Time, Time, &Sent),
     ) -> (Extent, bool) {
         let only = |end| Extent { from: end, to: end };
         let index = self.index_from(extent.from.next());
@@ -68,7 +68,7 @@ impl KeyWindows for Disjoint {
             (joined.start, joined.end) = (joined.start.min(open.start), joined.end.max(open.end));
             joined.absorb(open.values);
             if let Some(sent) = open.sent {
-                replaced(open.start, open.end, sent);
+                replaced(open.start, open.end, &sent);
             }
         }
         // Most keys have one window, and the first growth would make room for four.
@@ -93,7 +93,7 @@ impl KeyWindows for Disjoint {
         rules.write_values(to, |index, function, to| values[index].write(function, to));
     }
 
-    fn sent(&mut self, end: Time) -> &mut Option<Sent> {
+    fn sent(&mut self, end: Time) -> &mut Option<Box<Sent>> {
         &mut self.at(end).sent
     }
 

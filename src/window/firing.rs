@@ -91,7 +91,7 @@ impl<W: KeyWindows> Firing<W> {
         }
     }
 
-    fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(Key, Extent)>, outlet: &mut Outlet<'_, '_>) {
+    fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(KeyId, Extent)>, outlet: &mut Outlet<'_, '_>) {
         if let Some(closed) = self.closed.filter(|closed| outlet.assigner.is_too_late(partial.extent, *closed)) {
             outlet.refuse(&mut partial);
             let Some(open) = outlet.assigner.still_open(partial.extent, closed) else { return };
@@ -100,36 +100,35 @@ impl<W: KeyWindows> Firing<W> {
         let Partial { key, extent, values } = partial;
         let id = self.keys.find_or_add(key);
         let (key, windows) = self.keys.get_mut(id).expect("it was just found");
-        let (ends, is_new) = windows.add(extent, values, |start, end, sent| outlet.retract(key, start, end, &sent));
+        let (ends, is_new) = windows.add(extent, values, |start, end, sent| outlet.retract(key, start, end, sent));
         if outlet.rules.early.is_some() {
             let changed = self.changed.entry(key.clone()).or_insert(ends);
             *changed = Extent { from: changed.from.min(ends.from), to: changed.to.max(ends.to) };
         }
         if Some(ends.from) <= self.frontier {
-            revised.push((key.clone(), ends));
+            revised.push((id, ends));
         } else if is_new {
             self.unpublished.set(ends.from, id);
         }
     }
 
     /// Sends one correction for each changed window that is published or due, however many partials changed it.
-    fn correct(&mut self, mut revised: Vec<(Key, Extent)>, outlet: &mut Outlet<'_, '_>) {
-        revised.sort_unstable();
-        revised.dedup_by(|(key, later), (same, earlier)| {
-            let overlaps = key == same && later.from <= earlier.to;
+    fn correct(&mut self, mut revised: Vec<(KeyId, Extent)>, outlet: &mut Outlet<'_, '_>) {
+        revised.sort_unstable_by_key(|(id, ends)| (self.keys.name(*id), *ends));
+        revised.dedup_by(|(id, later), (same, earlier)| {
+            let overlaps = id == same && later.from <= earlier.to;
             if overlaps {
                 earlier.to = earlier.to.max(later.to);
             }
             overlaps
         });
-        for (key, ends) in revised {
-            let id = self.keys.find(&key).expect("it was just merged into");
-            let (_, windows) = self.keys.get_mut(id).expect("it was just found");
+        for (id, ends) in revised {
+            let (key, windows) = self.keys.get_mut(id).expect("it was just merged into");
             let mut from = ends.from;
             while let Some(end) = windows.end_from(from, outlet.assigner).filter(|end| *end <= ends.to) {
                 let was_published = is_published(windows, end);
                 if was_published || Some(end) <= self.due {
-                    outlet.send(Kind::Correction, &key, windows, end);
+                    outlet.send(Kind::Correction, key, windows, end);
                     if !was_published {
                         self.published.set(end, id);
                     }
@@ -158,8 +157,7 @@ impl<W: KeyWindows> Firing<W> {
             if Some(end) <= self.closed {
                 ids.append(&mut self.published.take(end));
             }
-            // By name, because ids differ after a snapshot is loaded.
-            ids.sort_unstable_by_key(|id| self.keys.get(*id).map(|(key, _)| key));
+            ids.sort_unstable_by_key(|id| self.keys.name(*id));
             ids.dedup();
             self.frontier = self.frontier.max(Some(end));
             ids.into_iter().for_each(|id| self.fire(id, end, outlet));

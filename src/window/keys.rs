@@ -58,6 +58,11 @@ impl<W: Default> Keys<W> {
         self.slots.get(id)
     }
 
+    /// Output is sorted by this, because ids differ after a snapshot is loaded.
+    pub fn name(&self, id: KeyId) -> Option<&Key> {
+        self.get(id).map(|(key, _)| key)
+    }
+
     pub fn get_mut(&mut self, id: KeyId) -> Option<(&Key, &mut W)> {
         self.slots.get_mut(id).map(|(key, windows)| (&*key, windows))
     }

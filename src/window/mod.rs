@@ -85,7 +85,7 @@ pub struct Partial {
 trait KeyWindows: Default {
     /// Returns the first and last end of the windows that changed, and whether any of them may be new.
     /// Sessions that were sent under other bounds go to `replaced`, with their start and end.
-    fn add(&mut self, extent: Extent, values: Accumulators, replaced: impl FnMut(Time, Time, Sent)) -> (Extent, bool);
+    fn add(&mut self, extent: Extent, values: Accumulators, replaced: impl FnMut(Time, Time, &Sent)) -> (Extent, bool);
 
     /// The earliest window that ends at `from` or later.
     fn end_from(&self, from: Time, assigner: &Assigner) -> Option<Time>;
@@ -94,8 +94,8 @@ trait KeyWindows: Default {
 
     fn write_values(&mut self, end: Time, rules: &Rules, assigner: &Assigner, to: &mut String);
 
-    /// What was last sent for the window.
-    fn sent(&mut self, end: Time) -> &mut Option<Sent>;
+    /// What was last sent for the window. It is boxed, because most open windows have sent nothing yet.
+    fn sent(&mut self, end: Time) -> &mut Option<Box<Sent>>;
 
     /// Frees all that no window after `end` needs. Returns when to call again, if no window's own close will.
     fn close(&mut self, end: Time, assigner: &Assigner) -> Option<Time>;

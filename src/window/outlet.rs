@@ -59,7 +59,7 @@ pub struct Sent {
 
 impl Sent {
     pub fn heap_bytes(&self) -> usize {
-        self.values.len()
+        size_of::<Sent>() + self.values.len()
     }
 }
 
@@ -108,7 +108,7 @@ impl Outlet<'_, '_> {
             revision += 1;
         }
         self.emit(kind, key, bounds, revision, previous);
-        *slot = Some(Sent { revision, values: self.values.as_str().into(), is_published });
+        *slot = Some(Box::new(Sent { revision, values: self.values.as_str().into(), is_published }));
     }
 
     pub fn send_final(&mut self, key: &str, windows: &mut impl KeyWindows, end: Time) {

@@ -16,7 +16,7 @@ pub struct Overlapping {
     panes: BTreeMap<(Time, Time), Box<[Accumulator]>>,
     /// (first, last) of the same panes: the order in which they enter.
     entries: BTreeSet<(Time, Time)>,
-    sent: BTreeMap<Time, Option<Sent>>,
+    sent: BTreeMap<Time, Option<Box<Sent>>>,
     #[serde(skip)]
     cursor: Option<Cursor>,
 }
@@ -65,7 +65,7 @@ impl Overlapping {
 }
 
 impl KeyWindows for Overlapping {
-    fn add(&mut self, extent: Extent, values: Accumulators, _: impl FnMut(Time, Time, Sent)) -> (Extent, bool) {
+    fn add(&mut self, extent: Extent, values: Accumulators, _: impl FnMut(Time, Time, &Sent)) -> (Extent, bool) {
         let Extent { from: first, to: last } = extent;
         let cursor = self.cursor.as_mut().filter(|cursor| cursor.covers(first, last));
         match (self.panes.entry((last, first)), cursor) {
@@ -116,7 +116,7 @@ impl KeyWindows for Overlapping {
         self.cursor = Some(cursor);
     }
 
-    fn sent(&mut self, end: Time) -> &mut Option<Sent> {
+    fn sent(&mut self, end: Time) -> &mut Option<Box<Sent>> {
         self.sent.entry(end).or_default()
     }
 
@@ -144,7 +144,7 @@ impl KeyWindows for Overlapping {
             |pane: &[Accumulator]| 80 + size_of_val(pane) + pane.iter().map(Accumulator::heap_bytes).sum::<usize>();
         let cursor =
             self.cursor.iter().flat_map(|cursor| &cursor.values).map(|value| size_of_val(value) + value.heap_bytes());
-        let sent = self.sent.values().map(|sent| 56 + sent.as_ref().map_or(0, Sent::heap_bytes));
+        let sent = self.sent.values().map(|sent| 32 + sent.as_deref().map_or(0, Sent::heap_bytes));
         TREE_ROOTS + self.panes.values().map(|values| pane(values)).chain(cursor).chain(sent).sum::<usize>()
     }
 }

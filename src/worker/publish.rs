@@ -21,7 +21,7 @@ use crate::time::{Span, Time};
 use crate::window::{Kind, Output};
 use crate::{Error, Result};
 
-const MOST_BATCH_BYTES: usize = 10 << 20;
+const MOST_BATCH_BYTES: usize = 8 << 20;
 const FETCH_BYTES: usize = 2 << 20;
 /// A snapshot is saved once a replay would read this much, and twice what the last snapshot weighs.
 const LEAST_BYTES_BETWEEN_SNAPSHOTS: usize = if cfg!(test) { 4 << 10 } else { 4 << 20 };

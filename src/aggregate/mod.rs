@@ -93,8 +93,8 @@ impl Accumulator {
             (Self::Max(most), Operand::Number(number)) => *most = (*most).max(Some(*number)),
             (Self::Items(items), Operand::Text(item)) => return usize::from(items.add(item, 1)) * (item.len() + 8),
             (Self::Samples(samples), Operand::Number(number)) => return usize::from(samples.add(*number, 1)) * 16,
-            (Self::DistinctSketch(sketch), Operand::Text(item)) => sketch.add(item),
-            (Self::QuantileSketch(sketch), Operand::Number(number)) => sketch.add(*number),
+            (Self::DistinctSketch(sketch), Operand::Text(item)) => return sketch.add(item),
+            (Self::QuantileSketch(sketch), Operand::Number(number)) => return sketch.add(*number),
             _ => unreachable!("an operand is read for its own function"),
         }
         0

@@ -18,9 +18,12 @@ impl DistinctSketch {
         DistinctSketch(HllUnion::new(log_registers as u8).expect("clamped to what the sketch allows"))
     }
 
-    pub fn add(&mut self, item: &str) {
+    /// Returns how many bytes it has grown by.
+    pub fn add(&mut self, item: &str) -> usize {
+        let before = self.heap_bytes();
         // How the standard library feeds text to a hasher may change, and stored sketches must stay mergeable.
         self.0.update_value(xxhash_rust::xxh3::xxh3_64(item.as_bytes()).to_le());
+        self.heap_bytes().saturating_sub(before)
     }
 
     pub fn merge(&mut self, other: &DistinctSketch) {
@@ -66,8 +69,11 @@ impl QuantileSketch {
         QuantileSketch(sketch.expect("clamped to what the sketch allows"))
     }
 
-    pub fn add(&mut self, value: Number) {
+    /// Returns how many bytes it has grown by.
+    pub fn add(&mut self, value: Number) -> usize {
+        let before = self.heap_bytes();
         self.0.update(value.float());
+        self.heap_bytes() - before
     }
 
     pub fn merge(&mut self, other: &QuantileSketch) {

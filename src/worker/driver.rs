@@ -24,7 +24,7 @@ use crate::{Error, Result};
 /// How long a batch gathers records once the log is read to its end, and how long while there are more.
 const CAUGHT_UP_DELAY: Duration = Duration::from_millis(20);
 const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
-/// The longer a batch aggregates, the less Redis and the publishers have to do for each event.
+/// How long rows may go ahead of their batch. The longer it aggregates, the less Redis and the publishers have to do.
 const ROWS_AHEAD_DELAY: Duration = Duration::from_millis(2000);
 /// Under a steady flow no fetch comes back empty, so the end is never reported. A record this young says as much.
 const FRESH: Span = Span::from_millis(500);
@@ -185,7 +185,11 @@ impl<T: Tenure> Running<T> {
     /// One turn: read a little, and start the next flush if it is due. Returns whether a flush has succeeded.
     async fn turn(&mut self, member: &mut dyn Member, services: &Services) -> Result<bool> {
         let was_flushing = !self.flush.is_free();
-        let pending = self.tenure.tend(services.now())?;
+        let is_overdue = self.pending_since.is_some_and(|(batch, _)| batch.elapsed() >= ROWS_AHEAD_DELAY);
+        let pending = match self.tenure.tend(services.now())? {
+            Pending::Rows if is_overdue => Pending::Full,
+            other => other,
+        };
         if let Some(offsets) = self.tenure.take_seek() {
             member.seek(&offsets)?;
             self.has_more = offsets.iter().map(Option::is_some).collect();
@@ -197,10 +201,10 @@ impl<T: Tenure> Running<T> {
         let has_flushed = was_flushing && self.flush.is_free();
         let since = (pending != Pending::Nothing)
             .then(|| *self.pending_since.get_or_insert_with(|| (Instant::now(), Instant::now())));
-        let age = since.map(|(batch, rows)| if pending == Pending::Rows { batch } else { rows }.elapsed());
+        let age = since.map(|(_, rows)| rows.elapsed());
         let delay = match pending {
             Pending::Full => Duration::ZERO,
-            Pending::Rows => ROWS_AHEAD_DELAY,
+            Pending::Rows => Duration::MAX,
             _ if self.has_more.contains(&true) => BACKLOG_DELAY,
             Pending::Progress => PROGRESS_DELAY,
             _ => CAUGHT_UP_DELAY,

@@ -84,10 +84,7 @@ impl Worker {
     }
 }
 
-/// Returns a digest of the history.
-async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
-    let random = &mut Rng::with_seed(seed);
-    let window = Window::all_kinds(10).swap_remove(random.usize(0..4));
+fn config(window: &Window) -> Arc<Config> {
     let config = format!(
         "name = 'sim'
          stream.s = {{ topics = 'input', time = 'ts', id = 'id', time_unit = 'ms', watermark_delay = '{DELAY}ms', idle_after = '4s', dormant_after = '1d' }}
@@ -96,7 +93,14 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
          {}",
         window.toml()
     );
-    let config = Arc::new(Config::parse(&config).unwrap());
+    Arc::new(Config::parse(&config).unwrap())
+}
+
+/// Returns a digest of the history.
+async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
+    let random = &mut Rng::with_seed(seed);
+    let window = Window::all_kinds(10).swap_remove(random.usize(0..4));
+    let config = config(&window);
     let events =
         Traffic { count: 60, partitions: PARTITIONS, pages: 2, start: 0, spacing: 5, disorder: 120 }.events(random);
     let world = World::shared(random.fork(), sabotage);
@@ -121,7 +125,10 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
             6 if workers.len() > 1 => workers.swap_remove(victim).crash(),
             7 => lock().redis.roll_back(random.bool()),
             8 => lock().redis.dump(),
-            9 => lock().start_outage(Duration::from_millis(random.u64(0..8000))),
+            9 => {
+                let service = random.choice(["Kafka", "Cassandra", "Redis"]).unwrap();
+                lock().start_outage(service, Duration::from_millis(random.u64(0..8000)))
+            }
             10 => lock().cassandra.lose_newest_snapshot_once(),
             _ => {}
         }
@@ -188,9 +195,13 @@ fn judge(world: &World, window: &Window, events: &[Event]) -> Result<u64, String
     Ok(xxhash_rust::xxh3::xxh3_64(format!("{results:?} {} {}", world.requests, world.now()).as_bytes()))
 }
 
-fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
+fn in_simulated_time<T>(story: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    LocalSet::new().block_on(&runtime, live(seed, sabotage))
+    LocalSet::new().block_on(&runtime, story)
+}
+
+fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
+    in_simulated_time(live(seed, sabotage))
 }
 
 #[test]
@@ -227,4 +238,25 @@ fn it_catches_the_loss_of_each_safeguard() {
         let caught = (0..200).find_map(|seed| simulate(seed, Some(sabotage)).err());
         println!("{sabotage:?}: {}", caught.unwrap_or_else(|| panic!("{sabotage:?} went unnoticed")));
     }
+}
+
+#[test]
+fn rows_stop_going_ahead_while_redis_is_down() {
+    in_simulated_time(async {
+        let (window, world) = (Window::all_kinds(10).swap_remove(0), World::shared(Rng::with_seed(1), None));
+        let lock = || world.lock().unwrap();
+        let traffic = Traffic { count: 600, partitions: PARTITIONS, pages: 2, start: 0, spacing: 5, disorder: 0 };
+        lock().is_calm = true;
+        let worker = Worker::start(&world, &config(&window));
+        for event in traffic.events(&mut Rng::with_seed(1)) {
+            if event.id == 100 {
+                lock().start_outage("Redis", Duration::from_secs(3600));
+            }
+            lock().produce(event.partition, event.json().to_string());
+            sleep(Duration::from_millis(100)).await;
+        }
+        let stored = lock().cassandra.rows("series_items").len();
+        assert!((100..150).contains(&stored), "{stored}");
+        worker.crash();
+    })
 }

@@ -70,8 +70,8 @@ impl World {
         self.kafka.append(Partition::new("input", partition as i32), Some(value.into_bytes()), now, None);
     }
 
-    pub fn start_outage(&mut self, length: Duration) {
-        self.outage = (self.random.choice(["Kafka", "Cassandra", "Redis"]).unwrap(), Instant::now() + length);
+    pub fn start_outage(&mut self, service: &'static str, length: Duration) {
+        self.outage = (service, Instant::now() + length);
     }
 
     /// All is committed and rebuilt, and every zombie has had time to do its worst.

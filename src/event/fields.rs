@@ -168,9 +168,18 @@ impl<'a> Walk<'a> {
     #[inline]
     fn note(&mut self, node: Option<usize>, value: Range<usize>) -> usize {
         if let Some(node) = node {
-            self.found[node] = value.clone();
+            let earlier = std::mem::replace(&mut self.found[node], value.clone());
+            if !earlier.is_empty() {
+                self.forget(earlier);
+            }
         }
         value.end
+    }
+
+    /// Of a member that is repeated, the last one counts, and nothing inside the others does.
+    #[cold]
+    fn forget(&mut self, earlier: Range<usize>) {
+        self.found.iter_mut().filter(|found| earlier.contains(&found.start)).for_each(|found| *found = 0..0);
     }
 
     fn object(&mut self, node: usize, mut at: usize) -> JiterResult<usize> {

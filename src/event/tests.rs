@@ -31,6 +31,7 @@ fn earlier_events_never_change_what_is_picked() {
         r#""a":1"#,
         r#""ab" : "x\"""#,
         r#""o":{"b":[],"a":true}"#,
+        r#""o":{"b":2}"#,
         r#""a_name_of_more_than_sixteen_bytes":[2]"#,
         r#""a_name_of_more_than_sixteen_bites":{"a":3}"#,
     ];

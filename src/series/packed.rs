@@ -61,8 +61,33 @@ pub fn unpack(block: &[u8], entries: &mut Vec<Entry<String>>) -> Result<(), Stri
 
 /// The items of whole slices, oldest first.
 pub fn merge(mut entries: Vec<Entry<String>>) -> Vec<Item> {
-    // The stable sort is the one that makes use of the sorted runs.
-    entries.sort_by(|a, b| (a.time, &a.id, b.written_micros).cmp(&(b.time, &b.id, a.written_micros)));
+    // The stable sort is the one that makes use of the sorted runs. The item settles a tie, so that all readers agree.
+    entries.sort_by(|a, b| (a.time, &a.id, b.written_micros, &a.item).cmp(&(b.time, &b.id, a.written_micros, &b.item)));
     entries.dedup_by(|a, b| (a.time, &a.id) == (b.time, &b.id));
     entries.into_iter().filter_map(|Entry { time, id, item, .. }| Some(Item { time, id, json: item? })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_of_version_1_is_read() {
+        let (written, deleted) = (b"\x0a\x01a\x0e\x01\x02{}", b"\x0c\x01b\x0e\x00");
+        let block = [vec![1], zstd::bulk::compress(&[&written[..], deleted].concat(), 1).unwrap()].concat();
+        let mut entries = Vec::new();
+        unpack(&block, &mut entries).unwrap();
+        let read = entries.iter().map(|one| (one.time.millis(), &*one.id, one.written_micros, one.item.as_deref()));
+        assert_eq!(read.collect::<Vec<_>>(), [(5, "a", 7, Some("{}")), (6, "b", 7, None)]);
+    }
+
+    #[test]
+    fn the_order_of_blocks_does_not_settle_a_tie() {
+        let kept = |items: [&str; 2]| {
+            let entry =
+                |item: &str| Entry { time: Time::MIN, id: "a".into(), written_micros: 1, item: Some(item.into()) };
+            merge(items.map(entry).into()).into_iter().map(|item| item.json).collect::<Vec<_>>()
+        };
+        assert_eq!([kept(["1", "2"]), kept(["2", "1"])], [["1"], ["1"]]);
+    }
 }

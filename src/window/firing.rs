@@ -81,6 +81,11 @@ impl<W: KeyWindows> Firing<W> {
         if marks.early {
             self.send_running_values(&mut outlet);
         }
+        if let Some(moves) = self.keys.compact() {
+            for ids in self.unpublished.0.values_mut().chain(self.published.0.values_mut()) {
+                *ids = ids.iter().filter_map(|id| moves.get(*id).copied()).collect();
+            }
+        }
         self.scratch = values;
     }
 

@@ -7,9 +7,11 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
-use slotmap::SlotMap;
+use slotmap::{SlotMap, SparseSecondaryMap};
 
 use super::Key;
+
+const SLOTS_NOT_WORTH_FREEING: usize = if cfg!(test) { 2 } else { 1 << 14 };
 
 slotmap::new_key_type! {
     /// Names nothing once its key is removed.
@@ -70,6 +72,17 @@ impl<W: Default> Keys<W> {
     pub fn remove(&mut self, id: KeyId) {
         let Some((key, _)) = self.slots.remove(id) else { return };
         self.ids.find_entry(self.hasher.hash_one(&key), |other| *other == id).expect("every key is listed").remove();
+    }
+
+    /// Frees the room that a burst of keys has left. If it does, each key has a new id, which it returns by the old one.
+    pub fn compact(&mut self) -> Option<SparseSecondaryMap<KeyId, KeyId>> {
+        if self.slots.capacity() <= SLOTS_NOT_WORTH_FREEING.max(8 * self.len()) {
+            return None;
+        }
+        let mut slots = Slots::with_capacity_and_key(self.len());
+        let moves = self.slots.drain().map(|(id, entry)| (id, slots.insert(entry))).collect();
+        *self = slots.into();
+        Some(moves)
     }
 
     pub fn heap_bytes(&self, of_windows: impl Fn(&W) -> usize) -> usize {

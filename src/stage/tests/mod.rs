@@ -1,8 +1,10 @@
 //! Both stages together, in memory.
 
 mod formats;
+mod memory;
 mod pitfalls;
 mod properties;
+mod stored;
 mod timelines;
 
 use serde_json::{Value, json};

@@ -1,0 +1,34 @@
+//! What is held is counted, and what is no longer needed is freed.
+
+use super::*;
+
+#[test]
+fn growing_sketches_fill_a_batch() {
+    for value in ["distinct = 'n'", "quantile = 'n', q = 0.5"] {
+        let window = format!("[window.w]\ntumbling = '1h'\nkey = 'k'\nvalues.v = {{ {value}, sketch = 0.01 }}");
+        let mut pipeline = Pipeline::new(config("time_unit = 's'", &window), 1);
+        // Too few keys to fill it by their number.
+        let fills = (0..400_000).any(|n| {
+            pipeline.send(0, &json!({ "ts": 1, "k": n % 2000, "n": 1.1_f64.powi(n / 2000) }));
+            pipeline.ingests[0].is_full()
+        });
+        assert!(fills, "{value}");
+    }
+}
+
+#[test]
+fn a_burst_of_keys_leaves_no_weight_and_its_survivors_still_fire() {
+    let window = "[window.w]\nsession = '10s'\nkey = 'k'\nallowed_lateness = '0s'";
+    let mut pipeline = Pipeline::new(config("time_unit = 's'\nwatermark_delay = '0s'", window), 1);
+    let mut weight_after = |keys: std::ops::Range<u32>, time: u32| {
+        keys.for_each(|key| pipeline.send(0, &json!({ "ts": time, "k": key })));
+        let finals = pipeline.news().len();
+        let weights = pipeline.publishers.iter().flat_map(Publisher::heap_bytes);
+        (finals, weights.map(|(_, bytes)| bytes).sum::<usize>())
+    };
+    let (_, burst) = weight_after(0..10_000, 1);
+    let (finals, afterwards) = weight_after(10_000..10_050, 20);
+    assert_eq!(finals, 10_000);
+    assert!(afterwards < burst / 50, "{afterwards} of {burst}");
+    assert_eq!(weight_after(0..2, 40).0, 50);
+}

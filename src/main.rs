@@ -10,7 +10,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 #[cfg(all(feature = "jemalloc", target_os = "linux"))]
 #[unsafe(export_name = "malloc_conf")]
 static ALLOCATOR_SETTINGS: Option<&u8> =
-    c"narenas:1,bin_shards:1-512:16,dirty_decay_ms:200,background_thread:true".to_bytes().first();
+    c"narenas:1,bin_shards:1-512:16,dirty_decay_ms:500,background_thread:true".to_bytes().first();
 
 fn main() -> std::process::ExitCode {
     tidemark::cli::main()

@@ -216,10 +216,9 @@ impl PublishTenure {
         let own = self.lanes.iter().map(|lane| lane.state_bytes as u64).sum();
         self.services.metrics.set_state_bytes(self.rank, own);
         self.weights[self.rank].store(own, Ordering::Relaxed);
-        let weights = || self.weights.iter().map(|weight| weight.load(Ordering::Relaxed));
-        let total = ByteSize(weights().sum());
-        // The heaviest publisher speaks, because it knows which window to name.
-        if total > budget && weights().all(|weight| weight <= own) {
+        let total = ByteSize(self.weights.iter().map(|weight| weight.load(Ordering::Relaxed)).sum());
+        // A publisher with far less than its share would name the wrong window. A heavier one speaks at its next message.
+        if total > budget && 2 * own * self.weights.len() as u64 >= total.as_u64() {
             let windows = self.lanes.iter().flat_map(|lane| lane.publisher.heap_bytes());
             let largest = windows.max_by_key(|(_, bytes)| *bytes).map_or("", |(name, _)| name);
             return Err(Error::Refused(format!(

@@ -4,7 +4,7 @@ name: tidemark
 
 services:
   kafka:
-    image: apache/kafka:4.1.1
+    image: apache/kafka:4.2.2  # 4.3.0 to 4.4.0 can leave a transaction open for ever (KAFKA-20734)
     ports: ["127.0.0.1:9092:9092"]
     environment:
       KAFKA_NODE_ID: 1

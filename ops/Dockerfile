@@ -1,5 +1,5 @@
 # Build from the repository's root: docker build -f ops/Dockerfile -t tidemark .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked && strip target/release/tidemark

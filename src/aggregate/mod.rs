@@ -44,7 +44,7 @@ pub enum Accumulator {
 }
 
 /// One accumulator for each of a window's values.
-pub type Accumulators = SmallVec<[Accumulator; 2]>;
+pub type Accumulators = SmallVec<Accumulator, 2>;
 
 impl Accumulator {
     pub fn new(function: Function) -> Accumulator {

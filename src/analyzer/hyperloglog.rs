@@ -31,7 +31,7 @@ impl Union {
 
     /// Six bits a register, the lowest first.
     fn merge_dense(&mut self, body: &[u8]) -> Option<()> {
-        for (registers, &[low, middle, high]) in self.0.chunks_exact_mut(4).zip(body.as_chunks().0) {
+        for (registers, &[low, middle, high]) in self.0.as_chunks_mut::<4>().0.iter_mut().zip(body.as_chunks().0) {
             let bits = u32::from_le_bytes([low, middle, high, 0]);
             for (place, register) in registers.iter_mut().enumerate() {
                 *register = (*register).max((bits >> (6 * place)) as u8 & 63);

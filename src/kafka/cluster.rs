@@ -102,6 +102,25 @@ impl Cluster {
         self.ask("", move |observer| describe(observer.client().native_client(), &names)).await
     }
 
+    /// Unlike [`Broker::journal`], it does not wait for a transaction that a killed worker has left open.
+    pub async fn settled_journal(&self) -> Result<Vec<(String, String)>> {
+        self.read_journal(Reader::until_open_transaction).await
+    }
+
+    async fn read_journal(&self, adjust: fn(Reader) -> Reader) -> Result<Vec<(String, String)>> {
+        let open = self.reader(vec![Partition::new(&self.journal_topic(), 0)], Place::Start).await?;
+        blocking(move || {
+            let mut entries = Vec::new();
+            adjust(open()?).read_all(|record| {
+                let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+                entries.push((text(record.key), text(record.value)));
+                ControlFlow::Continue(())
+            })?;
+            Ok(entries)
+        })
+        .await
+    }
+
     fn journal_topic(&self) -> String {
         Topic::Journal.name(&self.settings.deployment)
     }
@@ -183,34 +202,24 @@ impl Broker for Cluster {
         let are_all = starts.into_iter().zip(firsts).all(|(start, first)| start == Offset(0) || start < first);
         let open = self.reader(partitions, from).await?;
         blocking(move || {
-            let mut found = vec![DeadLetters { offsets: Vec::new(), are_all }; among.len()];
+            let mut found = vec![DeadLetters { places: Vec::new(), are_all }; among.len()];
             open()?.read_all(|letter| {
-                if let Some((from, offset)) = origin_of_dead_letter(&(letter.headers)())
+                if let Some((from, offset, element)) = origin_of_dead_letter(&(letter.headers)())
                     && let Some(index) =
                         among.iter().position(|(partition, range)| *partition == from && range.contains(&offset))
                 {
-                    found[index].offsets.push(offset);
+                    found[index].places.push((offset, element));
                 }
                 ControlFlow::Continue(())
             })?;
-            found.iter_mut().for_each(|dead| dead.offsets.sort_unstable());
+            found.iter_mut().for_each(|dead| dead.places.sort_unstable());
             Ok(found)
         })
         .await
     }
 
     async fn journal(&self) -> Result<Vec<(String, String)>> {
-        let open = self.reader(vec![Partition::new(&self.journal_topic(), 0)], Place::Start).await?;
-        blocking(move || {
-            let mut entries = Vec::new();
-            open()?.read_all(|record| {
-                let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
-                entries.push((text(record.key), text(record.value)));
-                ControlFlow::Continue(())
-            })?;
-            Ok(entries)
-        })
-        .await
+        self.read_journal(|reader| reader).await
     }
 
     async fn write_journal(&self, entries: Vec<(String, String)>) -> Result<()> {

@@ -19,6 +19,7 @@ pub struct Reader {
     partitions: Vec<Partition>,
     /// The partitions, by index, that are not yet read to where they ended at the start.
     unfinished: HashMap<usize, Offset>,
+    waits_for_transactions: bool,
 }
 
 impl Reader {
@@ -46,7 +47,19 @@ impl Reader {
         let list = partition_list(partitions.iter().zip(from.iter().map(|offset| rdkafka::Offset::Offset(offset.0))));
         consumer.assign(&list).map_err(|error| settings.failed(error))?;
         let unfinished = ends.iter().copied().enumerate().filter(|(index, end)| from[*index] < *end).collect();
-        Ok(Reader { records, consumer, settings: settings.clone(), partitions, unfinished })
+        Ok(Reader {
+            records,
+            consumer,
+            settings: settings.clone(),
+            partitions,
+            unfinished,
+            waits_for_transactions: true,
+        })
+    }
+
+    /// Makes each partition end where its first open transaction begins.
+    pub(super) fn until_open_transaction(self) -> Reader {
+        Reader { waits_for_transactions: false, ..self }
     }
 
     /// Whether all that the topic held at the start has been read.
@@ -63,7 +76,8 @@ impl Reader {
                 any = true;
                 let position = match delivery {
                     Delivery::Record(record) => each(&record).map(|()| record.offset.next())?,
-                    Delivery::End(offset) => offset,
+                    Delivery::End(offset) if self.waits_for_transactions => offset,
+                    Delivery::End(_) => Offset(i64::MAX),
                 };
                 if self.unfinished.get(&index).is_some_and(|end| position >= *end) {
                     self.unfinished.remove(&index);

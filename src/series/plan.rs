@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::packed;
 use crate::stage::{Layout, Outline, Rows};
@@ -41,7 +41,7 @@ pub enum Piece {
     },
 }
 
-pub type Request = SmallVec<[Piece; 1]>;
+pub type Request = SmallVec<Piece, 1>;
 
 pub fn cut(rows: &Rows, layout: Layout) -> (Vec<Run>, Vec<Piece>) {
     let most_bytes = if layout.is_packed { MOST_BLOCK_BYTES } else { MOST_BATCH_BYTES };
@@ -80,7 +80,7 @@ pub fn join<Replicas: Hash + Eq>(
     for piece in pieces {
         let more = if let Piece::Rows { bytes, .. } = piece { bytes } else { ROW_OVERHEAD_BYTES };
         let Some(replicas) = (more < MOST_SHARED_BYTES * 3 / 4).then(|| replicas(&piece)).flatten() else {
-            requests.push(smallvec![piece]);
+            requests.push([piece].into());
             continue;
         };
         match open.get_mut(&replicas) {
@@ -90,7 +90,7 @@ pub fn join<Replicas: Hash + Eq>(
             }
             _ => {
                 open.insert(replicas, (requests.len(), more));
-                requests.push(smallvec![piece]);
+                requests.push([piece].into());
             }
         }
     }

@@ -5,7 +5,6 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 use scylla::cluster::ClusterState;
-use scylla::errors::ExecutionError;
 use scylla::serialize::SerializationError;
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
@@ -131,7 +130,7 @@ impl<'a> Write<'a> {
         Some(hosts).filter(|hosts| !hosts.is_empty())
     }
 
-    async fn send(&self, request: Request) -> Result<(), ExecutionError> {
+    async fn send(&self, request: Request) -> Result<()> {
         let mut values = Vec::new();
         for piece in &request {
             if let Piece::Rows { range, .. } = piece {
@@ -144,14 +143,14 @@ impl<'a> Write<'a> {
                 _ => values.push(self.first_values(piece)),
             }
         }
-        let session = &self.table.cassandra.session;
+        let (session, failed) = (&self.table.cassandra.session, |error| self.table.cassandra.failed(error));
         if let [only] = &values[..] {
-            return session.execute_unpaged(self.statement(only), only).await.map(drop);
+            return session.execute_unpaged(self.statement(only), only).await.map(drop).map_err(failed);
         }
         let statements = values.iter().map(|values| self.statement(values).clone().into()).collect();
         let mut batch = Batch::new_with_statements(BatchType::Unlogged, statements);
         batch.set_is_idempotent(true);
-        session.batch(&batch, values).await.map(drop)
+        session.batch(&batch, values).await.map(drop).map_err(failed)
     }
 }
 
@@ -169,7 +168,7 @@ impl Table {
         let cluster = self.cassandra.session.get_cluster_state();
         let requests = futures::stream::iter(plan::join(pieces, |piece| write.replicas(piece, &cluster)));
         let sent = requests.map(|request| write.send(request)).buffer_unordered(REQUESTS_IN_FLIGHT);
-        sent.try_collect::<()>().await.map_err(|error| self.cassandra.failed(error))?;
+        sent.try_collect::<()>().await?;
         self.remember(runs, &expiries);
         Ok(())
     }

@@ -259,7 +259,7 @@ impl Fold {
         self.wake.is_some_and(|wake| wake <= now)
     }
 
-    pub fn take(&mut self, progress: SmallVec<[Progress; 1]>, tick: Option<Time>, now: Time) -> Message {
+    pub fn take(&mut self, progress: SmallVec<Progress, 1>, tick: Option<Time>, now: Time) -> Message {
         self.fold_waiting();
         if !self.partials.is_empty() {
             self.wake = self.heading.rules.early.map(|early| now + early);

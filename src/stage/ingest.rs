@@ -167,7 +167,7 @@ impl Ingest {
     fn apply(&mut self, index: usize, record: &Record<'_>, value: &[u8], now: Time) -> Result<(), Flaw> {
         let source = &mut self.sources[index];
         let is_new = record.offset >= source.next;
-        if !is_new && source.dead.offsets.binary_search(&record.offset).is_ok() {
+        if !is_new && source.dead.places.binary_search(&(record.offset, None)).is_ok() {
             return Ok(());
         }
         let event = self.picker.pick(value)?;

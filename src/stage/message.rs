@@ -22,7 +22,7 @@ pub struct Message {
     pub heading: Arc<Heading>,
     /// The sender's wall clock.
     pub at: Time,
-    pub progress: SmallVec<[Progress; 1]>,
+    pub progress: SmallVec<Progress, 1>,
     /// If the whole stream is idle, publish the windows that end by this.
     pub tick: Option<Time>,
     /// Encoded one by one after the rest, so that a message can be closed at any of them.

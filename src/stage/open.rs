@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 /// How many events are looked up together.
 pub const GROUP: usize = 64;
 
-pub type Hashes = SmallVec<[u32; GROUP]>;
+pub type Hashes = SmallVec<u32, GROUP>;
 
 /// It is small, so that the table stays in the processor's cache.
 pub struct Open {

@@ -142,9 +142,10 @@ pub fn dead_letter(
     outbox.push_with_headers(Topic::Dead, key, value, headers);
 }
 
-/// The record that a dead letter with these headers was made from.
-pub fn origin_of_dead_letter(headers: &[Header]) -> Option<(Partition, Offset)> {
+/// The record that a dead letter with these headers was made from, and which of its elements.
+pub fn origin_of_dead_letter(headers: &[Header]) -> Option<(Partition, Offset, Option<u32>)> {
     let header = |wanted| str::from_utf8(headers.iter().find(|(name, _)| name == wanted)?.1.as_ref()?).ok();
     let partition = Partition::new(header("tidemark.topic")?, header("tidemark.partition")?.parse().ok()?);
-    Some((partition, Offset(header("tidemark.offset")?.parse().ok()?)))
+    let element = header("tidemark.element").and_then(|index| index.parse().ok());
+    Some((partition, Offset(header("tidemark.offset")?.parse().ok()?), element))
 }

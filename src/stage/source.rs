@@ -9,8 +9,8 @@ use crate::time::Time;
 /// were judged, and they may have been mended and sent again.
 #[derive(Clone, Default)]
 pub struct DeadLetters {
-    /// In order.
-    pub offsets: Vec<Offset>,
+    /// In order: each record's offset, and the element's index if only one element of a list is dead.
+    pub places: Vec<(Offset, Option<u32>)>,
     /// If some may have expired, the other records are judged again.
     pub are_all: bool,
 }

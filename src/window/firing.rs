@@ -32,7 +32,7 @@ pub struct Marks {
 struct Timers(BTreeMap<Time, KeyIds>);
 
 /// Sessions and sliding windows end at any millisecond, so few share a timer.
-type KeyIds = SmallVec<[KeyId; 2]>;
+type KeyIds = SmallVec<KeyId, 2>;
 
 impl Timers {
     fn set(&mut self, end: Time, id: KeyId) {

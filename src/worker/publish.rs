@@ -277,7 +277,7 @@ impl Tenure for PublishTenure {
                 sent.iter_mut().for_each(|counts| counts[output.kind as usize] += 1);
                 let record = self.writer.send(&output, &mut self.outbox);
                 if rules.store && output.kind != Kind::TooLatePartial {
-                    let item = Some(record).filter(|_| output.kind != Kind::Retraction);
+                    let item = (output.kind != Kind::Retraction).then_some(record);
                     rows.push(Row {
                         address: layout.address("", output.start, output.key),
                         item,

@@ -44,7 +44,7 @@ impl Recovery<'_> {
                 committed: next,
                 checkpoint,
                 fences: Vec::new(),
-                dead: DeadLetters { offsets: Vec::new(), are_all: true },
+                dead: DeadLetters { places: Vec::new(), are_all: true },
             });
         }
         for analyzer in self.services.config.analyzers_of(self.stream) {

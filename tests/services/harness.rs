@@ -17,6 +17,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
+use scylla::deserialize::row::DeserializeRow;
+use scylla::statement::Statement;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -402,12 +404,15 @@ impl Deployment {
         until(&format!("{records} records are committed"), || self.read() == records);
     }
 
-    pub fn cql<Row: for<'a, 'b> scylla::deserialize::row::DeserializeRow<'a, 'b> + 'static>(
-        &self,
-        query: &str,
-    ) -> Vec<Row> {
+    pub fn cql<Row: for<'a, 'b> DeserializeRow<'a, 'b> + 'static>(&self, query: &str) -> Vec<Row> {
+        self.cql_in_pages(query, 1000)
+    }
+
+    pub fn cql_in_pages<Row: for<'a, 'b> DeserializeRow<'a, 'b> + 'static>(&self, query: &str, rows: i32) -> Vec<Row> {
         use futures::TryStreamExt;
-        let (session, query) = (&*CASSANDRA, query.replace("KEYSPACE", &self.name));
+        let (session, mut query) = (&*CASSANDRA, Statement::new(query.replace("KEYSPACE", &self.name)));
+        query.set_page_size(rows);
+        query.set_request_timeout(Some(PATIENCE));
         block_on(async {
             session.query_iter(query, ()).await.unwrap().rows_stream().unwrap().try_collect().await.unwrap()
         })

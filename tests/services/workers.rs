@@ -82,7 +82,8 @@ fn a_store_down_past_the_poll_interval_evicts_nobody_and_memory_stays_bounded() 
     cassandra.set(Mode::Pass);
     deployment.await_read(3000);
     second.await_log("was given 1 partitions");
-    assert_eq!(deployment.cql::<(String,)>("SELECT id FROM KEYSPACE.series_items").len(), 3000);
+    // Cassandra loads each row of a page whole, whichever columns are asked for.
+    assert_eq!(deployment.cql_in_pages::<(String,)>("SELECT id FROM KEYSPACE.series_items", 20).len(), 3000);
 }
 
 /// Each event opens a window that weighs about 10 kB.

@@ -7,6 +7,7 @@ tests:
       - { series: 'tidemark_state_budget_bytes{instance="a"}', values: 100x30 }
       - { series: 'up{job="tidemark", instance="a"}', values: 1x9 0x20 }
       - { series: 'tidemark_service_failing{service="redis"}', values: 0x9 1x20 }
+      - { series: 'tidemark_stuck{group="shop.publish"}', values: 0x9 1x20 }
       - { series: 'tidemark_lag_records{stream="views"}', values: 0x9 200000+50000x20 }
       - { series: 'tidemark_watermark_delay_seconds{stream="views"}', values: 10x9 1000+60x20 }
       - { series: 'tidemark_events_total{stream="views", outcome="dead"}', values: 0x9 1+1x20 }
@@ -30,6 +31,14 @@ tests:
             exp_annotations:
               summary: "Workers cannot use redis"
               remedy: "Run tidemark check, and bring the service back. Nothing is lost meanwhile, and the workers go on by themselves."
+      - { alertname: TidemarkStuck, eval_time: 9m, exp_alerts: [] }
+      - alertname: TidemarkStuck
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: critical, group: shop.publish }
+            exp_annotations:
+              summary: "The stage shop.publish makes no progress"
+              remedy: "Read /readyz or the log of the worker: both name the cause."
       - { alertname: TidemarkFallingBehind, eval_time: 9m, exp_alerts: [] }
       - alertname: TidemarkFallingBehind
         eval_time: 25m

@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "Workers cannot use {{ $labels.service }}"
           remedy: "Run tidemark check, and bring the service back. Nothing is lost meanwhile, and the workers go on by themselves."
+      - alert: TidemarkStuck
+        expr: max by (group) (tidemark_stuck) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The stage {{ $labels.group }} makes no progress"
+          remedy: "Read /readyz or the log of the worker: both name the cause."
       - alert: TidemarkFallingBehind
         expr: sum by (stream) (tidemark_lag_records) > 100000 and sum by (stream) (deriv(tidemark_lag_records[5m])) > 0
         for: 10m

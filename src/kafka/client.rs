@@ -39,6 +39,10 @@ impl Settings {
         }
     }
 
+    pub fn is_set(&self, property: &str) -> bool {
+        self.user.properties.contains_key(property)
+    }
+
     /// The user's properties win over `own`; the configuration has refused those that must not.
     pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,

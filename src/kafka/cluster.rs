@@ -13,7 +13,7 @@ use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blockin
 use super::describe::describe;
 use super::member::GroupMember;
 use super::reader::Reader;
-use super::{Broker, Commit, Member, Place, Seat, Sender, TopicFacts};
+use super::{Broker, Commit, Member, MemberFacts, Place, ReadSoFar, Seat, Sender, TopicFacts};
 use crate::config::Config;
 use crate::position::{Offset, Partition};
 use crate::stage::{DeadLetters, Topic, origin_of_dead_letter};
@@ -185,6 +185,18 @@ impl Broker for Cluster {
             commits(&observer.committed_offsets(list, REQUEST_TIMEOUT)?, &partitions)
         })
         .await
+    }
+
+    async fn readable_ends(&self, partitions: &[Partition]) -> Result<Vec<Offset>> {
+        self.find_readable_ends(partitions).await
+    }
+
+    async fn members(&self, group: &str) -> Result<Vec<MemberFacts>> {
+        self.find_members(group).await
+    }
+
+    async fn truncated(&self, reads: Vec<ReadSoFar>) -> Result<Vec<Partition>> {
+        self.find_truncated(reads).await
     }
 
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()> {

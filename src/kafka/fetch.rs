@@ -48,26 +48,36 @@ impl RecordQueue {
         }
     }
 
+    /// Returns how many records there were.
     pub fn read(
         &mut self,
         wait: Duration,
         most: usize,
         partitions: &[Partition],
         receiver: &mut Receiver<'_>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         // A read waits until it is full, so only a read of one may wait.
         let mut count = self.fill(Duration::ZERO, most.min(RECORDS_A_READ));
         if count == 0 && !wait.is_zero() {
             count = self.fill(wait, 1);
         }
-        let (messages, mut last) = (&self.messages[..count], None);
-        // SAFETY: `fill` gave these messages to us, and each is destroyed once, after its last use.
-        unsafe {
-            let result = messages.iter().try_for_each(|&message| deliver(&*message, partitions, &mut last, receiver));
-            // In one run, because each touches counters that the fetching thread shares.
-            messages.iter().for_each(|&message| c::rd_kafka_message_destroy(message));
-            result
+        let (messages, mut last, mut records) = (Messages(&self.messages[..count]), None, 0);
+        for &message in messages.0 {
+            // SAFETY: `fill` gave this message to us.
+            unsafe {
+                records += usize::from(is_record(&*message));
+                deliver(&*message, partitions, &mut last, receiver)?;
+            }
         }
+        Ok(records)
+    }
+
+    /// Takes one record, end of a partition or error, if any arrives in time.
+    pub fn next_code_and_offset(&mut self, wait: Duration) -> Option<(RDKafkaRespErr, Offset)> {
+        let count = self.fill(wait, 1);
+        let messages = Messages(&self.messages[..count]);
+        // SAFETY: `fill` gave this message to us.
+        messages.0.first().map(|&message| unsafe { ((*message).err, Offset((*message).offset)) })
     }
 
     fn fill(&mut self, wait: Duration, most: usize) -> usize {
@@ -86,6 +96,21 @@ impl Drop for RecordQueue {
     }
 }
 
+/// Destroys what `fill` gave, even in a panic, because a client never finishes closing while one of its messages lives.
+struct Messages<'a>(&'a [*mut c::rd_kafka_message_t]);
+
+impl Drop for Messages<'_> {
+    fn drop(&mut self) {
+        // They go in one run, because each touches counters that the fetching thread shares.
+        // SAFETY: each is destroyed once, after its last use.
+        self.0.iter().for_each(|&message| unsafe { c::rd_kafka_message_destroy(message) });
+    }
+}
+
+fn is_record(message: &c::rd_kafka_message_t) -> bool {
+    message.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+}
+
 /// The topic handle and partition of the last message, and their index. Records come in runs.
 type Last = Option<(*mut c::rd_kafka_topic_t, i32, Option<usize>)>;
 
@@ -100,7 +125,7 @@ unsafe fn deliver(
     // SAFETY: the message's pointers are valid for their lengths while it lives.
     unsafe {
         let is_end = message.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF;
-        if message.err != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR && !is_end {
+        if !is_record(message) && !is_end {
             let cause = CStr::from_ptr(c::rd_kafka_message_errstr(message)).to_string_lossy();
             return Err(Error::Stale(format!("reading from Kafka failed: {cause}")));
         }
@@ -120,6 +145,7 @@ unsafe fn deliver(
         let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
         let record = Fetched {
             offset,
+            leader_epoch: c::rd_kafka_message_leader_epoch(message),
             timestamp: (timestamp >= 0).then_some(Time::from_millis(timestamp)),
             key: bytes(message.key, message.key_len),
             value: bytes(message.payload, message.len),

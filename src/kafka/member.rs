@@ -14,12 +14,17 @@ use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
 use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
 use super::fetch::RecordQueue;
+use super::fetch_size::{FetchSize, REPORT_INTERVAL, Traffic};
 use super::producer::{Transactions, claim_id};
-use super::{Commit, Committer, Member, Rebalance, Receiver, Seat};
+use super::{Commit, Committer, Member, Rebalance, Receiver, Seat, TakeOver};
 use crate::position::{Offset, Partition};
+use crate::stage::Topic;
 use crate::{Error, Result};
 
 const GATHER_EVERY: Duration = Duration::from_secs(1);
+
+/// A member's client id starts with this, unless the user has set one.
+pub const CLIENT_ID_PREFIX: &str = "tidemark-";
 
 const LARGEST_USUAL_BATCH: usize = 1 << 20;
 
@@ -46,7 +51,30 @@ const CONSUMER: &[(&str, &str)] = &[
 struct Decisions {
     witness: Witness,
     pending: Mutex<VecDeque<Rebalance>>,
+    refusal: Mutex<Option<&'static str>>,
+    /// The client's latest report, until it is taken.
+    traffic: Mutex<Option<Traffic>>,
     is_closing: AtomicBool,
+}
+
+/// The client goes on asking to join, so the worker runs as soon as the cause is gone.
+fn refusal_to_join(code: RDKafkaErrorCode) -> Option<&'static str> {
+    Some(match code {
+        RDKafkaErrorCode::InvalidSessionTimeout => {
+            "the broker does not allow its session timeout; set session.timeout.ms in the `properties` of [kafka] \
+             between the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
+        }
+        RDKafkaErrorCode::InconsistentGroupProtocol => {
+            "another program is in the group; stop that program, or give it a group.id of its own"
+        }
+        RDKafkaErrorCode::GroupMaxSizeReached => {
+            "the group is full; lower `consumers` in [worker], or raise the broker's group.max.size"
+        }
+        RDKafkaErrorCode::GroupAuthorizationFailed => {
+            "this user may not use the group; `tidemark provision` prints what to grant"
+        }
+        _ => return None,
+    })
 }
 
 impl ClientContext for Decisions {
@@ -55,7 +83,14 @@ impl ClientContext for Decisions {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(refusal) = error.rdkafka_error_code().and_then(refusal_to_join) {
+            *self.refusal.lock().expect("no holder panics") = Some(refusal);
+        }
         self.witness.error(error, reason);
+    }
+
+    fn stats_raw(&self, report: &[u8]) {
+        *self.traffic.lock().expect("no holder panics") = serde_json::from_slice(report).ok();
     }
 }
 
@@ -70,6 +105,7 @@ impl ConsumerContext for Decisions {
             let mut partitions: Vec<_> =
                 list.elements().iter().map(|one| Partition::new(one.topic(), one.partition())).collect();
             partitions.sort();
+            self.refusal.lock().expect("no holder panics").take();
             Rebalance::Assigned(partitions)
         } else {
             Rebalance::Revoked { lost: consumer.assignment_lost() }
@@ -78,6 +114,7 @@ impl ConsumerContext for Decisions {
     }
 }
 
+#[derive(Clone)]
 struct Assignment {
     partitions: Vec<Partition>,
     /// The generation in which these partitions were given. The broker refuses commits that name an older one.
@@ -88,7 +125,8 @@ struct Assignment {
 
 pub struct GroupMember {
     records: RecordQueue,
-    consumer: BaseConsumer<Decisions>,
+    consumer: Arc<BaseConsumer<Decisions>>,
+    fetch_size: Option<FetchSize>,
     settings: Settings,
     group: String,
     assignment: Option<Assignment>,
@@ -98,13 +136,16 @@ pub struct GroupMember {
 impl GroupMember {
     pub fn join(settings: &Settings, group: &str, topics: &[String], seat: Seat) -> Result<GroupMember> {
         // Partitions are dealt out in the order of these ids, so every worker gets one before any gets two.
-        let id = format!("tidemark-{:03}", seat.rank);
+        let id = format!("{CLIENT_ID_PREFIX}{:03}", seat.rank);
         // A fetch with no room for every partition would read a backlog a few at a time, which keeps more windows open.
         let [total, share] =
             [seat.fetch_bytes, (seat.fetch_bytes / seat.partitions).clamp(16 << 10, LARGEST_USUAL_BATCH)]
                 .map(|bytes| bytes.to_string());
         let queued_kib = (seat.fetch_bytes * 3 / 2 / 1024).to_string();
+        // Tidemark compresses the internal topic itself, with a codec that cannot pack very tightly.
+        let is_internal = topics == [Topic::Partials(0).name(&settings.deployment)];
         let own = [
+            if is_internal { (REPORT_INTERVAL.0, "0") } else { REPORT_INTERVAL },
             ("queued.max.messages.kbytes", queued_kib.as_str()),
             ("group.id", group),
             ("client.id", &id),
@@ -116,7 +157,8 @@ impl GroupMember {
         consumer.subscribe(&topics).map_err(|error| settings.failed(error))?;
         Ok(GroupMember {
             records: RecordQueue::new(consumer.client().native_client()),
-            consumer,
+            fetch_size: FetchSize::govern(consumer.client().native_client()),
+            consumer: consumer.into(),
             settings: settings.clone(),
             group: group.to_owned(),
             assignment: None,
@@ -147,6 +189,20 @@ impl GroupMember {
         self.gathered = Instant::now();
     }
 
+    /// A report ends a drain, and a rebalance may wait behind it.
+    fn drain(&mut self) -> Result<()> {
+        let decisions = self.consumer.context();
+        loop {
+            decisions.witness.drain(&self.consumer)?;
+            let Some(traffic) = decisions.traffic.lock().expect("no holder panics").take() else { return Ok(()) };
+            if let Some(size) = &mut self.fetch_size
+                && size.observe(traffic)
+            {
+                size.apply(self.consumer.client().native_client());
+            }
+        }
+    }
+
     fn failed(&self, error: KafkaError) -> Error {
         self.consumer.context().witness.explain(&self.settings, error)
     }
@@ -158,7 +214,7 @@ impl Member for GroupMember {
         if self.gathered.elapsed() > GATHER_EVERY {
             self.gather();
         }
-        self.consumer.context().witness.drain(&self.consumer)?;
+        self.drain()?;
         let decision = self.consumer.context().pending.lock().expect("no holder panics").pop_front();
         if let Some(Rebalance::Assigned(partitions)) = &decision {
             self.assignment = self.generation().map(|generation| Assignment {
@@ -172,45 +228,33 @@ impl Member for GroupMember {
         Ok(decision)
     }
 
+    fn refusal(&self) -> Option<&'static str> {
+        *self.consumer.context().refusal.lock().expect("no holder panics")
+    }
+
     fn release(&mut self) -> Result<()> {
         self.assignment = None;
         self.consumer.unassign().map_err(|error| self.failed(error))
     }
 
-    async fn take_over(&mut self, mut owners: Vec<String>) -> Result<Arc<dyn Committer>> {
-        let Assignment { generation, transactional_id, .. } = self.assignment()?;
-        owners.retain(|owner| owner != transactional_id && owner.starts_with(&self.group));
-        let claim = |id: String| {
-            let settings = self.settings.clone();
-            blocking(move || claim_id(&settings, &id))
-        };
-        let predecessors = owners.into_iter().map(|owner| async {
-            let sender = claim(owner).await?;
-            tokio::task::spawn_blocking(move || drop(sender));
-            Ok(())
-        });
-        let (sender, _) =
-            tokio::try_join!(claim(transactional_id.clone()), futures::future::try_join_all(predecessors))?;
-        Ok(Arc::new(Transactions {
-            sender: sender.into(),
-            id: transactional_id.clone(),
-            generation: generation.clone(),
+    fn take_over(&self, mut owners: Vec<String>) -> Result<TakeOver> {
+        let Assignment { partitions, generation, transactional_id: id } = self.assignment()?.clone();
+        owners.retain(|owner| *owner != id && owner.starts_with(&self.group));
+        let (consumer, settings, group) = (self.consumer.clone(), self.settings.clone(), self.group.clone());
+        Ok(Box::pin(async move {
+            let claim = |id: String| {
+                let settings = settings.clone();
+                blocking(move || claim_id(&settings, &id))
+            };
+            let predecessors = owners.into_iter().map(|owner| async {
+                let sender = claim(owner).await?;
+                tokio::task::spawn_blocking(move || drop(sender));
+                Ok(())
+            });
+            let (sender, _) = tokio::try_join!(claim(id.clone()), futures::future::try_join_all(predecessors))?;
+            let committer: Arc<dyn Committer> = Arc::new(Transactions { sender: sender.into(), id, generation });
+            Ok((committer, blocking(move || settled_commits(&consumer, &settings, &group, &partitions)).await?))
         }))
-    }
-
-    async fn committed(&mut self) -> Result<Vec<Option<Commit>>> {
-        let partitions = &self.assignment()?.partitions;
-        let list = partition_list(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)));
-        let found = self.consumer.committed_offsets(list, REQUEST_TIMEOUT);
-        found.and_then(|found| commits(&found, partitions)).map_err(|error| match error {
-            // The broker has only just answered, and it withholds offsets that a transaction may still change.
-            KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut) => self.settings.failed(format!(
-                "an open transaction seems to hold the offsets of {}; if that lasts for minutes, look for it with \
-                 `kafka-transactions.sh find-hanging`, and read \"Where it ends\" in the guarantees before you abort it",
-                self.group
-            )),
-            other => self.failed(other),
-        })
     }
 
     fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()> {
@@ -228,8 +272,33 @@ impl Member for GroupMember {
 
     async fn read(&mut self, wait: Duration, most: usize, receiver: &mut Receiver<'_>) -> Result<()> {
         let partitions = self.assignment.as_ref().map_or(&[][..], |assignment| &assignment.partitions);
-        self.records.read(wait, most, partitions, receiver)
+        if self.fetch_size.as_ref().is_some_and(FetchSize::awaits_first_report) {
+            tokio::time::sleep(wait.min(Duration::from_millis(2))).await;
+            return Ok(());
+        }
+        let count = self.records.read(wait, most, partitions, receiver)?;
+        self.fetch_size.iter_mut().for_each(|size| size.count_read(count));
+        Ok(())
     }
+}
+
+/// Blocks until no transaction on these partitions is open.
+fn settled_commits(
+    consumer: &BaseConsumer<Decisions>,
+    settings: &Settings,
+    group: &str,
+    partitions: &[Partition],
+) -> Result<Vec<Option<Commit>>> {
+    let list = partition_list(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)));
+    let found = consumer.committed_offsets(list, REQUEST_TIMEOUT);
+    found.and_then(|found| commits(&found, partitions)).map_err(|error| match error {
+        // The broker has only just answered, and it withholds offsets that a transaction may still change.
+        KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut) => settings.failed(format!(
+            "an open transaction seems to hold the offsets of {group}; if that lasts for minutes, look for it with \
+             `kafka-transactions.sh find-hanging`, and read \"Where it ends\" in the guarantees before you abort it"
+        )),
+        other => consumer.context().witness.explain(settings, other),
+    })
 }
 
 impl Drop for GroupMember {
@@ -243,5 +312,43 @@ impl Drop for GroupMember {
                 self.consumer.poll(Duration::from_millis(5));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use futures::FutureExt;
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+    use crate::kafka::{Cluster, Delivery};
+
+    #[test]
+    fn a_member_can_close_after_a_panic_over_a_record() {
+        let broker = MockCluster::new(1).unwrap();
+        broker.create_topic("input", 1, 1).unwrap();
+        let config = format!("name = 'n'\nkafka.brokers = '{}'\nstream.s.topics = 'input'", broker.bootstrap_servers());
+        let cluster = Cluster::new(&crate::Config::parse(&config).unwrap());
+        let sender = cluster.sender().unwrap();
+        sender.send("input", None, b"{}").and_then(|()| sender.drain()).unwrap();
+
+        let (settings, (closed, has_closed)) = (cluster.settings.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || {
+            let seat = Seat { rank: 0, partitions: 1, fetch_bytes: 1 << 20 };
+            let mut member = GroupMember::join(&settings, "group", &["input".into()], seat).unwrap();
+            let mut receiver = |_, delivery: Delivery<'_>| panic!("{}", matches!(delivery, Delivery::Record(_)));
+            let mut turn = || {
+                if member.poll().unwrap().is_some() {
+                    member.seek(&[Some(Offset(0))]).unwrap();
+                }
+                member.read(Duration::from_millis(10), 10, &mut receiver).now_or_never();
+            };
+            let panic = std::iter::repeat_with(|| catch_unwind(AssertUnwindSafe(&mut turn))).find_map(Result::err);
+            drop(member);
+            closed.send(panic.unwrap().downcast::<String>().unwrap()).unwrap();
+        });
+        assert_eq!(*has_closed.recv_timeout(Duration::from_secs(120)).unwrap(), "true");
     }
 }

@@ -6,16 +6,21 @@ mod client;
 mod cluster;
 mod describe;
 mod fetch;
+mod fetch_size;
+mod inspect;
 mod member;
 mod producer;
 mod reader;
 mod topics;
+mod truncation;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
+use serde::{Deserialize, Serialize};
 
 pub use cluster::Cluster;
 pub use producer::Sender;
@@ -53,6 +58,31 @@ impl TopicFacts {
 pub struct Commit {
     pub offset: Offset,
     pub metadata: String,
+}
+
+/// One consumer in a group, as the group's coordinator describes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemberFacts {
+    pub client_id: String,
+    pub host: String,
+    pub partitions: Vec<Partition>,
+    /// Whether it is known to belong to another program.
+    pub is_foreign: bool,
+}
+
+/// Tells a record from one that took its offset after the log was truncated.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordId {
+    pub offset: Offset,
+    pub leader_epoch: i32,
+}
+
+/// The last record that was read from a partition. There was no other before `next`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadSoFar {
+    pub partition: Partition,
+    pub last: RecordId,
+    pub next: Offset,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +130,14 @@ pub trait Broker: Send + Sync {
     /// What the group has committed so far. It does not wait for open transactions.
     async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>>;
 
+    /// How far each partition can be read, which is up to its first open transaction. This makes a new connection.
+    async fn readable_ends(&self, partitions: &[Partition]) -> Result<Vec<Offset>>;
+
+    async fn members(&self, group: &str) -> Result<Vec<MemberFacts>>;
+
+    /// The partitions whose logs have lost some of what was read, other than to retention or compaction.
+    async fn truncated(&self, reads: Vec<ReadSoFar>) -> Result<Vec<Partition>>;
+
     /// Deletes the records before `offset`.
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()>;
 
@@ -123,6 +161,8 @@ pub enum Rebalance {
 
 pub struct Fetched<'a> {
     pub offset: Offset,
+    /// It is negative where the broker keeps none.
+    pub leader_epoch: i32,
     pub timestamp: Option<Time>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
@@ -139,19 +179,23 @@ pub enum Delivery<'a> {
 /// Takes a delivery, with the index of its partition in the assignment.
 pub type Receiver<'a> = dyn FnMut(usize, Delivery<'_>) -> Result<()> + 'a;
 
+/// The right to commit, and the assigned partitions' commits once no transaction on them is open.
+pub type TakeOver = LocalBoxFuture<'static, Result<(Arc<dyn Committer>, Vec<Option<Commit>>)>>;
+
 /// One consumer in a group. Dropping it leaves the group.
 #[async_trait(?Send)]
 pub trait Member {
     /// Keeps the membership alive. It reads no records, so it goes on while the stores are down.
     fn poll(&mut self) -> Result<Option<Rebalance>>;
 
+    /// Why the group has turned this member away since its last assignment, with the way out.
+    fn refusal(&self) -> Option<&'static str>;
+
     fn release(&mut self) -> Result<()>;
 
     /// Ends what `owners` and this member's earlier committers left open, and bars them from starting more.
-    async fn take_over(&mut self, owners: Vec<String>) -> Result<Arc<dyn Committer>>;
-
-    /// The assigned partitions' commits, once no transaction on them is open.
-    async fn committed(&mut self) -> Result<Vec<Option<Commit>>>;
+    /// The member can be polled while that is awaited.
+    fn take_over(&self, owners: Vec<String>) -> Result<TakeOver>;
 
     /// Reads each assigned partition from this offset, or not at all.
     fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()>;

@@ -86,7 +86,7 @@ impl Reader {
             });
         match read {
             Err(Error::Stale(cause)) => Err(self.settings.failed(cause)),
-            other => other.map(|()| any),
+            other => other.map(|_| any),
         }
     }
 

@@ -3,7 +3,7 @@
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use crate::kafka::Commit;
+use crate::kafka::{Commit, RecordId};
 use crate::position::{Offset, Partition};
 use crate::{Error, Result};
 
@@ -17,13 +17,16 @@ pub struct Committed<State> {
     pub topic_id: String,
     /// The transactional id that the next owner must fence.
     pub owner: String,
+    /// The last record that was read, to notice a log that is truncated. It is absent until there has been one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<RecordId>,
     pub state: State,
 }
 
 impl<State: Serialize + DeserializeOwned> Committed<State> {
-    pub fn encode(next: Offset, topic_id: &str, owner: &str, state: State) -> Commit {
+    pub fn encode(next: Offset, last: Option<RecordId>, topic_id: &str, owner: &str, state: State) -> Commit {
         let committed =
-            Committed { version: VERSION, next, topic_id: topic_id.to_owned(), owner: owner.to_owned(), state };
+            Committed { version: VERSION, next, topic_id: topic_id.to_owned(), owner: owner.to_owned(), last, state };
         Commit { offset: next, metadata: serde_json::to_string(&committed).expect("plain data has a JSON form") }
     }
 
@@ -54,3 +57,21 @@ impl<State: Serialize + DeserializeOwned> Committed<State> {
 /// The way out when a deployment's record of its progress is gone.
 pub const START_AFRESH: &str =
     "run under a new `name`, which leaves this one's results in place, or delete them with `tidemark drop deployment`";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::Checkpoint;
+
+    #[test]
+    fn metadata_without_a_last_record_is_read() {
+        let metadata = concat!(
+            r#"{"version":1,"next":7,"topic_id":"t","owner":"o","state":{"first":0,"clock":null,"watermark":null,"#,
+            r#""previous":null,"newest":null,"silence":"idle","written_micros":0,"#,
+            r#""ledger":{"read":7,"accepted":7,"dead":0,"skipped":0,"too_late":0,"lost":0}}}"#
+        );
+        let stored = Commit { offset: Offset(7), metadata: metadata.into() };
+        let Committed::<Checkpoint> { last, state, .. } = Committed::decode(&Partition::new("t", 0), &stored).unwrap();
+        assert_eq!((last, state.ledger.read), (None, 7));
+    }
+}

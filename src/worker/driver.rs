@@ -13,6 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Committed;
 use super::commit::START_AFRESH;
+use super::continuity::{Continuity, ensure_not_truncated};
+use super::health::{Activity, ConsumerHealth};
+use super::membership::Membership;
 use super::patience::Patience;
 use super::services::Services;
 use crate::kafka::{Committer, Delivery, Fetched, Member, Rebalance, Seat, TopicFacts};
@@ -145,29 +148,39 @@ struct Running<T> {
     pending_since: Option<(Instant, Instant)>,
     /// For each partition, whether the last thing read from it was a record that had waited there.
     has_more: Vec<bool>,
+    is_any_paused: bool,
+    sealed_at: Option<Instant>,
+    continuity: Continuity,
+    health: Arc<ConsumerHealth>,
 }
 
 impl<T: Tenure> Running<T> {
     /// Nothing may be in flight, so all earlier rows are acknowledged and batches commit in order.
-    fn start_flush(&mut self, services: &Services) -> Result<()> {
+    fn start_flush(&mut self, services: &Arc<Services>) -> Result<()> {
+        // A tenure's first commit only names its owner, so a worker that fails right after it gets nowhere.
+        let health = self.sealed_at.replace(Instant::now()).map(|_| self.health.clone());
         let (rows, (acknowledge, acknowledged)) = (self.tenure.take_rows(), oneshot::channel());
         let Flush { analyzers, outbox, offsets, afterwards } = self.tenure.seal(services.now())?;
-        let (committer, metrics) = (self.committer.clone(), services.metrics.clone());
+        let (committer, services) = (self.committer.clone(), services.clone());
+        let leader_changes = self.continuity.take_leader_changes();
         let commit = |(partition, offset, state): (Partition, _, _)| {
             let topic_id = TopicFacts::id_of(&self.topics, &partition);
-            (partition, Committed::encode(offset, topic_id, committer.owner(), state))
+            let last = self.continuity.last(&partition);
+            (partition, Committed::encode(offset, last, topic_id, committer.owner(), state))
         };
         let offsets: Vec<_> = offsets.into_iter().map(commit).collect();
         self.pending_since = None;
         self.rows.start(async move { rows.await.map(|()| acknowledge.send(()).unwrap_or(())) });
         self.flush.start(async move {
+            ensure_not_truncated(&services, leader_changes).await?;
             analyzers.await?;
             if acknowledged.await.is_err() {
                 // The rows have failed, which ends the tenure with their own error.
                 return std::future::pending().await;
             }
             if !offsets.is_empty() {
-                metrics.time("Kafka", committer.commit(outbox(), offsets)).await?;
+                services.metrics.time("Kafka", committer.commit(outbox(), offsets)).await?;
+                health.inspect(|health| health.committed());
             }
             afterwards.await
         });
@@ -183,7 +196,7 @@ impl<T: Tenure> Running<T> {
     }
 
     /// One turn: read a little, and start the next flush if it is due. Returns whether a flush has succeeded.
-    async fn turn(&mut self, member: &mut dyn Member, services: &Services) -> Result<bool> {
+    async fn turn(&mut self, member: &mut dyn Member, services: &Arc<Services>) -> Result<bool> {
         let was_flushing = !self.flush.is_free();
         let is_overdue = self.pending_since.is_some_and(|(batch, _)| batch.elapsed() >= ROWS_AHEAD_DELAY);
         let pending = match self.tenure.tend(services.now())? {
@@ -192,6 +205,7 @@ impl<T: Tenure> Running<T> {
         };
         if let Some(offsets) = self.tenure.take_seek() {
             member.seek(&offsets)?;
+            self.is_any_paused = offsets.contains(&None);
             self.has_more = offsets.iter().map(Option::is_some).collect();
         }
         if pending == Pending::Rows {
@@ -221,12 +235,15 @@ impl<T: Tenure> Running<T> {
         } else {
             let wait = if age.is_some_and(|age| age < 2 * BACKLOG_DELAY) { BUSY_WAIT } else { QUIET_WAIT };
             let mut now = None;
-            let Running { tenure, has_more, .. } = self;
+            let Running { tenure, has_more, continuity, .. } = self;
             let mut receiver = |index: usize, delivery: Delivery<'_>| {
                 let now = *now.get_or_insert_with(|| services.now());
                 has_more[index] = matches!(&delivery, Delivery::Record(record) if record.timestamp < Some(now - FRESH));
                 match delivery {
-                    Delivery::Record(record) => tenure.accept(index, &record, now)?,
+                    Delivery::Record(record) => {
+                        continuity.pass(index, record.offset, record.leader_epoch);
+                        tenure.accept(index, &record, now)?
+                    }
                     Delivery::End(offset) => tenure.reached(index, offset),
                 }
                 Ok(())
@@ -236,8 +253,20 @@ impl<T: Tenure> Running<T> {
         Ok(has_flushed)
     }
 
+    fn activity(&self) -> Activity {
+        if !self.flush.is_free() && self.sealed_at.is_some_and(|sealed| sealed.elapsed() > BACKLOG_DELAY) {
+            Activity::Writing
+        } else if !self.tenure.wants_records() {
+            Activity::WaitingForPublishers
+        } else if self.is_any_paused {
+            Activity::HoldingBack
+        } else {
+            Activity::Reading
+        }
+    }
+
     /// Commits all that has been read.
-    async fn finish(mut self, services: &Services) -> Result<T> {
+    async fn finish(mut self, services: &Arc<Services>) -> Result<T> {
         let deadline = Instant::now() + LAST_FLUSH;
         let mut is_done = self.await_flush(LAST_FLUSH).await?;
         while is_done && self.tenure.tend(services.now())? != Pending::Nothing {
@@ -248,48 +277,56 @@ impl<T: Tenure> Running<T> {
     }
 }
 
-struct Driver<'a, S: Stage> {
+/// Dropping it leaves the group, which takes as long as Kafka does not answer.
+pub struct Driver<S: Stage> {
     stage: S,
-    services: &'a Services,
-    member: Box<dyn Member>,
+    services: Arc<Services>,
+    membership: Membership,
     partitions: Vec<Partition>,
     running: Option<Running<S::Tenure>>,
     patience: Patience,
     resume_at: Instant,
+    health: Arc<ConsumerHealth>,
 }
 
-/// Returns when the worker is told to stop, or when going on would do harm.
-pub async fn drive<S: Stage>(stage: S, services: &Services) -> Result<()> {
-    let member = services.broker.join(&stage.group(), &stage.topics(), stage.seat())?;
-    let mut driver = Driver {
-        stage,
-        services,
-        member,
-        partitions: Vec::new(),
-        running: None,
-        patience: Patience::default(),
-        resume_at: Instant::now(),
-    };
-    while !services.stop.is_cancelled() {
-        match driver.turn().await {
-            Ok(()) => {}
-            Err(error @ (Error::Stale(_) | Error::Unavailable { .. })) => {
-                driver.running = None;
-                services.metrics.recoveries.inc();
-                driver.resume_at = Instant::now() + driver.patience.failed(&error, &services.metrics);
-            }
-            Err(error) => return Err(error),
-        }
+impl<S: Stage> Driver<S> {
+    pub fn join(stage: S, services: &Arc<Services>) -> Result<Driver<S>> {
+        let (group, topics, seat) = (stage.group(), stage.topics(), stage.seat());
+        Ok(Driver {
+            membership: Membership::new(services.broker.join(&group, &topics, seat)?, &services.config),
+            health: services.metrics.health.add_consumer(group, topics, seat.rank),
+            stage,
+            services: services.clone(),
+            partitions: Vec::new(),
+            running: None,
+            patience: Patience::default(),
+            resume_at: Instant::now(),
+        })
     }
-    driver.hand_over().await
-}
 
-impl<S: Stage> Driver<'_, S> {
+    /// Returns when the worker is told to stop, or when going on would do harm.
+    pub async fn run(&mut self) -> Result<()> {
+        while !self.services.stop.is_cancelled() {
+            match self.turn().await {
+                Ok(()) => {}
+                Err(error @ (Error::Stale(_) | Error::Unavailable { .. })) => {
+                    self.running = None;
+                    self.health.failed(&error);
+                    self.services.metrics.recoveries.inc();
+                    self.resume_at = Instant::now() + self.patience.failed(&error, &self.services.metrics);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.hand_over().await
+    }
+
     async fn turn(&mut self) -> Result<()> {
-        match self.member.poll()? {
+        match self.membership.poll()? {
             Some(Rebalance::Assigned(partitions)) => {
                 tracing::debug!("{} was given {} partitions", self.stage.group(), partitions.len());
                 self.services.metrics.rebalances.inc();
+                self.health.assigned(&partitions);
                 if partitions.is_empty() {
                     self.stage.stand_by();
                     // It will make no request that could show that a service is back.
@@ -298,21 +335,27 @@ impl<S: Stage> Driver<'_, S> {
                 (self.partitions, self.running, self.resume_at) = (partitions, None, Instant::now());
             }
             Some(Rebalance::Revoked { lost }) => {
-                self.running.take_if(|_| lost);
+                if lost {
+                    tracing::warn!("this worker has lost its place in {}, and joins again", self.stage.group());
+                    self.running = None;
+                }
+                self.health.revoked();
                 self.hand_over().await?;
                 self.partitions.clear();
-                self.member.release()?;
+                self.membership.release()?;
             }
             None => {}
         }
         if let Some(running) = &mut self.running {
-            if running.turn(&mut *self.member, self.services).await? {
+            if running.turn(self.membership.member(), &self.services).await? {
                 self.patience.succeeded();
             }
+            self.health.running(running.activity(), running.continuity.replayed());
         } else if !self.partitions.is_empty() && self.resume_at <= Instant::now() {
             let stop = self.services.stop.clone();
             self.running = stop.run_until_cancelled(self.resume()).await.transpose()?;
         } else {
+            self.health.refused(self.membership.member().refusal());
             tokio::time::sleep(IDLE_WAIT / 2).await;
         }
         Ok(())
@@ -320,10 +363,10 @@ impl<S: Stage> Driver<'_, S> {
 
     async fn hand_over(&mut self) -> Result<()> {
         let Some(running) = self.running.take() else { return Ok(()) };
-        match running.finish(self.services).await {
+        match self.membership.keep_during(running.finish(&self.services)).await {
             Ok(tenure) => self.stage.retire(tenure),
             Err(error @ (Error::Stale(_) | Error::Unavailable { .. })) => {
-                tracing::warn!("{error}; the next owner will repeat it")
+                tracing::warn!("{error}; the next owner will repeat the last batch")
             }
             Err(error) => return Err(error),
         }
@@ -332,45 +375,53 @@ impl<S: Stage> Driver<'_, S> {
 
     /// The one recovery path: fence every earlier owner, read what is committed, and start from there.
     async fn resume(&mut self) -> Result<Running<S::Tenure>> {
-        let (broker, partitions) = (&self.services.broker, &self.partitions);
-        let (group, names) = (self.stage.group(), self.stage.topics());
-        let topics = match broker.topics(&names).await {
+        let Driver { stage, services, membership, partitions, health, .. } = self;
+        let (broker, group, names) = (&services.broker, stage.group(), stage.topics());
+        let topics = match membership.keep_during(broker.topics(&names)).await {
             Err(Error::Incomplete(_)) => Err(recreated(&names.join(" or "))),
             other => other,
         }?;
-        let seen = broker.committed(&group, partitions).await?;
+        let seen = membership.keep_during(broker.committed(&group, partitions)).await?;
         let seen = Committed::<<S::Tenure as Tenure>::State>::decode_all(partitions, &seen)?;
         let owners: std::collections::BTreeSet<_> =
             seen.into_iter().flatten().map(|committed| committed.owner).collect();
-        let committer = self.member.take_over(owners.into_iter().collect()).await?;
+        let take_over = membership.member().take_over(owners.into_iter().collect())?;
+        let (committer, commits) = membership.keep_during(take_over).await?;
 
-        let commits = self.member.committed().await?;
         let committed = Committed::decode_all(partitions, &commits)?;
         for (partition, committed) in partitions.iter().zip(&committed) {
             if committed.as_ref().is_some_and(|committed| topics.iter().all(|topic| topic.id != committed.topic_id)) {
                 return Err(recreated(&partition.topic));
             }
         }
-        let tenure = match self.stage.resume(Assignment { topics: &topics, partitions, committed }).await {
-            // If this worker was frozen and replaced meanwhile, it has compared old offsets with its successor's work.
-            Err(Error::Refused(_)) if broker.committed(&group, partitions).await? != commits => {
-                Err(Error::Stale(format!("another worker has taken over in {group}")))
+        let mut continuity = Continuity::new(partitions, &committed);
+        let recovery = async {
+            continuity.verify(services).await?;
+            match stage.resume(Assignment { topics: &topics, partitions, committed }).await {
+                // If this worker was frozen and replaced meanwhile, it has compared old offsets with its successor's work.
+                Err(Error::Refused(_)) if broker.committed(&group, partitions).await? != commits => {
+                    Err(Error::Stale(format!("another worker has taken over in {group}")))
+                }
+                other => other,
             }
-            other => other,
-        }?;
+        };
         let mut running = Running {
-            tenure,
+            tenure: membership.keep_during(recovery).await?,
             committer,
             topics,
             rows: InFlight::default(),
             flush: InFlight::default(),
             pending_since: None,
             has_more: Vec::new(),
+            is_any_paused: false,
+            sealed_at: None,
+            continuity,
+            health: health.clone(),
         };
         tracing::debug!("{group} has resumed");
         // At once, so that the next owner knows whom to fence.
-        running.start_flush(self.services)?;
-        self.services.metrics.resumed();
+        running.start_flush(services)?;
+        services.metrics.resumed();
         Ok(running)
     }
 }

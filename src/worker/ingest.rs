@@ -204,12 +204,6 @@ impl IngestTenure {
     }
 }
 
-impl Drop for IngestTenure {
-    fn drop(&mut self) {
-        self.services.metrics.set_progress(&self.brief.stream.name, self.rank, 0, 0);
-    }
-}
-
 impl Tenure for IngestTenure {
     type State = Checkpoint;
 
@@ -222,7 +216,7 @@ impl Tenure for IngestTenure {
 
     #[inline]
     fn accept(&mut self, index: usize, record: &Fetched<'_>, now: Time) -> Result<()> {
-        let Fetched { offset, timestamp, key, value, headers } = *record;
+        let Fetched { offset, timestamp, key, value, headers, .. } = *record;
         if let Err(flaw) = self.ingest.accept(index, &Record { offset, timestamp, value }, now) {
             let letter = Outgoing { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers() };
             dead_letter(

@@ -1,7 +1,5 @@
 //! What a worker tells Prometheus and its readiness probe. Every label comes from the configuration, never from data.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -9,6 +7,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
+use super::health::Health;
 use crate::config::Config;
 use crate::stage::Ledger;
 use crate::window::Kind;
@@ -30,7 +29,7 @@ pub struct Metrics {
     failing: Family<Labels, Gauge>,
     pub rebalances: Counter,
     pub recoveries: Counter,
-    pub has_started: AtomicBool,
+    pub health: Health,
 }
 
 fn of_service(service: &str) -> Labels {
@@ -99,12 +98,13 @@ impl Metrics {
                 "Restarts from what is committed, after a failure",
                 Counter::default(),
             ),
-            has_started: AtomicBool::new(false),
+            health: Health::new(config, registry),
             registry: all,
         };
         for stream in config.streams.keys() {
             metrics.count_events(stream, Ledger::default(), Ledger::default());
             metrics.set_progress(stream, 0, 0, 0);
+            metrics.set_foreign_lag(stream, 0);
         }
         config
             .windows
@@ -130,8 +130,7 @@ impl Metrics {
     /// Why the worker is not ready, if it is not.
     pub fn obstacle(&self) -> Option<String> {
         let failing = SERVICES.into_iter().find(|service| self.failing.get_or_create(&of_service(service)).get() > 0);
-        let starting = || (!self.has_started.load(Ordering::Relaxed)).then(|| "it is starting".to_owned());
-        failing.map(|service| format!("{service} is not available")).or_else(starting)
+        failing.map(|service| format!("{service} is not available")).or_else(|| self.health.obstacle())
     }
 
     pub fn count_events(&self, stream: &str, before: Ledger, after: Ledger) {
@@ -154,6 +153,11 @@ impl Metrics {
         let labels = vec![("stream", stream.into()), ("consumer", consumer.to_string())];
         self.lag.get_or_create(&labels).set(lag);
         self.watermark_delay.get_or_create(&labels).set(delay_seconds);
+    }
+
+    /// Records in partitions that another program has taken from the stream's group.
+    pub fn set_foreign_lag(&self, stream: &str, lag: i64) {
+        self.lag.get_or_create(&vec![("stream", stream.into()), ("consumer", "foreign".into())]).set(lag);
     }
 
     pub fn set_state_bytes(&self, consumer: usize, bytes: u64) {

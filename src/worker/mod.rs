@@ -6,9 +6,12 @@
 
 mod catch_up;
 mod commit;
+mod continuity;
 mod driver;
+mod health;
 mod ingest;
 mod journal;
+mod membership;
 mod metrics;
 mod patience;
 mod publish;
@@ -16,6 +19,7 @@ mod recover;
 mod services;
 mod start;
 mod survey;
+mod watchdog;
 
 pub(crate) use commit::Committed;
 pub(crate) use metrics::Metrics;

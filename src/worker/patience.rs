@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-const REMIND_AFTER: Duration = Duration::from_secs(30);
+pub const REMIND_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Patience {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::commit::START_AFRESH;
 use super::driver::{Assignment, Flush, Pending, Stage, Tenure};
 use super::journal::Journal;
+use super::membership::off_thread;
 use super::services::{Destination, Services, publish_group};
 use crate::cassandra::TableName;
 use crate::kafka::{Fetched, Place, Seat};
@@ -113,8 +114,9 @@ impl PublishStage {
         };
         for id in tables.snapshots(&log).await?.into_iter().filter(|id| (log_start..=committed).contains(&id.offset)) {
             let bytes = tables.load_snapshot(&log, id).await?;
-            match Publisher::restore(&bytes) {
-                Ok(publisher) => return Ok(lane(publisher, Some(id.offset), bytes.len())),
+            let length = bytes.len();
+            match off_thread(move || Publisher::restore(&bytes)).await {
+                Ok(publisher) => return Ok(lane(publisher, Some(id.offset), length)),
                 Err(cause) => {
                     tracing::warn!("passing over the snapshot of {partition} at offset {}: {cause}", id.offset)
                 }

@@ -1,20 +1,22 @@
 //! Starting a worker: waiting for the services, creating what is missing, and running every stage.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::try_join_all;
-use futures::stream::FuturesUnordered;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use super::catch_up::{Goal, caught_up};
-use super::driver::{Stage, drive};
+use super::driver::{Driver, Stage};
 use super::ingest::{FETCH_BYTES, IngestStage};
 use super::metrics::Metrics;
 use super::patience::persist;
 use super::publish::PublishStage;
 use super::services::{LiveTables, Services, Tables, ingest_group};
+use super::watchdog::watch;
 use crate::analyzer::{Analyzer, Fenced};
 use crate::cassandra::Cassandra;
 use crate::config::Config;
@@ -30,7 +32,7 @@ pub struct Options {
     /// Exit once all that the input holds now is stored, published and committed
     #[arg(long)]
     pub until_caught_up: bool,
-    /// Go on past records that retention deleted before they were read; the ledger counts them as lost
+    /// Go on past records that retention deleted before they were read, or a log that Kafka has truncated
     #[arg(long)]
     pub accept_loss: bool,
 }
@@ -42,50 +44,64 @@ pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, s
     };
     let (services, ingests) = started?;
     let goals: Vec<_> = ingests.iter().filter_map(|stage| stage.goal.clone()).collect();
-    let stages = FuturesUnordered::new();
+    let (report, mut failures) = unbounded_channel();
     for stage in ingests {
-        stages.push(spawn("ingest", stage, &services)?);
+        spawn("ingest", stage, &services, report.clone())?;
     }
     if !services.config.windows.is_empty() {
         for stage in PublishStage::all(&services, consumers(&services.config)) {
-            stages.push(spawn("publish", stage, &services)?);
+            spawn("publish", stage, &services, report.clone())?;
         }
     }
+    drop(report);
     services.metrics.resumed();
-    services.metrics.has_started.store(true, std::sync::atomic::Ordering::Relaxed);
     tracing::info!("running `{}`", services.config.name);
 
-    let mut outcome = Ok(());
-    if options.until_caught_up {
-        outcome = stop.run_until_cancelled(caught_up(&services, &goals)).await.unwrap_or(Ok(()));
-        stop.cancel();
-    }
-    let crashed =
-        |_| Err(Error::Refused("a stage crashed; nothing uncommitted was kept, so it is safe to start again".into()));
-    let overdue = async {
-        stop.cancelled().await;
-        tokio::time::sleep(LONGEST_STOP).await;
+    let running = async {
+        tokio::select! {
+            outcome = caught_up(&services, &goals), if options.until_caught_up => outcome,
+            never = watch(&services) => match never {},
+        }
+    };
+    let outcome = stop.run_until_cancelled(running).await.unwrap_or(Ok(()));
+    stop.cancel();
+    let mut first_failure = None;
+    let all_have_left = async {
+        while let Some(failure) = failures.recv().await {
+            first_failure.get_or_insert(failure);
+        }
+    };
+    if tokio::time::timeout(LONGEST_STOP, all_have_left).await.is_err() {
         tracing::warn!(
             "Kafka did not answer in time, so this worker leaves without telling its groups; nothing is lost"
         );
-    };
-    let ended: Vec<_> = stages.take_until(overdue).collect().await;
-    ended.into_iter().try_for_each(|stage| stage.unwrap_or_else(crashed)).and(outcome)
+    }
+    first_failure.map_or(outcome, Err)
 }
 
-/// Reading from Kafka blocks, so each stage has a thread. Whichever ends first stops the others.
-fn spawn<S: Stage + Send + 'static>(
+/// Reading from Kafka blocks, so each stage has a thread, which holds `failures` until it has left its group.
+/// Whichever ends first stops the others.
+pub(super) fn spawn<S: Stage + Send + 'static>(
     name: &str,
     stage: S,
     services: &Arc<Services>,
-) -> Result<tokio::sync::oneshot::Receiver<Result<()>>> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
+    failures: UnboundedSender<Error>,
+) -> Result<()> {
     let (runtime, services) = (tokio::runtime::Handle::current(), services.clone());
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
-        let _stop_all = services.stop.clone().drop_guard();
-        sender.send(runtime.block_on(drive(stage, &services))).ok();
+        // The driver outlives the outcome, so the others are stopped even if leaving the group never ends.
+        let mut driver = None;
+        let drive = async { driver.insert(Driver::join(stage, &services)?).run().await };
+        if let Err(failure) = catch_unwind(AssertUnwindSafe(|| runtime.block_on(drive))).unwrap_or_else(crashed) {
+            failures.send(failure).ok();
+        }
+        services.stop.cancel();
     });
-    thread.map(|_| receiver).map_err(Error::io("starting a thread"))
+    thread.map(drop).map_err(Error::io("starting a thread"))
+}
+
+fn crashed(_: Box<dyn Any + Send>) -> Result<()> {
+    Err(Error::Refused("a stage crashed; nothing uncommitted was kept, so it is safe to start again".into()))
 }
 
 /// A consumer's own threads and its Kafka client's keep about two cores busy.

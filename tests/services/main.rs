@@ -12,6 +12,7 @@ mod judge;
 #[path = "../support/naive.rs"]
 mod naive;
 mod proxy;
+mod reading;
 mod records;
 mod secured;
 mod series;

@@ -1,5 +1,6 @@
 //! `/readyz`, `/metrics` and logs.
 
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::json;
 
 use crate::harness::*;
@@ -40,6 +41,61 @@ fn every_metric_is_there_from_the_start_and_counts_what_is_committed() {
             && worker.metric("tidemark_rebalances_total") == 2.0
     );
     assert_eq!(names(), at_the_start);
+}
+
+/// Waits until the probe and the log give this reason.
+fn await_stuck(worker: &Worker, reason: &str) {
+    until(&format!("/readyz says {reason:?}"), || {
+        let (status, text) = get(&format!("{}/readyz", worker.url()), &[]);
+        status == 503 && text.contains(reason)
+    });
+    worker.await_log(reason);
+}
+
+fn await_lag(worker: &Worker, consumer: &str, lag: f64) {
+    let name = format!("tidemark_lag_records{{stream=\"s\",consumer=\"{consumer}\"}}");
+    until(&format!("{name} is {lag}"), || worker.metric(&name) == lag);
+}
+
+#[test]
+fn a_worker_that_its_group_turns_away_is_not_ready_and_reports_the_lag() {
+    let mut deployment = Deployment::new(1, "");
+    deployment.kafka_settings = "properties = { 'session.timeout.ms' = 3000 }".into();
+    deployment.send_all(vec![json!({}); 1000]);
+    let worker = deployment.start();
+    await_stuck(&worker, "group.min.session.timeout.ms");
+    await_lag(&worker, "0", 1000.0);
+    assert_eq!(worker.metric(&format!("tidemark_stuck{{group=\"{}.ingest.s\"}}", deployment.name)), 1.0);
+}
+
+#[test]
+fn a_worker_is_not_ready_while_another_program_is_in_its_group() {
+    // With the first strategy the group turns the worker away. With the second it shares the partitions out.
+    for (strategy, reason, consumer) in
+        [("range", "another program is in", "0"), ("roundrobin", "the client \"billing\" at 127.0.0.1", "foreign")]
+    {
+        let deployment = Deployment::new(1, "");
+        deployment.send_all(vec![json!({}); 1000]);
+        let mut settings = kafka();
+        settings.set("group.id", format!("{}.ingest.s", deployment.name)).set("client.id", "billing");
+        settings.set("partition.assignment.strategy", strategy).set("heartbeat.interval.ms", "100");
+        let foreign: BaseConsumer = settings.set("enable.auto.commit", "false").create().unwrap();
+        foreign.subscribe(&[&deployment.topic]).unwrap();
+        let has_partition = || {
+            foreign.poll(std::time::Duration::ZERO);
+            foreign.assignment().unwrap().count() == 1
+        };
+        until("the other program has the partition", has_partition);
+        let worker = deployment.start();
+        until("the worker notices", || has_partition() && worker.log().contains(reason));
+        await_stuck(&worker, reason);
+        await_lag(&worker, consumer, 1000.0);
+
+        drop(foreign);
+        deployment.await_read(1000);
+        until("it is ready", || get(&format!("{}/readyz", worker.url()), &[]).0 == 200);
+        await_lag(&worker, consumer, 0.0);
+    }
 }
 
 #[test]

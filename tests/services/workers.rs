@@ -77,11 +77,15 @@ fn a_store_down_past_the_poll_interval_evicts_nobody_and_memory_stays_bounded() 
     assert_eq!(first.log().matches("was given").count(), 1, "it lost its place in the group");
     assert!(first.mebibytes("VmHWM") < 200, "{} MiB for a backlog of 300", first.mebibytes("VmHWM"));
 
+    // The group asks for the partitions back while the last batch cannot be written.
+    deployment.cassandra_port = port("CASSANDRA");
     let second = deployment.start();
-    second.await_log("Cassandra at");
+    [&first, &second].iter().for_each(|worker| worker.await_log("was given 1 partitions"));
     cassandra.set(Mode::Pass);
     deployment.await_read(3000);
-    second.await_log("was given 1 partitions");
+    for log in [first.log(), second.log()] {
+        assert!(!log.contains("MAXPOLL") && !log.contains("lost its place"), "{log}");
+    }
     // Cassandra loads each row of a page whole, whichever columns are asked for.
     assert_eq!(deployment.cql_in_pages::<(String,)>("SELECT id FROM KEYSPACE.series_items", 20).len(), 3000);
 }

@@ -80,7 +80,7 @@ fn damaged_cursors_and_checkpoints_are_refused_or_read_back_the_same() {
     use crate::worker::Committed;
     let (mut pipeline, random) = (busy_pipeline(), &mut Rng::with_seed(3));
     let (partition, next, checkpoint) = pipeline.ingests[0].seal(NOW).checkpoints.remove(0);
-    let commit = Committed::encode(next, "topic", "owner", checkpoint);
+    let commit = Committed::encode(next, None, "topic", "owner", checkpoint);
     for _ in 0..20_000 {
         let text = String::from_utf8_lossy(&damage(b"1AAAAAaDxxcv4djg5", random)).into_owned();
         if let Ok(cursor) = text.parse::<crate::series::Cursor>() {

@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::world::{Link, Sabotage, World};
 use crate::kafka::{
-    Broker, Commit, Committer, Delivery, Fetched, Member, Place, Rebalance, Receiver, Seat, TopicFacts,
+    Broker, Commit, Committer, Delivery, Fetched, Member, MemberFacts, Place, ReadSoFar, Rebalance, Receiver, Seat,
+    TakeOver, TopicFacts,
 };
 use crate::position::{Offset, Partition};
 use crate::stage::{DeadLetters, Outbox, PARTIAL_PARTITIONS, Topic};
@@ -181,6 +182,32 @@ impl Broker for Link {
         self.request("Kafka", move |world| Ok(world.kafka.committed(&group, &partitions))).await
     }
 
+    async fn readable_ends(&self, partitions: &[Partition]) -> Result<Vec<Offset>> {
+        let partitions = partitions.to_vec();
+        self.request("Kafka", move |world| {
+            let end = |log: &Log| log.entries.iter().take_while(|entry| entry.open.is_none()).count() as i64;
+            Ok(partitions.iter().map(|partition| Offset(world.kafka.logs.get(partition).map_or(0, end))).collect())
+        })
+        .await
+    }
+
+    async fn members(&self, group: &str) -> Result<Vec<MemberFacts>> {
+        let world = self.world();
+        let members = world.kafka.groups.get(group).into_iter().flat_map(|group| &group.members);
+        let facts = members.map(|(id, (_, partitions))| MemberFacts {
+            client_id: id.to_string(),
+            host: "the simulation".into(),
+            partitions: partitions.clone().unwrap_or_default(),
+            is_foreign: false,
+        });
+        Ok(facts.collect())
+    }
+
+    /// These logs lose no records.
+    async fn truncated(&self, _: Vec<ReadSoFar>) -> Result<Vec<Partition>> {
+        Ok(Vec::new())
+    }
+
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()> {
         let partition = partition.clone();
         self.request("Kafka", move |world| {
@@ -258,6 +285,10 @@ impl Member for Consumer {
         })
     }
 
+    fn refusal(&self) -> Option<&'static str> {
+        None
+    }
+
     fn release(&mut self) -> Result<()> {
         (self.held, self.positions) = (None, Vec::new());
         let mut world = self.link.world();
@@ -268,36 +299,29 @@ impl Member for Consumer {
         Ok(())
     }
 
-    async fn take_over(&mut self, owners: Vec<String>) -> Result<Arc<dyn Committer>> {
-        let (member, generation) = (self.id.unwrap(), self.held.as_ref().unwrap().0);
-        let id = format!("{}.{member}.{generation}", self.group);
-        let own = id.clone();
-        let epoch = self.link.request("Kafka", move |world| {
+    fn take_over(&self, owners: Vec<String>) -> Result<TakeOver> {
+        let (member, (generation, partitions)) = (self.id.unwrap(), self.held.clone().unwrap());
+        let (link, group) = (self.link.clone(), self.group.clone());
+        let id = format!("{group}.{member}.{generation}");
+        let (own_id, own_group) = (id.clone(), group.clone());
+        let fence = move |world: &mut World| {
             for owner in owners.iter().filter(|_| world.sabotage != Some(Sabotage::NoTransactionFencing)) {
                 world.kafka.bump_epoch(owner);
             }
-            Ok(world.kafka.bump_epoch(&own))
-        });
-        Ok(Arc::new(Transactions {
-            epoch: epoch.await?,
-            link: self.link.clone(),
-            id,
-            group: self.group.clone(),
-            member,
-            generation,
-        }))
-    }
-
-    async fn committed(&mut self) -> Result<Vec<Option<Commit>>> {
-        let (group, partitions) = (self.group.clone(), self.held.as_ref().unwrap().1.clone());
-        let stable = self.link.request("Kafka", move |world| {
+            Ok(world.kafka.bump_epoch(&own_id))
+        };
+        let settled_commits = move |world: &mut World| {
             let mut pending = world.kafka.producers.values().flat_map(|producer| &producer.offsets);
             if pending.any(|(_, partition, _)| partitions.contains(partition)) {
                 return Err(Error::unavailable("Kafka", "the simulation", "a transaction is open"));
             }
-            Ok(world.kafka.committed(&group, &partitions))
-        });
-        stable.await
+            Ok(world.kafka.committed(&own_group, &partitions))
+        };
+        Ok(Box::pin(async move {
+            let epoch = link.request("Kafka", fence).await?;
+            let commits = link.request("Kafka", settled_commits).await?;
+            Ok((Arc::new(Transactions { epoch, link, id, group, member, generation }) as _, commits))
+        }))
     }
 
     fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()> {
@@ -330,6 +354,7 @@ impl Member for Consumer {
                 if let Some(value) = value {
                     let record = Fetched {
                         offset: Offset(*next as i64),
+                        leader_epoch: 0,
                         timestamp: Some(*timestamp),
                         key: None,
                         value: Some(value),

@@ -5,6 +5,7 @@
 //! `SEEDS=7..8 cargo test --lib simulation` runs that history again.
 
 mod broker;
+mod stalls;
 mod stores;
 mod world;
 
@@ -18,7 +19,7 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::driver::drive;
+use super::driver::Driver;
 use super::ingest::IngestStage;
 use super::publish::PublishStage;
 use super::services::Services;
@@ -36,25 +37,29 @@ const DEAD_EVERY: usize = 17;
 
 struct Worker {
     link: Link,
-    stop: CancellationToken,
+    services: Arc<Services>,
     stages: [JoinHandle<()>; 2],
+}
+
+fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
+    let clock = link.clone();
+    Arc::new(Services {
+        config: config.clone(),
+        options: Options::default(),
+        broker: Arc::new(link.clone()),
+        tables: Some(Arc::new(link.clone())),
+        analyzers: [("views".to_owned(), Arc::new(link.clone()) as _)].into(),
+        limits: RecordLimits { late_bytes: 1 << 20, dead_bytes: 1 << 20 },
+        clock: Box::new(move || clock.world().now()),
+        metrics: super::Metrics::new(config).into(),
+        stop: CancellationToken::new(),
+    })
 }
 
 impl Worker {
     fn start(world: &Shared, config: &Arc<Config>) -> Worker {
-        let (link, stop) = (Link::new(world), CancellationToken::new());
-        let clock = link.clone();
-        let services = Arc::new(Services {
-            config: config.clone(),
-            options: Options::default(),
-            broker: Arc::new(link.clone()),
-            tables: Some(Arc::new(link.clone())),
-            analyzers: [("views".to_owned(), Arc::new(link.clone()) as _)].into(),
-            limits: RecordLimits { late_bytes: 1 << 20, dead_bytes: 1 << 20 },
-            clock: Box::new(move || clock.world().now()),
-            metrics: super::Metrics::new(config).into(),
-            stop: stop.clone(),
-        });
+        let link = Link::new(world);
+        let services = services(&link, config);
         let ingest = IngestStage {
             services: services.clone(),
             stream: config.streams[0].clone(),
@@ -66,13 +71,13 @@ impl Worker {
             Worker::run(ingest, &services, &link),
             Worker::run(PublishStage::all(&services, 1).next().unwrap(), &services, &link),
         ];
-        Worker { link, stop, stages }
+        Worker { link, services, stages }
     }
 
     fn run(stage: impl super::driver::Stage + 'static, services: &Arc<Services>, link: &Link) -> JoinHandle<()> {
         let (services, link) = (services.clone(), link.clone());
         spawn_local(async move {
-            if let Err(error) = drive(stage, &services).await {
+            if let Err(error) = Driver::join(stage, &services).unwrap().run().await {
                 link.world().violations.push(format!("a worker stopped: {error}"));
             }
         })
@@ -119,7 +124,7 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
         let victim = random.usize(0..workers.len());
         match random.u8(0..16) {
             0 | 1 => std::mem::replace(&mut workers[victim], Worker::start(&world, &config)).crash(),
-            2 => std::mem::replace(&mut workers[victim], Worker::start(&world, &config)).stop.cancel(),
+            2 => std::mem::replace(&mut workers[victim], Worker::start(&world, &config)).services.stop.cancel(),
             3 | 4 => workers[victim].link.freeze(Duration::from_millis(random.u64(0..12_000))),
             5 if workers.len() < 3 => workers.push(Worker::start(&world, &config)),
             6 if workers.len() > 1 => workers.swap_remove(victim).crash(),

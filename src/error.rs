@@ -15,20 +15,20 @@ pub enum Error {
     /// The configuration has no stream, series, window or analyzer of that name.
     #[error("{0}")]
     Unknown(String),
-    /// A service did not answer, or answered with an error. Trying again is safe.
+    /// A service did not answer, or cannot serve for now. Trying again is safe.
     #[error("{service} at {address} is not available: {cause}")]
     Unavailable {
         /// Kafka, Cassandra or Redis.
         service: &'static str,
         /// Where it was looked for, without credentials.
         address: String,
-        /// What its client said.
+        /// What happened.
         cause: String,
     },
     /// What the worker holds in memory no longer matches the services, so it starts over from what is committed.
     #[error("{0}")]
     Stale(String),
-    /// Going on would corrupt data or give a wrong answer.
+    /// Going on would corrupt data or give a wrong answer, or a service refuses in a way that waiting cannot mend.
     #[error("{0}")]
     Refused(String),
     /// The store does not hold all that the answer needs. It may later.
@@ -49,25 +49,9 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn unavailable(service: &'static str, address: &str, cause: impl Display) -> Error {
-        // Some clients' messages run over several lines.
+        // Some servers' reasons run over several lines.
         let cause = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
         Error::Unavailable { service, address: address.to_owned(), cause }
-    }
-
-    /// `hopeless` has the signs in a cause that waiting will not help, each with what it means.
-    pub(crate) fn of_service(
-        service: &'static str,
-        address: &str,
-        cause: impl Display,
-        hopeless: &[(&str, &str)],
-    ) -> Error {
-        let cause = cause.to_string();
-        match hopeless.iter().find(|(sign, _)| cause.contains(sign)) {
-            Some((_, meaning)) => {
-                Error::Refused(format!("{service} at {address} {meaning}: {}", cause.replace('\n', " ")))
-            }
-            None => Error::unavailable(service, address, cause),
-        }
     }
 
     pub(crate) fn io(context: impl Display) -> impl FnOnce(std::io::Error) -> Error {

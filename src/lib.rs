@@ -39,6 +39,7 @@ mod window;
 mod aggregate;
 
 mod event;
+mod failure;
 
 mod config;
 

@@ -9,12 +9,13 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, InfoDict,
-    IntoConnectionInfo, Pipeline, RedisError, RedisResult,
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue, InfoDict, IntoConnectionInfo,
+    Pipeline, RedisError,
 };
 use tokio::sync::Mutex;
 
 use super::kind::Script;
+use crate::failure::{Failure, Service, UNRESOLVED};
 use crate::{Error, Result, config};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -22,14 +23,22 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Redis {
     settings: config::Redis,
     prefix: String,
+    service: Service,
     connection: Mutex<Option<(MultiplexedConnection, Arc<str>)>>,
 }
 
-async fn connect(server: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+async fn connect(server: ConnectionInfo) -> Result<MultiplexedConnection, Failure> {
+    // A failed look-up has no error kind of its own, so it is told apart by being made first.
+    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = server.addr() {
+        let found = tokio::time::timeout(TIMEOUT, tokio::net::lookup_host((host.as_str(), *port))).await;
+        if !matches!(found, Ok(Ok(_))) {
+            return Err(UNRESOLVED.into());
+        }
+    }
     let settings =
         AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT));
     let client = Client::open(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
-    client.get_multiplexed_async_connection_with_config(&settings).await
+    Ok(client.get_multiplexed_async_connection_with_config(&settings).await?)
 }
 
 /// The same credentials and encryption, at another address.
@@ -44,7 +53,10 @@ fn elsewhere(server: ConnectionInfo, new_host: String, new_port: u16) -> Connect
 
 impl Redis {
     pub fn new(settings: &config::Redis, prefix: &str) -> Redis {
-        Redis { settings: settings.clone(), prefix: prefix.to_owned(), connection: Mutex::default() }
+        let service = Service::new("Redis", settings.address());
+        // A wrong password has a code of its own here, so an ambiguous refusal is worth waiting out from the start.
+        service.trust_settings();
+        Redis { settings: settings.clone(), prefix: prefix.to_owned(), service, connection: Mutex::default() }
     }
 
     /// With the server's run id, which cannot change while the connection lasts.
@@ -54,22 +66,21 @@ impl Redis {
             return Ok(connection.clone());
         }
         let attempts = self.settings.entry_points().iter().map(|url| Box::pin(self.locate(url.expose())));
-        let (mut connection, _) = futures::future::select_ok(attempts).await.map_err(|error| self.explain(&error))?;
-        let info: InfoDict = redis::cmd("INFO")
-            .arg("server")
-            .query_async(&mut connection)
-            .await
-            .map_err(|error| self.explain(&error))?;
+        let (mut connection, _) = futures::future::select_ok(attempts).await.map_err(|error| self.failed(error))?;
+        let info: InfoDict =
+            redis::cmd("INFO").arg("server").query_async(&mut connection).await.map_err(|error| self.failed(error))?;
         Ok(slot.insert((connection, info.get::<String>("run_id").unwrap_or_default().into())).clone())
     }
 
-    async fn locate(&self, url: &str) -> RedisResult<MultiplexedConnection> {
+    async fn locate(&self, url: &str) -> Result<MultiplexedConnection, Failure> {
         let entry = url.into_connection_info()?;
         let mut connection = connect(entry.clone()).await?;
         if let Some(master) = &self.settings.master {
             let found: Option<(String, u16)> =
                 redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(master).query_async(&mut connection).await?;
-            let (host, port) = found.ok_or((ErrorKind::InvalidClientConfig, "the sentinel knows no such `master`"))?;
+            let (host, port) = found.ok_or_else(|| {
+                Failure::Ambiguous(format!("the sentinel knows no master named {master:?}; check `master` in [redis]"))
+            })?;
             return connect(elsewhere(self.settings.url[0].expose().into_connection_info()?, host, port)).await;
         }
         // On a cluster, keys with and without this ending are in one slot only if the prefix has a hash tag.
@@ -81,30 +92,14 @@ impl Redis {
                 Some((host, port)) if error.code() == Some("MOVED") => {
                     connect(elsewhere(entry, host.into(), port.parse().unwrap_or(0))).await
                 }
-                _ => Err(error),
+                _ => Err(error.into()),
             },
             Ok(()) => Ok(connection),
         }
     }
 
-    fn explain(&self, error: &RedisError) -> Error {
-        const WRONG_PASSWORD: &str = "refused the user or the password; check the `url` of [redis]";
-        let hopeless = [
-            ("CROSSSLOT", "is a cluster; set cluster = true in [redis], and put any `prefix` in braces"),
-            ("NOPERM", "does not let this user run what Tidemark needs; `tidemark provision` prints the ACL"),
-            ("NOAUTH", WRONG_PASSWORD),
-            ("WRONGPASS", WRONG_PASSWORD),
-            ("AuthenticationFailed", WRONG_PASSWORD),
-            (
-                "certificate verify failed",
-                "has a certificate that is not trusted for that name; name its authority in SSL_CERT_FILE",
-            ),
-        ];
-        // Its message shows some codes and not others.
-        let cause = error
-            .code()
-            .map_or_else(|| error.to_string(), |code| format!("{code} {}", error.detail().unwrap_or_default()));
-        Error::of_service("Redis", &self.settings.address(), cause, &hopeless)
+    fn failed(&self, failure: impl Into<Failure>) -> Error {
+        self.service.error(failure.into())
     }
 
     /// Neither a timeout nor a demoted master closes a connection by itself.
@@ -112,7 +107,7 @@ impl Redis {
         if outcome.is_err() {
             self.connection.lock().await.take();
         }
-        outcome.map_err(|error| self.explain(&error))
+        outcome.map_err(|error| self.failed(error))
     }
 
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {

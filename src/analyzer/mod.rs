@@ -16,6 +16,7 @@
 
 mod connection;
 mod counter;
+mod failure;
 mod fence;
 mod hyperloglog;
 mod kind;

@@ -1,10 +1,10 @@
 //! Cassandra: the session, the schema, and the publishers' snapshots. The time series is built on this.
 
+mod failure;
 mod schema;
 mod snapshots;
 mod tables;
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use openssl::ssl::{SslConnector, SslContext, SslFiletype, SslMethod};
@@ -13,6 +13,7 @@ use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::deserialize::row::DeserializeRow;
+use scylla::errors::ExecutionError;
 use scylla::policies::load_balancing::DefaultPolicy;
 use scylla::response::query_result::QueryResult;
 use scylla::serialize::row::SerializeRow;
@@ -23,11 +24,17 @@ pub use snapshots::SnapshotId;
 pub use tables::{TableName, TablePlan};
 
 use crate::config::{self, Config};
+use crate::failure::{Failure, SEE_DEBUG_LOG, Service};
 use crate::{Error, Result};
+
+/// A refusal that may be a node's passing trouble is put to the test this often before it is reported.
+const TRIES: usize = 6;
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 pub struct Cassandra {
     pub session: Session,
     pub keyspace: String,
+    pub service: Service,
     settings: config::Cassandra,
     deployment: String,
 }
@@ -45,24 +52,25 @@ fn tls_context(tls: &config::Tls) -> Result<SslContext> {
         }
         Ok::<_, openssl::error::ErrorStack>(context.build().into_context())
     };
-    build().map_err(|cause| Error::Invalid(format!("the `tls` files of [cassandra] cannot be used: {cause}")))
+    build().map_err(|cause| {
+        tracing::debug!("OpenSSL says: {cause}");
+        Error::Invalid(format!(
+            "a file in the `tls` of [cassandra] cannot be read, is not PEM, or is not the certificate's key; {SEE_DEBUG_LOG}"
+        ))
+    })
 }
 
-/// The driver wraps its causes in many types, none of which tells what waiting cannot mend. Their text does.
-fn explain(settings: &config::Cassandra, error: impl Display) -> Error {
-    let hopeless = [
-        ("Authentication failed", "refused the `username` or the `password` of [cassandra]"),
-        ("Authentication is required", "needs a `username` and a `password` in [cassandra]"),
-        (
-            "certificate verify failed",
-            "has a certificate that is not trusted for its IP address; check the `tls` of [cassandra]",
-        ),
-        (
-            "have the right to perform",
-            "does not let this user do what Tidemark needs; `tidemark provision` prints what to create and grant",
-        ),
-    ];
-    Error::of_service("Cassandra", &settings.nodes.join(","), error, &hopeless)
+/// Repeats `attempt` for a few seconds while its failure is ambiguous.
+async fn confirmed<T, Attempt: Future<Output = Result<T, Failure>>>(
+    attempt: impl Fn() -> Attempt,
+) -> Result<T, Failure> {
+    for _ in 1..TRIES {
+        match attempt().await {
+            Err(Failure::Ambiguous(_)) => tokio::time::sleep(BETWEEN_TRIES).await,
+            outcome => return outcome,
+        }
+    }
+    attempt().await
 }
 
 impl Cassandra {
@@ -93,8 +101,11 @@ impl Cassandra {
             builder = builder.user(username, password.expose());
         }
         let builder = builder.tls_context(settings.tls.as_ref().map(tls_context).transpose()?);
-        let session = builder.build().await.map_err(|error| explain(&settings, error))?;
-        let cassandra = Cassandra { session, keyspace: config.keyspace(), settings, deployment: config.name.clone() };
+        let service = Service::new("Cassandra", settings.nodes.join(","));
+        let session =
+            confirmed(|| async { Ok(builder.build().await?) }).await.map_err(|failure| service.error(failure))?;
+        let (keyspace, deployment) = (config.keyspace(), config.name.clone());
+        let cassandra = Cassandra { session, keyspace, service, settings, deployment };
         cassandra.check_datacenter()?;
         Ok(cassandra)
     }
@@ -109,8 +120,27 @@ impl Cassandra {
         Err(Error::Invalid(format!("set `datacenter` in [cassandra] to one of {names:?}")))
     }
 
-    pub fn failed(&self, error: impl Display) -> Error {
-        explain(&self.settings, error)
+    /// Takes one of the driver's errors, or a passing cause in plain words.
+    pub fn failed(&self, failure: impl Into<Failure>) -> Error {
+        self.service.error(failure.into())
+    }
+
+    /// Makes a request that is safe to repeat, and does not take a node's passing trouble for a refusal.
+    async fn request<T, Attempt: Future<Output = Result<T, ExecutionError>>>(
+        &self,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T> {
+        let outcome = confirmed(|| async {
+            match attempt().await {
+                Err(error) if failure::is_invalid(&error) => match self.session.check_schema_agreement().await? {
+                    // The nodes may have come to agree only just now. What fails after that is not repeated.
+                    Some(_) => Ok(attempt().await),
+                    None => Err(failure::SCHEMA_DISAGREES.into()),
+                },
+                outcome => Ok(Ok(outcome?)),
+            }
+        });
+        outcome.await.map_err(|failure| self.failed(failure))?.map_err(|error| self.failed(error))
     }
 
     /// A table of the keyspace, quoted for CQL. Names are checked with the configuration, so none holds a quote.
@@ -119,13 +149,13 @@ impl Cassandra {
     }
 
     pub async fn prepare(&self, cql: String) -> Result<PreparedStatement> {
-        let mut statement = self.session.prepare(cql).await.map_err(|error| self.failed(error))?;
+        let mut statement = self.request(|| async { Ok(self.session.prepare(cql.as_str()).await?) }).await?;
         statement.set_is_idempotent(true);
         Ok(statement)
     }
 
     async fn run(&self, cql: String, values: impl SerializeRow) -> Result<()> {
-        self.session.query_unpaged(cql, values).await.map(drop).map_err(|error| self.failed(error))
+        self.request(|| self.session.query_unpaged(cql.as_str(), &values)).await.map(drop)
     }
 
     /// For results that are known to be few.
@@ -133,7 +163,7 @@ impl Cassandra {
     where
         Row: for<'a, 'b> DeserializeRow<'a, 'b>,
     {
-        self.rows(self.session.query_unpaged(cql, values).await.map_err(|error| self.failed(error))?)
+        self.rows(self.request(|| self.session.query_unpaged(cql.as_str(), &values)).await?)
     }
 
     pub fn rows<Row: for<'a, 'b> DeserializeRow<'a, 'b>>(&self, result: QueryResult) -> Result<Vec<Row>> {

@@ -73,6 +73,10 @@ impl Cassandra {
     }
 
     async fn create_table(&self, plan: &TablePlan) -> Result<()> {
+        // Nodes can disagree for long, as in an upgrade, and a start that creates nothing need not wait for them.
+        if self.has_table(&plan.name).await? {
+            return Ok(());
+        }
         // Workers that race from one schema version choose one id. With two ids, the cluster's schema would split.
         let version = self.session.await_schema_agreement().await.map_err(|error| self.failed(error))?;
         if self.has_table(&plan.name).await? {
@@ -154,7 +158,7 @@ impl Cassandra {
     /// The definition that the tables were made for, if they have been.
     pub async fn definition(&self, table: &TableName) -> Result<Option<String>> {
         match tokio::try_join!(self.ensure_own_keyspace(), self.stored(&table.rows)) {
-            Err(Error::Unavailable { .. }) if !self.has_table("definitions").await? => Ok(None),
+            Err(_) if !self.has_table("definitions").await? => Ok(None),
             other => other.map(|((), definition)| definition),
         }
     }

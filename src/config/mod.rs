@@ -10,6 +10,7 @@ mod source;
 mod stream;
 mod values;
 mod window;
+mod wording;
 
 use std::path::Path;
 

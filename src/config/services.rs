@@ -6,6 +6,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU8;
 use std::path::PathBuf;
 
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaConfRes;
 use redis::IntoConnectionInfo;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -86,11 +88,14 @@ fn properties<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Sec
         if RESERVED_PROPERTIES.contains(&name.strip_prefix("topic.").unwrap_or(name)) {
             return Err(D::Error::custom(format!("Tidemark sets {name:?} itself, to keep its guarantees; remove it")));
         }
-        if let Err(rdkafka::error::KafkaError::ClientConfig(_, cause, ..)) =
-            rdkafka::ClientConfig::new().set(name, value.expose()).create_native_config()
-        {
-            return Err(D::Error::custom(format!("the Kafka client refuses {name:?}: {cause}")));
-        }
+        let cause = match rdkafka::ClientConfig::new().set(name, value.expose()).create_native_config() {
+            Ok(_) => continue,
+            Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => "it has no such property",
+            Err(_) => "it does not take this value, or this build lacks the feature",
+        };
+        return Err(D::Error::custom(format!(
+            "the Kafka client refuses {name:?}: {cause}; librdkafka's CONFIGURATION.md lists what it takes"
+        )));
     }
     Ok(properties)
 }

@@ -7,7 +7,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IntoDeseriali
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, names};
+use super::{Config, names, wording};
 use crate::{Error, Result};
 
 const MOST_BYTES: u64 = 1 << 20;
@@ -39,10 +39,11 @@ pub fn parse(text: &str, origin: &str, environment: Environment<'_>) -> Result<C
 }
 
 fn build(text: &str, environment: Environment<'_>) -> Result<Config, Located> {
-    let located = |error: toml::de::Error| Located(error.span().map_or(0, |span| span.start), suggest(error.message()));
-    let mut root = DeTable::parse(text).map_err(located)?;
+    let start = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+    let mut root = DeTable::parse(text).map_err(|error| Located(start(&error), error.message().to_owned()))?;
     root.get_mut().iter_mut().try_for_each(|(_, value)| fill_in(value, environment))?;
-    let mut config = Config::deserialize(root.clone().into_deserializer()).map_err(located)?;
+    let mut config = Config::deserialize(root.clone().into_deserializer())
+        .map_err(|error| Located(start(&error), wording::explain(&error, &root)))?;
     names::resolve(&mut config).map_err(|(path, cause)| Located(position(root.get_ref(), &path), cause))?;
     Ok(config)
 }
@@ -81,30 +82,6 @@ fn expand(mut text: &str, environment: Environment<'_>) -> Result<String, String
         text = after;
     }
     Ok(expanded + text)
-}
-
-/// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" around the nearest right name.
-fn suggest(message: &str) -> String {
-    // serde quotes the string, which may hold a password.
-    if let Some((_, expected)) =
-        message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected "))
-    {
-        return format!("expected {expected}, not a string");
-    }
-    let what = match message {
-        _ if message.starts_with("unknown field") => "key",
-        _ if message.starts_with("unknown variant") => "value",
-        _ => return message.replace("missing field", "missing key"),
-    };
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let wrong = quoted.next().unwrap_or_default();
-    let known: Vec<&str> = quoted.collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), name);
-    let wrong = wrong.escape_debug();
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) > 0.75 => format!("unknown {what} `{wrong}`; did you mean `{nearest}`?"),
-        _ => format!("unknown {what} `{wrong}`; here it can be {}", names::list(known)),
-    }
 }
 
 /// A setting with a short form and a long one. Unlike an untagged enum, it keeps the long form's own errors.

@@ -49,6 +49,54 @@ fn every_wrong_setting_names_its_line_and_cause() {
 }
 
 #[test]
+fn a_value_of_the_wrong_kind_gets_its_key_and_what_that_takes() {
+    for (rest, cause) in [
+        ("time = 5", "`time` takes a string in quotes, not a number"),
+        ("start = 5", "`start` takes one of `earliest`, `latest`, in quotes, not a number"),
+        ("finalize_idle = 'yes'", "`finalize_idle` takes true or false, not a string"),
+        ("id = 2026-01-01", "`id` takes no bare date or time; put it in quotes"),
+        ("[worker]\nconsumers = 0", "`consumers` takes a whole number from 1 to 255"),
+        ("[worker]\nstate_budget = 'much'", "`state_budget` takes a byte size string such as \"1 MiB\""),
+        ("[window]\nw = 5", "`w` takes a table, not a number"),
+        ("[window.w]\nhopping = ['1m']", "`hopping` takes a table, not a list"),
+        ("[kafka]\nbrokers = 5", "`brokers` takes a string, or a list of one or more strings"),
+    ] {
+        assert!(error(rest).ends_with(cause), "{rest}: {}", error(rest));
+    }
+}
+
+/// The keys that a table takes, as the complaint about an unknown one lists them.
+fn keys_of(table: &str) -> Vec<String> {
+    let complaint = parse(&format!("[{table}]\n0 = 0")).err().map(|error| error.to_string()).unwrap_or_default();
+    let listed = complaint.split_once("here it can be").unwrap_or_default().1;
+    listed.split('`').skip(1).step_by(2).map(str::to_owned).collect()
+}
+
+#[test]
+fn no_value_of_any_key_brings_out_the_words_of_serde() {
+    let tables = "kafka cassandra cassandra.tls redis http worker stream.t series.s series.s.ttl window.w \
+                  window.w.hopping window.w.values.v analyzer.a analyzer.a.where.f";
+    let values = "5|-1|70000|9223372036854775808|99999999999999999999999|1e999|1.5|true|'?'|2026-01-01|[]|[5]|['?']|[[]]|\
+                  [2026-01-01]|[99999999999999999999999]|{}|{ a = 5 }|{ a = [] }|{ a = 5, b = 5 }|{ earliest = 5 }";
+    let jargon = "invalid |expected |wanted |struct|sequence|a map|u8|u16|u32|u64|i64|i128|f64|variant|enum|\
+                  unknown field|missing field|element|overflow|__|floating|parsable";
+    let mut complaints = std::collections::BTreeSet::new();
+    for table in tables.split(' ') {
+        let keys = keys_of(table);
+        assert!(!keys.is_empty(), "{table}");
+        for value in values.split('|') {
+            let settings = keys.iter().map(|key| format!("[{table}]\n{key} = {value}"));
+            let whole = format!("{table} = {value}");
+            let texts = settings.chain([whole]).map(|setting| format!("name = 'shop'\n{setting}"));
+            let errors = texts.filter_map(|text| source::parse(&text, "file", &|_| None).err());
+            complaints.extend(errors.map(|error| error.to_string()));
+        }
+    }
+    complaints.retain(|complaint| jargon.split('|').any(|word| complaint.contains(word)));
+    assert!(complaints.is_empty(), "{complaints:#?}");
+}
+
+#[test]
 fn variables_are_filled_in_and_bare_dollars_stay() {
     let config = parse("watermark_delay = \"${SET}\"\nidle_after = \"${UNSET:-3s}\"\ntime = \"$ts\"").unwrap();
     let stream = &config.streams[0];

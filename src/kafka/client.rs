@@ -1,18 +1,19 @@
 //! What every Kafka client of a deployment shares: its settings, and how its errors read.
 
-use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use super::Commit;
+use super::failure::{code_of, is_silence, of_token_endpoint};
 use crate::config::Config;
+use crate::failure::{Failure, LONGEST_GAP, SEE_DEBUG_LOG, Service};
 use crate::position::{Offset, Partition};
 use crate::{Error, Result};
 
@@ -27,16 +28,15 @@ pub const MOST_RECORD_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
 pub struct Settings {
     pub deployment: String,
     pub address: String,
+    pub service: Arc<Service>,
     user: crate::config::Kafka,
 }
 
 impl Settings {
     pub fn new(config: &Config) -> Settings {
-        Settings {
-            deployment: config.name.clone(),
-            address: config.kafka.brokers.join(","),
-            user: config.kafka.clone(),
-        }
+        let address = config.kafka.brokers.join(",");
+        let service = Service::new("Kafka", address.clone()).into();
+        Settings { deployment: config.name.clone(), address, service, user: config.kafka.clone() }
     }
 
     pub fn is_set(&self, property: &str) -> bool {
@@ -68,44 +68,59 @@ impl Settings {
             config.set(name, value);
         }
         config.set_log_level(RDKafkaLogLevel::Warning);
-        config.create_with_context(context).map_err(|error| {
-            let cause = if let KafkaError::ClientConfig(_, cause, ..) = error { cause } else { error.to_string() };
-            Error::Invalid(format!("the Kafka client refuses the `properties` of [kafka]: {cause}"))
-        })
+        config.create_with_context(context).map_err(|error| self.unusable(error))
     }
 
-    /// A broker that restarts during a handshake gives the same codes as a wrong password, so the text decides.
-    pub fn failed(&self, cause: impl Display) -> Error {
-        let hopeless = [
-            ("SASL authentication error", "refused the user or the password; check the `properties` of [kafka]"),
-            (
-                "certificate verify failed",
-                "has a certificate that is not trusted for that name; check ssl.ca.location in [kafka]",
-            ),
-            (
-                "uthorization failed",
-                "does not let this user do what Tidemark needs; `tidemark provision` prints what to create and grant",
-            ),
-        ];
-        Error::of_service("Kafka", &self.address, cause, &hopeless)
+    /// The client has no code for this, but its text names the properties at fault.
+    fn unusable(&self, error: KafkaError) -> Error {
+        let text = if let KafkaError::ClientConfig(_, text, ..) = error { text } else { error.to_string() };
+        tracing::debug!("the Kafka client says: {text}");
+        let named: Vec<_> =
+            self.user.properties.keys().filter(|name| text.contains(*name)).map(|name| format!("{name:?}")).collect();
+        let culprits = if named.is_empty() { "these settings".to_owned() } else { named.join(" and ") };
+        Error::Invalid(format!(
+            "the Kafka client cannot work with {culprits} in the `properties` of [kafka]: a value is out of step with \
+             another, a file cannot be read, or this build lacks the mechanism; {SEE_DEBUG_LOG}"
+        ))
     }
+
+    /// Takes the client's error, its code, or a passing cause in plain words.
+    pub fn failed(&self, failure: impl Into<Failure>) -> Error {
+        self.service.error(failure.into())
+    }
+}
+
+/// Why a connection failed.
+struct Complaint {
+    failure: Failure,
+    is_about_token: bool,
+    at: Instant,
 }
 
 /// librdkafka reports why a connection failed apart from the request that then times out. This keeps the reason.
 #[derive(Clone, Default)]
 pub struct Witness {
-    last: Arc<Mutex<Option<(KafkaError, String)>>>,
+    last: Arc<Mutex<Option<Complaint>>>,
     /// How many log lines and errors it has been given.
     heard: Arc<AtomicUsize>,
 }
 
 impl Witness {
-    pub fn note(&self, error: KafkaError, reason: String) {
-        *self.last.lock().expect("no holder panics") = Some((error, reason));
+    fn note(&self, failure: Failure, is_about_token: bool) {
+        let mut last = self.last.lock().expect("no holder panics");
+        // With no token the login fails too, which says less.
+        if is_about_token || !last.as_ref().is_some_and(|last| last.is_about_token && last.at.elapsed() < LONGEST_GAP) {
+            *last = Some(Complaint { failure, is_about_token, at: Instant::now() });
+        }
     }
 
-    pub fn take(&self) -> Option<(KafkaError, String)> {
-        self.last.lock().expect("no holder panics").take()
+    pub fn forget(&self) {
+        self.last.lock().expect("no holder panics").take();
+    }
+
+    fn recent(&self) -> Option<Failure> {
+        let last = self.last.lock().expect("no holder panics");
+        last.as_ref().filter(|last| last.at.elapsed() < LONGEST_GAP).map(|last| last.failure.clone())
     }
 
     /// Empties the queue of the consumer that reports to this witness. A poll serves one event, and an outage leaves
@@ -115,7 +130,10 @@ impl Witness {
             let before = self.heard.load(Ordering::Relaxed);
             match consumer.poll(Duration::ZERO) {
                 Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
-                    return Err(Error::Refused(format!("the Kafka client gave up: {code}")));
+                    let code = consumer.client().fatal_error().map_or(code, |(code, _)| code) as i32;
+                    return Err(Error::Refused(format!(
+                        "the Kafka client gave up with error code {code}; it is safe to start again, and {SEE_DEBUG_LOG}"
+                    )));
                 }
                 Some(Ok(_)) => return Err(Error::Stale("a record arrived on the wrong queue".into())),
                 None if self.heard.load(Ordering::Relaxed) == before => return Ok(()),
@@ -125,8 +143,9 @@ impl Witness {
         }
     }
 
-    pub fn explain(&self, settings: &Settings, error: impl Display) -> Error {
-        self.take().map_or_else(|| settings.failed(error), |(_, reason)| settings.failed(reason))
+    pub fn explain(&self, settings: &Settings, error: KafkaError) -> Error {
+        let reason = self.recent().filter(|_| is_silence(code_of(&error)));
+        settings.failed(reason.unwrap_or_else(|| error.into()))
     }
 }
 
@@ -134,6 +153,11 @@ impl ClientContext for Witness {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         self.heard.fetch_add(1, Ordering::Relaxed);
         tracing::debug!("librdkafka {facility}: {message}");
+        if facility == "OIDC" {
+            // The line ends with the HTTP status in brackets, and the client reports it nowhere else.
+            let status = message.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')?.1.parse().ok());
+            self.note(of_token_endpoint(status), true);
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -143,7 +167,7 @@ impl ClientContext for Witness {
             Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
         ) {
             tracing::debug!("librdkafka: {error}: {reason}");
-            self.note(error, reason.to_owned());
+            self.note(code_of(&error).into(), false);
         }
     }
 }
@@ -183,7 +207,8 @@ pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send
 #[derive(Clone, Default)]
 pub struct Deliveries {
     pub connection: Witness,
-    pub failure: Witness,
+    /// With the topic of the record.
+    pub failure: Arc<Mutex<Option<(KafkaError, String)>>>,
 }
 
 impl ClientContext for Deliveries {
@@ -201,18 +226,14 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         if let Err((error, record)) = result {
-            let first = self.failure.take();
-            let reason = || format!("a record for {} was not delivered: {error}", rdkafka::Message::topic(record));
-            let (error, reason) = first.unwrap_or_else(|| (error.clone(), reason()));
-            self.failure.note(error, reason);
+            let mut first = self.failure.lock().expect("no holder panics");
+            first.get_or_insert_with(|| (error.clone(), rdkafka::Message::topic(record).to_owned()));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rdkafka::consumer::Consumer;
-
     use super::*;
 
     #[test]
@@ -225,6 +246,6 @@ mod tests {
         consumer.fetch_metadata(None, Duration::from_secs(1)).unwrap_err();
         witness.drain(&consumer).unwrap();
         assert!(witness.heard.load(Ordering::Relaxed) > 2);
-        assert!(witness.take().unwrap().1.contains("Connection refused"));
+        assert_eq!(witness.recent(), Some(RDKafkaErrorCode::BrokerTransportFailure.into()));
     }
 }

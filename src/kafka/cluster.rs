@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use async_trait::async_trait;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
 use super::describe::describe;
@@ -15,6 +15,7 @@ use super::member::GroupMember;
 use super::reader::Reader;
 use super::{Broker, Commit, Member, MemberFacts, Place, ReadSoFar, Seat, Sender, TopicFacts};
 use crate::config::Config;
+use crate::failure::Failure;
 use crate::position::{Offset, Partition};
 use crate::stage::{DeadLetters, Topic, origin_of_dead_letter};
 use crate::time::Time;
@@ -79,17 +80,18 @@ impl Cluster {
     }
 
     /// Makes a blocking request, in the name of `group` unless that is empty.
-    pub(super) async fn ask<T: Send + 'static, E: std::fmt::Display>(
+    pub(super) async fn ask<T: Send + 'static>(
         &self,
         group: &str,
-        request: impl FnOnce(&BaseConsumer<Witness>) -> Result<T, E> + Send + 'static,
+        request: impl FnOnce(&BaseConsumer<Witness>) -> Result<T, KafkaError> + Send + 'static,
     ) -> Result<T> {
         let (observer, settings) = (self.observer(group)?, self.settings.clone());
         blocking(move || {
             let answer = request(&observer);
             observer.context().drain(&observer)?;
             if answer.is_ok() {
-                observer.context().take();
+                observer.context().forget();
+                settings.service.trust_settings();
             }
             answer.map_err(|error| observer.context().explain(&settings, error))
         })
@@ -98,8 +100,14 @@ impl Cluster {
 
     /// `None` for a topic that does not exist.
     pub async fn describe(&self, names: &[String]) -> Result<Vec<Option<TopicFacts>>> {
-        let names = names.to_vec();
-        self.ask("", move |observer| describe(observer.client().native_client(), &names)).await
+        let asked = names.to_vec();
+        let found = self.ask("", move |observer| describe(observer.client().native_client(), &asked)).await?;
+        let explained = |(topic, name): (Result<_, RDKafkaErrorCode>, _)| match topic {
+            Ok(facts) => Ok(Some(facts)),
+            Err(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+            Err(code) => Err(self.settings.failed(Failure::from(code).during(&format!("looking up the topic {name}")))),
+        };
+        found.into_iter().zip(names).map(explained).collect()
     }
 
     /// Unlike [`Broker::journal`], it does not wait for a transaction that a killed worker has left open.
@@ -158,7 +166,7 @@ impl Broker for Cluster {
                 commits(&found, &partitions)?.into_iter().enumerate().map(|(index, found)| match (found, &ends) {
                     (Some(found), _) => Ok(found.offset),
                     (None, Some(ends)) => Ok(ends[index]),
-                    (None, None) => Err(KafkaError::OffsetFetch(rdkafka::error::RDKafkaErrorCode::LeaderNotAvailable)),
+                    (None, None) => Err(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable)),
                 });
             offsets.collect::<Result<_, KafkaError>>()
         })

@@ -11,10 +11,10 @@ use rdkafka::client::NativeClient;
 use rdkafka::types::RDKafkaRespErr;
 
 use super::{Delivery, Fetched, Receiver};
+use crate::Result;
 use crate::position::{Offset, Partition};
 use crate::stage::Header;
 use crate::time::Time;
-use crate::{Error, Result};
 
 pub const RECORDS_A_READ: usize = 1000;
 
@@ -126,8 +126,7 @@ unsafe fn deliver(
     unsafe {
         let is_end = message.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF;
         if !is_record(message) && !is_end {
-            let cause = CStr::from_ptr(c::rd_kafka_message_errstr(message)).to_string_lossy();
-            return Err(Error::Stale(format!("reading from Kafka failed: {cause}")));
+            return Err(super::failure::of_fetch(message.err.into()));
         }
         let index = match *last {
             Some((topic, number, index)) if (topic, number) == (message.rkt, message.partition) => index,

@@ -5,6 +5,7 @@
 mod client;
 mod cluster;
 mod describe;
+mod failure;
 mod fetch;
 mod fetch_size;
 mod inspect;

@@ -10,7 +10,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::client::{Deliveries, MOST_RECORD_BYTES, REQUEST_TIMEOUT, Settings, blocking, partition_list};
+use super::failure::{code_of, is_silence};
 use super::{Commit, Committer};
+use crate::failure::Failure;
 use crate::position::Partition;
 use crate::stage::{Outbox, Topic};
 use crate::{Error, Result};
@@ -78,24 +80,23 @@ impl Sender {
     }
 
     fn check_deliveries(&self) -> Result<()> {
-        match self.producer.context().failure.take() {
-            Some((error, reason)) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
-                Err(Error::Refused(format!("{reason}; raise the topic's max.message.bytes")))
-            }
-            Some((_, reason)) => Err(self.settings.failed(reason)),
-            None => Ok(()),
+        let Some((error, topic)) = self.producer.context().failure.lock().expect("no holder panics").take() else {
+            return Ok(());
+        };
+        if is_silence(code_of(&error)) {
+            return Err(self.failed(error));
         }
+        Err(self.settings.failed(Failure::from(self.root_cause(error)).during(&format!("writing to {topic}"))))
+    }
+
+    /// After a fatal error every call fails with one code, and the client keeps the real one apart.
+    fn root_cause(&self, error: KafkaError) -> KafkaError {
+        self.producer.client().fatal_error().map_or(error, |(code, _)| KafkaError::Global(code))
     }
 
     fn failed(&self, error: KafkaError) -> Error {
-        use RDKafkaErrorCode::{Fenced, IllegalGeneration, InvalidProducerEpoch, ProducerFenced, UnknownMemberId};
-        if let Some(Fenced | IllegalGeneration | InvalidProducerEpoch | ProducerFenced | UnknownMemberId) =
-            error.rdkafka_error_code()
-        {
-            return Error::Stale(format!("the group has moved on: {error}"));
-        }
         self.producer.poll(Duration::from_millis(1));
-        self.producer.context().connection.explain(&self.settings, error)
+        self.producer.context().connection.explain(&self.settings, self.root_cause(error))
     }
 
     fn transact(

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, partition_list};
 use super::fetch::{RECORDS_A_READ, RecordQueue};
@@ -103,7 +104,8 @@ impl Reader {
             if any {
                 heard = Instant::now();
             } else if heard.elapsed() > 2 * REQUEST_TIMEOUT {
-                return Err(self.consumer.context().explain(&self.settings, "a read timed out"));
+                let silence = KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut);
+                return Err(self.consumer.context().explain(&self.settings, silence));
             }
         }
         self.close();

@@ -1,12 +1,14 @@
 //! Making, checking and deleting a deployment's topics.
 
-use rdkafka::admin::{NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::{MOST_RECORD_BYTES, REQUEST_TIMEOUT};
-use super::{Broker, Cluster};
+use super::failure::SEE_PROVISION;
+use super::{Broker, Cluster, describe};
 use crate::config::Config;
+use crate::failure::Failure;
 use crate::stage::{PARTIAL_PARTITIONS, Topic};
 use crate::{Error, Result};
 
@@ -93,38 +95,45 @@ impl Cluster {
             .collect();
         let (admin, options) = self.admin()?;
         for outcome in admin.create_topics(&topics, &options).await.map_err(|error| self.settings.failed(error))? {
-            use RDKafkaErrorCode as Code;
             match outcome {
                 Ok(name) => tracing::info!("created the topic {name}"),
-                Err((_, Code::TopicAlreadyExists)) => {}
-                Err((name, code @ (Code::RequestTimedOut | Code::NotController | Code::InvalidReplicationFactor))) => {
-                    return Err(self.settings.failed(format!("creating {name}: {code}")));
-                }
+                Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
                 Err((name, code)) => {
-                    return Err(Error::Refused(format!(
-                        "Kafka refused to create {name}: {code}; `tidemark provision` prints what an administrator must create and grant"
-                    )));
+                    return Err(self.settings.failed(Failure::from(code).during(&format!("creating {name}"))));
                 }
             }
         }
         let deadline = tokio::time::Instant::now() + REQUEST_TIMEOUT;
         while let Err(error) = self.topics(&names).await {
             if tokio::time::Instant::now() > deadline {
-                return Err(self.settings.failed(error));
+                let is_missing = matches!(error, Error::Incomplete(_));
+                return Err(if is_missing { self.settings.failed("a new topic is not ready yet") } else { error });
             }
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
         Ok(())
     }
 
+    /// `None` if the broker has no such setting, or this user lacks the right to DescribeConfigs.
+    pub async fn setting_if_told(&self, topic: &str, name: &str) -> Result<Option<String>> {
+        let asked = (topic.to_owned(), name.to_owned());
+        let found =
+            self.ask("", move |observer| describe::setting(observer.client().native_client(), &asked.0, &asked.1));
+        match found.await? {
+            Ok(value) => Ok(value),
+            Err(RDKafkaErrorCode::TopicAuthorizationFailed) => Ok(None),
+            Err(code) => {
+                Err(self.settings.failed(Failure::from(code).during(&format!("reading the {name} of {topic}"))))
+            }
+        }
+    }
+
     async fn setting(&self, topic: &str, name: &str) -> Result<String> {
-        let (admin, options) = self.admin()?;
-        let mut answers = admin
-            .describe_configs([&ResourceSpecifier::Topic(topic)], &options)
-            .await
-            .map_err(|error| self.settings.failed(error))?;
-        let value = answers.pop().and_then(|answer| answer.ok()?.get(name)?.value.clone());
-        value.ok_or_else(|| self.settings.failed(format!("it does not tell the {name} of {topic}")))
+        self.setting_if_told(topic, name).await?.ok_or_else(|| {
+            self.settings.failed(Failure::Lasting(format!(
+                "it does not tell the {name} of {topic}, which takes the right to DescribeConfigs; {SEE_PROVISION}"
+            )))
+        })
     }
 
     /// The largest record that the topic takes and that a client here sends.
@@ -206,7 +215,7 @@ impl Cluster {
         let is_gone =
             |code: &_| matches!(code, RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnknownTopicOrPartition);
         match outcomes.into_iter().filter_map(Result::err).find(|(_, code)| !is_gone(code)) {
-            Some((name, code)) => Err(Error::Refused(format!("Kafka refused to delete {name}: {code}"))),
+            Some((name, code)) => Err(self.settings.failed(Failure::from(code).during(&format!("deleting {name}")))),
             None => Ok(()),
         }
     }

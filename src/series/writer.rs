@@ -225,8 +225,9 @@ impl Table {
     /// Says so if the node that answers has a partition that is too large. It sees what all workers wrote, once flushed.
     pub async fn oversized(&self) -> Option<String> {
         let cql = "SELECT mebibytes FROM system_views.max_partition_size WHERE keyspace_name = ? AND table_name = ?";
-        let sizes =
-            self.cassandra.select::<(f64,)>(cql.into(), (&self.cassandra.keyspace, &self.name.rows)).await.ok()?;
+        // Asked only once, because many users may not read this view.
+        let answer = self.cassandra.session.query_unpaged(cql, (&self.cassandra.keyspace, &self.name.rows)).await;
+        let sizes = self.cassandra.rows::<(f64,)>(answer.ok()?).ok()?;
         let bytes = (sizes.first()?.0 * f64::from(1 << 20)) as u64;
         (bytes > LARGE_PARTITION.as_u64()).then(|| self.too_large("a bucket", bytes))
     }

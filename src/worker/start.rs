@@ -179,5 +179,6 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn Tables>>> {
     for window in config.windows.values() {
         cassandra.create_window(window, &config.streams[&window.stream]).await?;
     }
+    cassandra.service.trust_settings();
     Ok(Some(Arc::new(LiveTables { cassandra: cassandra.into(), attached: Default::default() })))
 }

@@ -3,6 +3,7 @@
 mod analyzers;
 mod changes;
 mod chaos;
+mod clients;
 mod examples;
 mod failover;
 mod faults;

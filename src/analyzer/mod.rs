@@ -24,6 +24,7 @@ mod pv;
 mod quantile;
 mod query;
 mod reset;
+mod samples;
 mod topk;
 mod uv;
 

@@ -10,6 +10,7 @@ use compact_str::ToCompactString;
 use futures::{StreamExt, TryStreamExt};
 
 use super::kind::{Kind, MOST_AT_ONCE, Scope, pack, pack_bytes, pack_list};
+use super::samples::{sample, scan};
 use super::{Redis, Value};
 use crate::Result;
 use crate::aggregate::Bins;
@@ -26,29 +27,6 @@ pub struct Quantile {
     bucket: Span,
     bins: Bins,
     is_exact: bool,
-}
-
-/// A member begins with its sample's time and value, so that either set tells both.
-fn sample(member: &str) -> Option<(i64, f64)> {
-    let mut parts = member.splitn(3, ':');
-    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
-}
-
-/// The samples that a sorted set scores from `least` to `most`, both inclusive, read a page at a time.
-async fn scan(
-    redis: &Redis,
-    name: String,
-    (mut least, most): (f64, f64),
-    score: fn(&(i64, f64)) -> f64,
-) -> Result<Vec<(i64, f64)>> {
-    let (mut samples, mut ties) = (Vec::new(), 0);
-    loop {
-        let page: Vec<String> =
-            redis.command(&redis::Cmd::zrangebyscore_limit(&name, least, most, ties, MOST_AT_ONCE as isize)).await?;
-        samples.extend(page.iter().filter_map(|member| sample(member)));
-        let Some(last) = samples.last().map(score).filter(|_| page.len() == MOST_AT_ONCE) else { return Ok(samples) };
-        (least, ties) = (last, (samples.len() - samples.partition_point(|sample| score(sample) < last)) as isize);
-    }
 }
 
 impl Quantile {

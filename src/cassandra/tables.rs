@@ -12,6 +12,8 @@ pub struct TableName {
     pub label: String,
     pub rows: String,
     pub buckets: String,
+    /// The `name` under which the table `buckets` lists the buckets that hold large rows.
+    pub sizes: String,
     kind: &'static str,
     name: String,
 }
@@ -27,7 +29,8 @@ impl TableName {
 
     fn new(kind: &'static str, name: &str) -> TableName {
         let (rows, buckets) = (table_name(kind, name), table_name(&format!("buckets_{kind}"), name));
-        TableName { label: format!("{kind} `{name}`"), rows, buckets, kind, name: name.to_owned() }
+        let sizes = format!("{rows} sizes");
+        TableName { label: format!("{kind} `{name}`"), rows, buckets, sizes, kind, name: name.to_owned() }
     }
 
     pub fn ensure_unchanged(&self, stored: &str, wanted: &Value) -> Result<()> {
@@ -39,12 +42,15 @@ impl TableName {
 pub struct TablePlan {
     pub name: String,
     columns: String,
-    options: &'static str,
+    options: String,
 }
 
 impl TablePlan {
-    fn new(name: &str, columns: &str, options: &'static str) -> TablePlan {
-        TablePlan { name: name.to_owned(), columns: columns.to_owned(), options }
+    /// An index with another comment is older than the list of sizes, so its buckets may hold large rows unannounced.
+    pub const BUCKETS_COMMENT: &str = "The buckets that hold data, and the sizes of their large rows";
+
+    fn new(name: &str, columns: &str, options: &str) -> TablePlan {
+        TablePlan { name: name.to_owned(), columns: columns.to_owned(), options: options.to_owned() }
     }
 
     pub fn definitions() -> TablePlan {
@@ -75,7 +81,7 @@ impl TablePlan {
     /// An index value may be empty, and a partition key of one column may not.
     pub fn buckets(table: &TableName) -> TablePlan {
         let columns = "name text, idx text, bucket timestamp, PRIMARY KEY ((name, idx), bucket)";
-        TablePlan::new(&table.buckets, columns, "comment = 'The buckets that hold data'")
+        TablePlan::new(&table.buckets, columns, &format!("comment = '{}'", TablePlan::BUCKETS_COMMENT))
     }
 
     /// All that a deployment needs.

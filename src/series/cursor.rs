@@ -19,6 +19,16 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// The place before every item of this time.
+    pub(super) fn at(time: Time) -> Cursor {
+        Cursor { time, id: String::new() }
+    }
+
+    /// No id lies between one and the same with a zero byte appended.
+    pub(super) fn successor(self) -> Cursor {
+        Cursor { time: self.time, id: self.id + "\0" }
+    }
+
     pub(super) fn write(time: Time, id: &str, to: &mut String) {
         // Nine bytes encode to whole characters, so the id can be encoded apart.
         let mut head = [0; 9];

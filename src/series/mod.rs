@@ -27,15 +27,19 @@
 //! # }
 //! ```
 
+mod buckets;
 mod cursor;
 mod edit;
+mod gathering;
 mod items;
 mod packed;
 mod pages;
 mod plan;
 mod requests;
 mod results;
+mod sizes;
 mod table;
+mod walk;
 mod writer;
 
 use std::sync::Arc;

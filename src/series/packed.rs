@@ -14,14 +14,15 @@ const SLICES_IN_A_BUCKET: i64 = 16;
 const COMPRESSION_LEVEL: i32 = 1;
 /// A full block, and the largest item on top.
 const LARGEST_BLOCK_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
+const DAMAGED: &str = "a packed row is damaged; `--from` and `--to` can read the times around it";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Entry<Text> {
-    time: Time,
-    id: Text,
-    written_micros: i64,
+    pub time: Time,
+    pub id: Text,
+    pub written_micros: i64,
     /// `None` deletes the item.
-    item: Option<Text>,
+    pub item: Option<Text>,
 }
 
 /// The start of the slice that holds `time`.
@@ -42,28 +43,32 @@ pub fn pack<'a>(rows: impl Iterator<Item = Row<'a>>) -> (String, Vec<u8>) {
     (format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&block)), block)
 }
 
-pub fn unpack(block: &[u8], entries: &mut Vec<Entry<String>>) -> Result<(), String> {
+pub fn unpack(block: &[u8]) -> Result<Vec<Entry<String>>, String> {
     let Some((&VERSION, compressed)) = block.split_first() else {
         return Err("a packed row has a format that this build does not read; upgrade Tidemark".into());
     };
     let length =
         zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten().unwrap_or(0).min(LARGEST_BLOCK_BYTES as u64);
-    let plain = zstd::bulk::decompress(compressed, length as usize)
-        .map_err(|cause| format!("a packed row is damaged: {cause}"))?;
-    let mut rest = &plain[..];
+    let plain = zstd::bulk::decompress(compressed, length as usize).map_err(|_| DAMAGED)?;
+    let (mut rest, mut entries) = (&plain[..], Vec::new());
     while !rest.is_empty() {
         let entry;
-        (entry, rest) = postcard::take_from_bytes(rest).map_err(|cause| format!("a packed row is damaged: {cause}"))?;
+        (entry, rest) = postcard::take_from_bytes(rest).map_err(|_| DAMAGED)?;
         entries.push(entry);
     }
-    Ok(())
+    Ok(entries)
 }
 
-/// The items of whole slices, oldest first.
-pub fn merge(mut entries: Vec<Entry<String>>) -> Vec<Item> {
+/// Leaves each item's last write, oldest item first.
+pub fn settle(entries: &mut Vec<Entry<String>>) {
     // The stable sort is the one that makes use of the sorted runs. The item settles a tie, so that all readers agree.
     entries.sort_by(|a, b| (a.time, &a.id, b.written_micros, &a.item).cmp(&(b.time, &b.id, a.written_micros, &b.item)));
     entries.dedup_by(|a, b| (a.time, &a.id) == (b.time, &b.id));
+}
+
+/// The items of a whole slice, oldest first.
+pub fn merge(mut entries: Vec<Entry<String>>) -> Vec<Item> {
+    settle(&mut entries);
     entries.into_iter().filter_map(|Entry { time, id, item, .. }| Some(Item { time, id, json: item? })).collect()
 }
 
@@ -75,8 +80,7 @@ mod tests {
     fn a_block_of_version_1_is_read() {
         let (written, deleted) = (b"\x0a\x01a\x0e\x01\x02{}", b"\x0c\x01b\x0e\x00");
         let block = [vec![1], zstd::bulk::compress(&[&written[..], deleted].concat(), 1).unwrap()].concat();
-        let mut entries = Vec::new();
-        unpack(&block, &mut entries).unwrap();
+        let entries = unpack(&block).unwrap();
         let read = entries.iter().map(|one| (one.time.millis(), &*one.id, one.written_micros, one.item.as_deref()));
         assert_eq!(read.collect::<Vec<_>>(), [(5, "a", 7, Some("{}")), (6, "b", 7, None)]);
     }

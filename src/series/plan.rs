@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::packed;
+use super::sizes::SizeEntry;
 use crate::stage::{Layout, Outline, Rows};
 use crate::time::Time;
 
@@ -26,6 +27,7 @@ pub struct Run {
     pub key: (CompactString, Time),
     pub bytes: u64,
     pub longest_ttl: Option<u32>,
+    pub largest_row_bytes: usize,
 }
 
 /// Writes to one Cassandra partition.
@@ -37,6 +39,12 @@ pub enum Piece {
     /// A run's entry in the index of buckets.
     Entry {
         run: usize,
+        expiry: i64,
+    },
+    /// A run's entry in the list of the buckets that hold large rows.
+    Size {
+        run: usize,
+        entry: SizeEntry,
         expiry: i64,
     },
 }
@@ -57,10 +65,11 @@ pub fn cut(rows: &Rows, layout: Layout) -> (Vec<Run>, Vec<Piece>) {
             _ => pieces.push(Piece::Rows { range: number..number + 1, bytes: more }),
         }
         if before.is_none_or(|before| (before.0, before.3) != (bucket, index)) {
-            runs.push(Run { key: (index.into(), bucket), bytes: 0, longest_ttl: None });
+            runs.push(Run { key: (index.into(), bucket), bytes: 0, longest_ttl: None, largest_row_bytes: 0 });
         }
         if let (Some(run), Some(ttl)) = (runs.last_mut(), ttl_seconds) {
             run.bytes += (if layout.is_packed { more / USUAL_COMPRESSION } else { more }) as u64;
+            run.largest_row_bytes = run.largest_row_bytes.max(bytes);
             run.longest_ttl =
                 if ttl == 0 || run.longest_ttl == Some(0) { Some(0) } else { run.longest_ttl.max(Some(ttl)) };
         }

@@ -1,159 +1,175 @@
-//! The requests of one read: a page of the bucket index, and a page of one Cassandra partition.
+//! Reads one Cassandra partition of a series, a page at a time.
 
 use std::sync::Arc;
 
-use scylla::response::PagingState;
+use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlTimestamp;
 
+use super::gathering::Gathering;
 use super::items::OneId;
+use super::walk::{Bounds, Walk};
 use super::{Cursor, Item, Range, Table, packed};
 use crate::time::Time;
 use crate::{Error, Result};
 
-const BUCKETS_A_PAGE: i32 = 256;
-const BLOCKS_A_PAGE: i32 = 16;
+/// What a read with a limit keeps of the packed slices that it is in. It is more than a page of HTTP.
+const LIMITED_SLICE_BYTES: usize = 16 << 20;
+/// A read that comes back for the rest of a slice keeps this many times more, so that it comes back rarely.
+const SLICE_GROWTH: usize = 8;
 
 /// What every request of one read shares.
 pub struct Query {
     pub table: Arc<Table>,
-    index: String,
-    /// Inclusive.
-    pub lower: Cursor,
-    /// Exclusive.
-    pub upper: Cursor,
+    pub index: String,
+    pub range: std::ops::Range<Cursor>,
     pub is_reversed: bool,
     pub id: Option<OneId>,
-}
-
-pub struct Page {
-    pub items: Vec<Item>,
-    pub more: Option<Place>,
+    has_limit: bool,
 }
 
 /// Where a partition's next page begins.
-#[derive(Default)]
 pub struct Place {
-    paging: PagingState,
-    /// In a packed series, the slice that the last page ended in, with its entries so far.
-    slice: Option<(i64, Vec<packed::Entry<String>>)>,
+    bucket: Time,
+    shard: i16,
+    walk: Walk,
+    /// Only a packed series has one.
+    slice: Option<Gathering>,
+}
+
+pub struct Page {
+    /// It may be empty although more follow.
+    pub items: Vec<Item>,
+    /// The size of the largest row that Cassandra sent.
+    pub row_bytes: Option<usize>,
+    pub more: Option<Place>,
+}
+
+/// How much to ask for.
+#[derive(Clone, Copy)]
+pub struct PageSize {
+    pub rows: usize,
+    /// What the rows weigh if each is as large as it can be.
+    pub max_bytes: usize,
 }
 
 impl Query {
     pub fn new(table: Arc<Table>, range: &Range) -> Query {
-        let at = |time| Cursor { time, id: String::new() };
-        let (mut lower, mut upper) = (at(range.from.unwrap_or(Time::MIN)), at(range.to.unwrap_or(Time::MAX)));
+        let (mut lower, mut upper) =
+            (Cursor::at(range.from.unwrap_or(Time::MIN)), Cursor::at(range.to.unwrap_or(Time::MAX)));
         match range.after.clone() {
             Some(after) if range.is_reversed => upper = upper.min(after),
-            // No id lies between one and the same with a zero byte appended.
-            Some(Cursor { time, id }) => lower = lower.max(Cursor { time, id: id + "\0" }),
+            Some(after) => lower = lower.max(after.successor()),
             None => {}
         }
         Query {
             table,
             index: range.index.clone().unwrap_or_default(),
-            lower,
-            upper,
+            range: lower..upper,
             is_reversed: range.is_reversed,
             id: range.id.clone(),
+            has_limit: range.limit.is_some(),
         }
     }
 
-    pub async fn buckets(&self, paging: PagingState) -> Result<(Vec<Time>, Option<PagingState>)> {
-        let Table { cassandra, list_buckets, layout, name, .. } = &*self.table;
-        let mut statement = list_buckets[usize::from(self.is_reversed)].clone();
-        statement.set_page_size(BUCKETS_A_PAGE);
-        let values = (&name.rows, &self.index, stamp(self.lower.time.floor(layout.bucket)), stamp(self.upper.time));
-        let (page, more) = cassandra
-            .session
-            .execute_single_page(&statement, values, paging)
-            .await
-            .map_err(|error| cassandra.failed(error))?;
-        let buckets = cassandra.rows::<(CqlTimestamp,)>(page)?.into_iter().map(|(bucket,)| Time::from_millis(bucket.0));
-        Ok((buckets.collect(), more.into_paging_control_flow().continue_value()))
+    pub fn first_place(&self, bucket: Time, shard: u16) -> Place {
+        let (layout, shard) = (self.table.layout, shard as i16);
+        let start = self.range.start.clone().max(Cursor::at(bucket));
+        let end = self.range.end.clone().min(Cursor::at(bucket + layout.bucket));
+        if layout.is_packed {
+            let keep_bytes = if self.has_limit { LIMITED_SLICE_BYTES / usize::from(layout.shards) } else { usize::MAX };
+            return self.packed_place(bucket, shard, start..end, keep_bytes);
+        }
+        let walk = match &self.id {
+            None => Walk::new(start..end, Bounds::TimesAndIds, self.is_reversed),
+            Some(one) => {
+                // With one id, the lower bound's own id only decides whether its time is in.
+                let earliest = if one.id < start.id { start.time.next() } else { start.time };
+                Walk::new(Cursor::at(earliest)..Cursor::at(end.time), Bounds::Times, false)
+            }
+        };
+        Place { bucket, shard, walk, slice: None }
     }
 
-    pub async fn page(self: Arc<Self>, bucket: Time, shard: u16, rows: usize, place: Place) -> Result<Page> {
-        if self.table.layout.is_packed {
-            self.packed_page(bucket, shard, place).await
-        } else {
-            self.plain_page(bucket, shard, rows, place.paging).await
-        }
+    fn packed_place(&self, bucket: Time, shard: i16, range: std::ops::Range<Cursor>, keep_bytes: usize) -> Place {
+        let blocks = Cursor::at(packed::slice(self.table.layout, range.start.time))..Cursor::at(range.end.time.next());
+        let walk = Walk::new(blocks, Bounds::TimesAndIds, self.is_reversed);
+        Place { bucket, shard, walk, slice: Some(Gathering::new(range, self.is_reversed, keep_bytes)) }
     }
 
-    /// It may be empty, because only a whole slice can be merged.
-    async fn packed_page(&self, bucket: Time, shard: u16, Place { paging, mut slice }: Place) -> Result<Page> {
-        let Query { table, index, lower, upper, is_reversed, .. } = self;
-        let mut statement = table.list_rows[usize::from(*is_reversed)].clone();
-        statement.set_page_size(BLOCKS_A_PAGE);
-        let values = (
-            index,
-            stamp(bucket),
-            shard as i16,
-            stamp(packed::slice(table.layout, lower.time)),
-            "",
-            stamp(upper.time.next()),
-            "",
-        );
-        let answer = table.cassandra.session.execute_single_page(&statement, values, paging).await;
-        let (page, more) = answer.map_err(|error| table.cassandra.failed(error))?;
-        let mut whole = Vec::new();
-        for (start, _, block) in table.cassandra.rows::<(CqlTimestamp, String, Vec<u8>)>(page)? {
-            whole.extend(slice.take_if(|(open, _)| *open != start.0).into_iter().flat_map(|(_, entries)| entries));
-            packed::unpack(&block, &mut slice.get_or_insert((start.0, Vec::new())).1).map_err(Error::Refused)?;
+    pub async fn page(self: Arc<Self>, mut place: Place, size: PageSize) -> Result<Page> {
+        let _room = self.table.room_for_page(size.max_bytes).await;
+        if let Some(slice) = place.slice.take() {
+            let blocks = self.rows(&mut place, size.rows).await?;
+            return self.unpack(blocks, slice, place);
         }
-        let paging = more.into_paging_control_flow().continue_value();
-        whole.extend(slice.take_if(|_| paging.is_none()).into_iter().flat_map(|(_, entries)| entries));
-        let mut items = packed::merge(whole);
-        items.retain(|item| ((lower.time, &lower.id)..(upper.time, &upper.id)).contains(&(item.time, &item.id)));
-        if *is_reversed {
-            items.reverse();
-        }
-        Ok(Page { items, more: paging.map(|paging| Place { paging, slice }) })
+        let rows = self.rows::<String>(&mut place, size.rows).await?.into_iter();
+        let items: Vec<_> = rows.map(|(time, id, json)| Item { time: Time::from_millis(time.0), id, json }).collect();
+        let row_bytes = items.iter().map(|item| item.id.len() + item.json.len()).max();
+        Ok(Page { items, row_bytes, more: (!place.walk.is_done()).then_some(place) })
     }
 
-    async fn plain_page(&self, bucket: Time, shard: u16, rows: usize, paging: PagingState) -> Result<Page> {
-        let Query { table, index, lower, upper, .. } = self;
-        let (session, start, shard) = (&table.cassandra.session, stamp(bucket), shard as i16);
-        let sized = |statement: &scylla::statement::prepared::PreparedStatement| {
+    /// Gives the items of the slices that end with these blocks, because only a whole slice can be merged.
+    fn unpack(&self, blocks: Vec<(CqlTimestamp, String, Vec<u8>)>, mut slice: Gathering, place: Place) -> Result<Page> {
+        let row_bytes = blocks.iter().map(|(.., block)| block.len()).max();
+        let is_done = place.walk.is_done();
+        let blocks = blocks.into_iter().map(|(start, _, block)| Some((Time::from_millis(start.0), block)));
+        let mut items = Vec::new();
+        for block in blocks.chain(is_done.then_some(None)) {
+            if slice.start() != block.as_ref().map(|(start, _)| *start) {
+                items.extend(slice.finish());
+                if let Some(rest) = slice.left_out() {
+                    let keep_bytes = slice.keep_bytes.saturating_mul(SLICE_GROWTH);
+                    let more = Some(self.packed_place(place.bucket, place.shard, rest, keep_bytes));
+                    return Ok(Page { items, row_bytes, more });
+                }
+            }
+            if let Some((start, block)) = block {
+                slice.add(start, packed::unpack(&block).map_err(Error::Refused)?);
+            }
+        }
+        Ok(Page { items, row_bytes, more: (!is_done).then_some(Place { slice: Some(slice), ..place }) })
+    }
+
+    async fn rows<Value>(&self, place: &mut Place, rows: usize) -> Result<Vec<(CqlTimestamp, String, Value)>>
+    where
+        Value: for<'a, 'b> scylla::deserialize::value::DeserializeValue<'a, 'b>,
+    {
+        let Some((std::ops::Range { start, end }, paging)) = place.walk.next_request() else { return Ok(Vec::new()) };
+        let Query { table, index, .. } = self;
+        let (session, bucket, shard) = (&table.cassandra.session, stamp(place.bucket), place.shard);
+        let sized = |statement: &PreparedStatement| {
             let mut statement = statement.clone();
             statement.set_page_size(rows as i32);
             statement
         };
-        // With one id, the lower bound's own id only decides whether its time is in.
-        let earliest =
-            if self.id.as_ref().is_some_and(|one| one.id < lower.id) { lower.time.next() } else { lower.time };
-        let (from, to) = (stamp(earliest), stamp(upper.time));
+        let (from, to) = (stamp(start.time), stamp(end.time));
         let answer = match &self.id {
             None => {
-                let values = (index, start, shard, from, &lower.id, to, &upper.id);
-                session
-                    .execute_single_page(&sized(&table.list_rows[usize::from(self.is_reversed)]), values, paging)
-                    .await
+                let statement = sized(&table.list_rows[usize::from(self.is_reversed)]);
+                let values = (index, bucket, shard, from, &start.id, to, &end.id);
+                session.execute_single_page(&statement, values, paging).await
+            }
+            // A filter would meet the tombstones of all other ids, which a single millisecond may have too many of.
+            Some(OneId { id, step: None }) if end.time == start.time.next() => {
+                let values = (index, bucket, shard, vec![from], id);
+                session.execute_single_page(&sized(&table.rows_of_id_at), values, paging).await
             }
             Some(OneId { id, step: None }) => {
-                session
-                    .execute_single_page(&sized(&table.rows_of_id), (index, start, shard, from, to, id), paging)
-                    .await
+                let values = (index, bucket, shard, from, to, id);
+                session.execute_single_page(&sized(&table.rows_of_id), values, paging).await
             }
             Some(OneId { id, step: Some(step) }) => {
-                let (first, end) = (bucket.max(earliest).ceil(*step), upper.time.min(bucket + table.layout.bucket));
-                let times: Vec<_> =
-                    (first.millis()..end.millis()).step_by(step.millis() as usize).map(CqlTimestamp).collect();
-                session
-                    .execute_single_page(&sized(&table.rows_of_id_at), (index, start, shard, times, id), paging)
-                    .await
+                let times = (start.time.ceil(*step).millis()..to.0).step_by(step.millis() as usize);
+                let values = (index, bucket, shard, times.map(CqlTimestamp).collect::<Vec<_>>(), id);
+                session.execute_single_page(&sized(&table.rows_of_id_at), values, paging).await
             }
         };
-        let (page, more) = answer.map_err(|error| table.cassandra.failed(error))?;
-        let rows = table.cassandra.rows::<(CqlTimestamp, String, String)>(page)?.into_iter();
-        let items = rows.map(|(time, id, json)| Item { time: Time::from_millis(time.0), id, json }).collect();
-        Ok(Page {
-            items,
-            more: more.into_paging_control_flow().continue_value().map(|paging| Place { paging, slice: None }),
-        })
+        let key =
+            |(time, id, _): &(CqlTimestamp, String, Value)| Cursor { time: Time::from_millis(time.0), id: id.clone() };
+        place.walk.advance(&table.cassandra, answer, key)
     }
 }
 
-fn stamp(time: Time) -> CqlTimestamp {
+pub fn stamp(time: Time) -> CqlTimestamp {
     CqlTimestamp(time.millis())
 }

@@ -4,17 +4,24 @@ use std::sync::{Arc, Mutex};
 
 use scylla::statement::prepared::PreparedStatement;
 use serde_json::Value;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::writer::KnownBuckets;
-use crate::cassandra::{Cassandra, TableName};
+use crate::cassandra::{Cassandra, TableName, TablePlan};
 use crate::stage::Layout;
 use crate::{Error, Result};
+
+/// What all reads of one table may ask of Cassandra at one moment. Its heap holds each answer several times over.
+const MAX_BYTES_IN_FLIGHT: usize = 96 << 20;
 
 pub struct Table {
     pub(super) cassandra: Arc<Cassandra>,
     pub name: TableName,
     pub layout: Layout,
     pub(super) known: Mutex<KnownBuckets>,
+    /// Whether the index has listed the sizes of large rows since the table was made.
+    pub(super) lists_all_sizes: bool,
+    bytes_in_flight: Semaphore,
     pub(super) put: PreparedStatement,
     pub(super) delete: PreparedStatement,
     pub(super) put_bucket: PreparedStatement,
@@ -38,7 +45,7 @@ impl Table {
         let (rows, buckets) = (cassandra.qualified(&name.rows), cassandra.qualified(&name.buckets));
         let partition = "WHERE idx = ? AND bucket = ? AND shard = ?";
         let list_buckets =
-            format!("SELECT bucket FROM {buckets} WHERE name = ? AND idx = ? AND bucket >= ? AND bucket <= ?");
+            format!("SELECT bucket FROM {buckets} WHERE name = ? AND idx = ? AND bucket >= ? AND bucket < ?");
         let select = format!("SELECT time, id, item FROM {rows} {partition}");
         let list_rows = format!("{select} AND (time, id) >= (?, ?) AND (time, id) < (?, ?)");
         let statements = [
@@ -53,7 +60,11 @@ impl Table {
             format!("{select} AND time >= ? AND time < ? AND id = ? ALLOW FILTERING"),
             format!("{select} AND time IN ? AND id = ?"),
         ];
-        let prepared = futures::future::try_join_all(statements.map(|cql| cassandra.prepare(cql))).await?;
+        let comment = "SELECT comment FROM system_schema.tables WHERE keyspace_name = ? AND table_name = ?";
+        let (prepared, comments) = tokio::try_join!(
+            futures::future::try_join_all(statements.map(|cql| cassandra.prepare(cql))),
+            cassandra.select::<(String,)>(comment.into(), (&cassandra.keyspace, &name.buckets)),
+        )?;
         let [put, delete, put_bucket, buckets_back, buckets, rows_back, rows, rows_of_id, rows_of_id_at] =
             prepared.try_into().expect("one for each statement");
         Ok(Table {
@@ -61,6 +72,8 @@ impl Table {
             name,
             layout,
             known: Mutex::default(),
+            lists_all_sizes: comments.iter().any(|(comment,)| comment == TablePlan::BUCKETS_COMMENT),
+            bytes_in_flight: Semaphore::new(MAX_BYTES_IN_FLIGHT),
             put,
             delete,
             put_bucket,
@@ -69,5 +82,10 @@ impl Table {
             rows_of_id,
             rows_of_id_at,
         })
+    }
+
+    /// Waits until a page of this size may be asked for.
+    pub(super) async fn room_for_page(&self, bytes: usize) -> SemaphorePermit<'_> {
+        self.bytes_in_flight.acquire_many(bytes.min(MAX_BYTES_IN_FLIGHT) as u32).await.expect("it is never closed")
     }
 }

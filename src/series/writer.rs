@@ -14,6 +14,7 @@ use scylla::value::CqlTimestamp;
 use uuid::Uuid;
 
 use super::plan::{self, Piece, Request, Run};
+use super::sizes::SizeEntry;
 use super::{Table, packed};
 use crate::Result;
 use crate::stage::{Address, Placer, Row, Rows};
@@ -34,6 +35,15 @@ pub(super) struct Known {
     /// When the index entry expires, in seconds since the epoch.
     expiry: i64,
     bytes: u64,
+    /// The class and the expiry of the last entry in the list of sizes.
+    size: (u8, i64),
+}
+
+/// What one run has to add to the index.
+#[derive(Clone, Copy, Default)]
+struct Additions {
+    expiry: Option<i64>,
+    size: Option<(SizeEntry, i64)>,
 }
 
 /// One statement's values.
@@ -101,12 +111,14 @@ impl<'a> Write<'a> {
                 let (id, block) = packed::pack(self.rows.range(range.clone()));
                 Values::Block(first, id, block)
             }
-            Piece::Entry { run, expiry } => {
-                let (index, bucket) = &self.runs[run].key;
-                let ttl_seconds = if expiry == NEVER { 0 } else { (expiry - self.now_seconds) as i32 };
-                Values::Entry { table: &self.table.name.rows, index, bucket: *bucket, expiry, ttl_seconds }
-            }
+            Piece::Entry { run, expiry } => self.entry(&self.table.name.rows, run, self.runs[run].key.1, expiry),
+            Piece::Size { run, entry, expiry } => self.entry(&self.table.name.sizes, run, entry.key(), expiry),
         }
+    }
+
+    fn entry(&self, table: &'a str, run: usize, bucket: Time, expiry: i64) -> Values<'a> {
+        let ttl_seconds = if expiry == NEVER { 0 } else { (expiry - self.now_seconds) as i32 };
+        Values::Entry { table, index: &self.runs[run].key.0, bucket, expiry, ttl_seconds }
     }
 
     fn statement(&self, values: &Values<'_>) -> &'a PreparedStatement {
@@ -128,6 +140,12 @@ impl<'a> Write<'a> {
         let mut hosts: Vec<_> = nodes.iter().map(|(node, _)| node.host_id).collect();
         hosts.sort_unstable();
         Some(hosts).filter(|hosts| !hosts.is_empty())
+    }
+
+    async fn send_all(&self, pieces: Vec<Piece>) -> Result<()> {
+        let cluster = self.table.cassandra.session.get_cluster_state();
+        let requests = futures::stream::iter(plan::join(pieces, |piece| self.replicas(piece, &cluster)));
+        requests.map(|request| self.send(request)).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect().await
     }
 
     async fn send(&self, request: Request) -> Result<()> {
@@ -160,47 +178,55 @@ impl Table {
         let now_seconds = Time::now().millis() / 1000;
         let most_ttl = (Placer::LAST_EXPIRY.millis() / 1000 - now_seconds - 1).max(1) as u32;
         let (runs, mut pieces) = plan::cut(rows, self.layout);
-        let expiries = self.expiries_to_write(&runs, now_seconds, most_ttl);
-        let entries = expiries.iter().enumerate();
-        pieces.extend(entries.filter_map(|(run, expiry)| Some(Piece::Entry { run, expiry: (*expiry)? })));
+        let additions = self.additions(&runs, now_seconds, most_ttl);
+        let mut sizes = Vec::new();
+        for (run, added) in additions.iter().enumerate() {
+            pieces.extend(added.expiry.map(|expiry| Piece::Entry { run, expiry }));
+            sizes.extend(added.size.map(|(entry, expiry)| Piece::Size { run, entry, expiry }));
+        }
 
         let write = Write { table: self, rows, runs: &runs, now_seconds, most_ttl };
-        let cluster = self.cassandra.session.get_cluster_state();
-        let requests = futures::stream::iter(plan::join(pieces, |piece| write.replicas(piece, &cluster)));
-        let sent = requests.map(|request| write.send(request)).buffer_unordered(REQUESTS_IN_FLIGHT);
-        sent.try_collect::<()>().await?;
-        self.remember(runs, &expiries);
+        // Sizes go first, so that a large row is never there without its warning.
+        write.send_all(sizes).await?;
+        write.send_all(pieces).await?;
+        self.remember(runs, &additions);
         Ok(())
     }
 
     /// An index entry is written again only when a row would outlive it, and then with time to spare.
-    fn expiries_to_write(&self, runs: &[Run], now: i64, most_ttl: u32) -> Vec<Option<i64>> {
+    fn additions(&self, runs: &[Run], now: i64, most_ttl: u32) -> Vec<Additions> {
         /// A row's TTL starts when Cassandra applies it, which is a little after now.
         const SLACK_SECONDS: i64 = 60;
         let known = self.known.lock().expect("no holder panics");
-        let expiry = |run: &Run| {
-            let ttl = i64::from(run.longest_ttl?);
+        let additions = |run: &Run| {
+            let Some(ttl) = run.longest_ttl.map(i64::from) else { return Additions::default() };
             let life = 2 * (ttl + SLACK_SECONDS);
             let (needed, given) = if ttl == 0 || life > most_ttl.into() {
                 (NEVER, NEVER)
             } else {
                 (now + ttl + SLACK_SECONDS, now + life)
             };
-            known.get(&run.key).is_none_or(|known| known.expiry < needed).then_some(given)
+            let known = known.get(&run.key).copied().unwrap_or_default();
+            let size = SizeEntry::of_row(self.layout, run.key.1, run.largest_row_bytes);
+            Additions {
+                expiry: (known.expiry < needed).then_some(given),
+                size: size.filter(|size| known.size.0 < size.class || known.size.1 < needed).map(|size| (size, given)),
+            }
         };
-        runs.iter().map(expiry).collect()
+        runs.iter().map(additions).collect()
     }
 
-    fn remember(&self, runs: Vec<Run>, expiries: &[Option<i64>]) {
+    fn remember(&self, runs: Vec<Run>, additions: &[Additions]) {
         let mut known = self.known.lock().expect("no holder panics");
         if known.len() > MOST_KNOWN_BUCKETS {
             known.clear();
         }
         let limit = LARGE_PARTITION.as_u64() * u64::from(self.layout.shards);
-        for (run, expiry) in runs.into_iter().zip(expiries) {
+        for (run, added) in runs.into_iter().zip(additions) {
             let (index, bucket) = run.key.clone();
             let known = known.entry(run.key).or_default();
-            known.expiry = known.expiry.max(expiry.unwrap_or(0));
+            known.expiry = known.expiry.max(added.expiry.unwrap_or(0));
+            known.size = added.size.map_or(known.size, |(size, expiry)| (size.class, expiry));
             known.bytes += run.bytes;
             // Once at the limit, and again each time that it doubles.
             if (known.bytes / limit).checked_ilog2() > ((known.bytes - run.bytes) / limit).checked_ilog2() {

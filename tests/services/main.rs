@@ -8,6 +8,7 @@ mod examples;
 mod failover;
 mod faults;
 mod harness;
+mod heavy_reads;
 mod http;
 mod judge;
 #[path = "../support/naive.rs"]

@@ -7,11 +7,11 @@ use serde_json::value::RawValue;
 use super::output::{Output, or_dash, printable};
 use crate::Result;
 use crate::analyzer::{Answer, Value};
-use crate::query::{AnalyzerQuery, Queries, SeriesQuery, WindowQuery, write_item};
-use crate::series::{Item, Items};
+use crate::query::{AnalyzerQuery, Listing, Queries, SeriesQuery, WindowQuery, write_item};
+use crate::series::Item;
 
-pub const TIMES: &str =
-    "A time T is RFC 3339, a date, epoch digits, `now`, or relative such as -15m. With no offset it is in UTC.";
+pub const TIMES: &str = "A time T is RFC 3339, a date, epoch digits, `now`, or relative such as -15m. \
+    With no offset it is in UTC, or in the window's `time_zone` if it has one.";
 /// A long answer is shown as one table after another, so that it streams.
 const TABLE_ROWS: usize = 200;
 
@@ -51,11 +51,17 @@ impl Query {
             }
             Query::Series { name, query } => print(queries.series(&name, &query).await?, write_item, &mut output).await,
             Query::Window { name, query } if output.is_terminal => {
-                let items = queries.window(&name, &query).await?;
+                let listing = queries.window(&name, &query).await?;
                 let values = queries.config.windows[&name].values.keys().map(String::as_str);
                 let heading: Vec<&str> = RESULT_COLUMNS.into_iter().chain(values).collect();
-                show(items, query.page.limit, &heading, |item| result_row(&item.json).unwrap_or_default(), &mut output)
-                    .await
+                show(
+                    listing,
+                    query.page.limit,
+                    &heading,
+                    |item| result_row(&item.json).unwrap_or_default(),
+                    &mut output,
+                )
+                .await
             }
             Query::Window { name, query } => {
                 print(queries.window(&name, &query).await?, |item, to| to.push_str(&item.json), &mut output).await
@@ -66,18 +72,20 @@ impl Query {
     }
 }
 
-async fn print(mut items: Items, write: fn(&Item, &mut String), output: &mut Output) -> Result<()> {
-    let mut line = String::new();
+async fn print(listing: Listing, write: fn(&Item, &mut String), output: &mut Output) -> Result<()> {
+    let (Listing { mut items, hint_if_empty: mut hint }, mut line) = (listing, String::new());
     while let Some(item) = items.try_next().await? {
+        hint = None;
         line.clear();
         write(&item, &mut line);
         output.json_text(line.as_bytes())?;
     }
+    hint.iter().for_each(|hint| tracing::info!("{hint}"));
     Ok(())
 }
 
 async fn show(
-    mut items: Items,
+    Listing { mut items, hint_if_empty }: Listing,
     limit: Option<u64>,
     heading: &[&str],
     row: fn(&Item) -> Vec<String>,
@@ -90,6 +98,7 @@ async fn show(
         output.flush()?;
     }
     match items.cursor() {
+        _ if let (0, Some(hint)) = (count, hint_if_empty) => output.say(&format!("Nothing is stored there: {hint}")),
         _ if count == 0 => output.say("Nothing is stored there."),
         Some(cursor) if Some(count) == limit => output.say(&format!("To go on: --after {cursor}")),
         _ => Ok(()),

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
-use axum::http::{StatusCode, header};
+use axum::extract::State;
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use futures::TryStreamExt;
 
+use super::load::Room;
+use super::parameters::{Name, Options};
 use crate::Error;
-use crate::query::{AnalyzerQuery, Queries, SeriesQuery, WindowQuery, write_item};
-use crate::series::{Item, Items};
+use crate::query::{AnalyzerQuery, Listing, Queries, SeriesQuery, WindowQuery, write_item};
+use crate::series::Item;
 
 const DEFAULT_PAGE_ITEMS: u64 = 1000;
 const MOST_PAGE_ITEMS: u64 = 10_000;
@@ -41,37 +42,53 @@ impl From<Error> for Refusal {
 }
 
 type Shared = State<Arc<Queries>>;
-type Name = Result<Path<String>, PathRejection>;
-type Options<T> = Result<Query<T>, QueryRejection>;
-
-fn accept<T>(name: Name, options: Options<T>) -> Result<(String, T), Error> {
-    let name = name.map_err(|rejection| Error::Invalid(rejection.body_text()))?;
-    Ok((name.0, options.map_err(|rejection| Error::Invalid(rejection.body_text()))?.0))
-}
+type Reply = Result<Response, Refusal>;
 
 pub fn routes() -> Router<Arc<Queries>> {
     Router::new()
-        .route("/status", get(async |queries: Shared| queries.status().await.map(Json).map_err(Refusal::from)))
+        .route("/status", get(status))
         .route("/series/{name}", get(series))
         .route("/window/{name}", get(window))
         .route("/analyzer/{name}", get(analyzer))
 }
 
-async fn series(queries: Shared, name: Name, options: Options<SeriesQuery>) -> Result<Response, Refusal> {
-    let (name, mut query) = accept(name, options)?;
-    let limit = one_more(&mut query.page.limit)?;
-    page(queries.series(&name, &query).await?, limit, write_item).await
+async fn status(queries: Shared, room: Extension<Room>) -> Reply {
+    whole(&queries.status().await?, &room)
 }
 
-async fn window(queries: Shared, name: Name, options: Options<WindowQuery>) -> Result<Response, Refusal> {
-    let (name, mut query) = accept(name, options)?;
+async fn series(
+    queries: Shared,
+    room: Extension<Room>,
+    Name(name): Name,
+    Options(mut query): Options<SeriesQuery>,
+) -> Reply {
     let limit = one_more(&mut query.page.limit)?;
-    page(queries.window(&name, &query).await?, limit, |item, to| to.push_str(&item.json)).await
+    page(queries.series(&name, &query).await?, limit, write_item, &room).await
 }
 
-async fn analyzer(queries: Shared, name: Name, options: Options<AnalyzerQuery>) -> Result<Response, Refusal> {
-    let (name, query) = accept(name, options)?;
-    Ok(Json(queries.analyzer(&name, &query).await?).into_response())
+async fn window(
+    queries: Shared,
+    room: Extension<Room>,
+    Name(name): Name,
+    Options(mut query): Options<WindowQuery>,
+) -> Reply {
+    let limit = one_more(&mut query.page.limit)?;
+    page(queries.window(&name, &query).await?, limit, |item, to| to.push_str(&item.json), &room).await
+}
+
+async fn analyzer(
+    queries: Shared,
+    room: Extension<Room>,
+    Name(name): Name,
+    Options(query): Options<AnalyzerQuery>,
+) -> Reply {
+    whole(&queries.analyzer(&name, &query).await?, &room)
+}
+
+fn whole(answer: &impl serde::Serialize, room: &Room) -> Reply {
+    let (body, mut claim) = (serde_json::to_string(answer).expect("an answer has a JSON form"), room.claim());
+    claim.grow_to(body.len())?;
+    Ok(claim.respond(body))
 }
 
 /// Returns the page's size, and has the read fetch one item more, which tells whether there is a next page.
@@ -86,17 +103,30 @@ fn one_more(limit: &mut Option<u64>) -> Result<u64, Error> {
     Ok(size)
 }
 
-async fn page(mut items: Items, limit: u64, write: fn(&Item, &mut String)) -> Result<Response, Refusal> {
+async fn page(listing: Listing, limit: u64, write: fn(&Item, &mut String), room: &Room) -> Reply {
+    let Listing { mut items, hint_if_empty } = listing;
     let (mut body, mut count, mut last, mut next) = (String::from(r#"{"items":["#), 0, None::<Item>, None);
+    let mut claim = room.claim();
     while let Some(item) = items.try_next().await? {
         if count == limit || body.len() > MOST_PAGE_BYTES {
             next = last.map(|last| last.cursor().to_string());
             break;
         }
+        let length = body.len();
         body.push_str(if count == 0 { "" } else { "," });
         write(&item, &mut body);
+        // When memory is short, a shorter page is a better answer than an error.
+        if let Err(refusal) = claim.grow_to(body.len()) {
+            body.truncate(length);
+            next = Some(last.ok_or(refusal)?.cursor().to_string());
+            break;
+        }
         (count, last) = (count + 1, Some(item));
     }
-    body.extend([r#"],"next":"#, &serde_json::json!(next).to_string(), "}"]);
-    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    body.extend([r#"],"next":"#, &serde_json::json!(next).to_string()]);
+    if let (0, Some(hint)) = (count, hint_if_empty) {
+        body.extend([r#","hint":"#, &serde_json::json!(hint).to_string()]);
+    }
+    body.push('}');
+    Ok(claim.respond(body))
 }

@@ -2,17 +2,20 @@
 
 mod access;
 mod api;
+mod connections;
+mod load;
+mod parameters;
+mod socket;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
+use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::serve::ListenerExt;
-use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::Config;
@@ -21,13 +24,14 @@ use crate::worker::Metrics;
 use crate::{Error, Result};
 use access::Access;
 use api::Refusal;
+use load::Load;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 
 /// Serves until the handle is dropped. There is none if the default port is taken, as by another worker on this host.
 pub async fn serve(config: Arc<Config>, metrics: Arc<Metrics>) -> Result<Option<AbortOnDropHandle<()>>> {
     let address = config.http.listen.unwrap_or(DEFAULT_ADDRESS);
-    let listener = match TcpListener::bind(address).await {
+    let listener = match connections::listen(address) {
         Err(error) if config.http.listen.is_none() => {
             tracing::warn!(
                 "cannot listen on {address} ({error}), so this worker runs without HTTP; set `listen` in [http]"
@@ -38,24 +42,30 @@ pub async fn serve(config: Arc<Config>, metrics: Arc<Metrics>) -> Result<Option<
     };
     let address = listener.local_addr().map_err(Error::io("listening"))?;
     let access = Arc::new(Access::new(&config.http, address));
+    let max_connections = connections::allowed();
+    // The later layer runs first, so a caller without the token takes nobody's turn.
+    let api = api::routes()
+        .route_layer(from_fn_with_state(Arc::new(Load::new(max_connections)), load::take_turn))
+        .route_layer(from_fn_with_state(access, access::guard));
     let router = Router::new()
-        .nest("/v1", api::routes().route_layer(axum::middleware::from_fn_with_state(access, access::guard)))
+        .nest("/v1", api)
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready).with_state(metrics.clone()))
         .route("/metrics", get(scrape).with_state(metrics))
-        .fallback(async || {
-            Refusal(
-                StatusCode::NOT_FOUND,
-                "try /v1/status, /v1/series/NAME, /v1/window/NAME or /v1/analyzer/NAME".into(),
-            )
-        })
-        .method_not_allowed_fallback(async || {
-            Refusal(StatusCode::METHOD_NOT_ALLOWED, "everything here is read with GET".into())
-        })
+        .fallback(unknown_path)
+        .method_not_allowed_fallback(unknown_method)
         .with_state(Arc::new(Queries::new(config)));
     tracing::info!("serving http://{address}");
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    Ok(Some(AbortOnDropHandle::new(tokio::spawn(async { drop(axum::serve(listener, router).await) }))))
+    Ok(Some(AbortOnDropHandle::new(tokio::spawn(connections::serve(listener, router, max_connections)))))
+}
+
+async fn unknown_path() -> Refusal {
+    let known = "/v1/status, /v1/series/NAME, /v1/window/NAME, /v1/analyzer/NAME, /healthz, /readyz or /metrics";
+    Refusal(StatusCode::NOT_FOUND, format!("there is no such path; try {known}"))
+}
+
+async fn unknown_method(method: Method) -> Refusal {
+    Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("this path only reads, so it takes no {method}; use GET"))
 }
 
 async fn ready(metrics: State<Arc<Metrics>>) -> impl IntoResponse {

@@ -2,6 +2,7 @@
 //! URL parameters.
 
 mod check;
+mod hint;
 mod options;
 mod status;
 
@@ -20,6 +21,14 @@ use crate::config::{Config, find};
 use crate::event::write_json_string;
 use crate::kafka::Cluster;
 use crate::series::{Item, Items, Results, Series};
+use crate::time::Time;
+
+/// The answer to a query of a series or a window.
+pub struct Listing {
+    pub items: Items,
+    /// What to tell the user if there turn out to be no items.
+    pub hint_if_empty: Option<String>,
+}
 
 /// Connects to each service when it is first needed.
 pub struct Queries {
@@ -66,21 +75,24 @@ impl Queries {
             .await
     }
 
-    pub async fn series(&self, name: &str, query: &SeriesQuery) -> Result<Items> {
+    pub async fn series(&self, name: &str, query: &SeriesQuery) -> Result<Listing> {
         let range = query.range(&self.config.streams[&find("series", &self.config.series, name)?.stream])?;
-        self.series_named(name).await?.read(range)
+        Ok(Listing { items: self.series_named(name).await?.read(range)?, hint_if_empty: None })
     }
 
     /// Each item's JSON is a result record.
-    pub async fn window(&self, name: &str, query: &WindowQuery) -> Result<Items> {
+    pub async fn window(&self, name: &str, query: &WindowQuery) -> Result<Listing> {
         let window = find("window", &self.config.windows, name)?;
         if !window.store {
             return Err(crate::Error::Invalid(format!(
                 "the window `{name}` has store = false; read it with `tidemark watch results`"
             )));
         }
-        let range = query.page.range(&self.config.streams[&window.stream])?;
-        self.results_named(name).await?.read(query.key.as_deref(), range)
+        let range = query.range(&self.config.streams[&window.stream], &window.shape)?;
+        // A later page, or one of no items, is empty for a reason that its caller knows.
+        let from = range.from.filter(|_| range.after.is_none() && range.limit != Some(0));
+        let hint_if_empty = from.and_then(|from| hint::about_start(&window.shape, from, Time::now()));
+        Ok(Listing { items: self.results_named(name).await?.read(query.key.as_deref(), range)?, hint_if_empty })
     }
 
     pub async fn analyzer(&self, name: &str, query: &AnalyzerQuery) -> Result<Answer> {

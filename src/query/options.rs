@@ -1,43 +1,82 @@
 //! The options of the three queries.
 
 use clap::Args;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
 use crate::analyzer::Question;
-use crate::config::{Stream, TimeSettings};
+use crate::config::{Shape, Stream, TimeSettings, TimeUnit};
 use crate::event::read_time;
 use crate::series::Range;
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 
-/// A time `T` as users type it. One with no offset is in UTC.
-fn moment(option: &str, text: &str, stream: &Stream) -> Result<Time> {
-    let relative = text.split_at_checked(1).and_then(|(sign, rest)| Some((sign, rest.parse::<Span>().ok()?)));
-    match (text, relative) {
-        ("now", _) => Ok(Time::now()),
-        ("0", _) => Ok(Time::from_millis(0)),
-        (_, Some(("-", span))) => Ok(Time::now() - span),
-        (_, Some(("+", span))) => Ok(Time::now() + span),
-        _ => {
-            let read =
-                |unit| read_time(text, &TimeSettings { unit, format: None, zone: Some(jiff::tz::TimeZone::UTC) });
-            read(None).or_else(|_| read(stream.time_settings().unit)).map_err(|_| {
+/// Reads times as users type them.
+struct TimeReader {
+    /// Of the stream, for epoch digits that could be in several units.
+    unit: Option<TimeUnit>,
+    /// For a time with no offset.
+    zone: TimeZone,
+}
+
+impl TimeReader {
+    fn in_utc(stream: &Stream) -> TimeReader {
+        TimeReader { unit: stream.time_settings().unit, zone: TimeZone::UTC }
+    }
+
+    fn of_window(stream: &Stream, shape: &Shape) -> TimeReader {
+        let Shape::Grid { zone: Some(name), .. } = shape else { return TimeReader::in_utc(stream) };
+        TimeReader { zone: TimeZone::get(name).expect("checked with the shape"), ..TimeReader::in_utc(stream) }
+    }
+
+    fn moment(&self, option: &str, text: &str) -> Result<Time> {
+        let relative = text.split_at_checked(1).and_then(|(sign, rest)| Some((sign, rest.parse::<Span>().ok()?)));
+        match (text, relative) {
+            ("now", _) => Ok(Time::now()),
+            ("0", _) => Ok(Time::from_millis(0)),
+            (_, Some(("-", span))) => Ok(Time::now() - span),
+            (_, Some(("+", span))) => Ok(Time::now() + span),
+            _ => self.absolute(text, &self.zone).or_else(|| self.skipped(text)).ok_or_else(|| {
                 Error::Invalid(format!(
                     "`{option}` is {text:?}, which is not a time; write it like 2026-09-30T10:00:00Z, 2026-09-30, 1790762400 or -15m"
                 ))
-            })
+            }),
+        }
+    }
+
+    fn absolute(&self, text: &str, zone: &TimeZone) -> Option<Time> {
+        let read = |unit| read_time(text, &TimeSettings { unit, format: None, zone: Some(zone.clone()) });
+        read(None).or_else(|_| read(self.unit)).ok()
+    }
+
+    /// A local time that the clocks skip, as some do at midnight, stands for the moment of their jump.
+    fn skipped(&self, text: &str) -> Option<Time> {
+        let local = TimeZone::UTC.to_datetime(self.absolute(text, &TimeZone::UTC)?.timestamp());
+        let before = self.zone.to_ambiguous_timestamp(local).earlier().ok()?;
+        self.zone.following(before).next().map(|jump| jump.timestamp().into())
+    }
+
+    fn bounds(&self, from: Option<&str>, to: Option<&str>) -> Result<(Option<Time>, Option<Time>)> {
+        let from = from.map(|text| self.moment("from", text)).transpose()?;
+        match (from, to.map(|text| self.moment("to", text)).transpose()?) {
+            (Some(from), Some(to)) if from > to => {
+                Err(Error::Invalid(format!("`from` ({from}) is after `to` ({to}); swap them")))
+            }
+            bounds => Ok(bounds),
         }
     }
 }
 
-fn bounds(from: Option<&str>, to: Option<&str>, stream: &Stream) -> Result<(Option<Time>, Option<Time>)> {
-    let from = from.map(|text| moment("from", text, stream)).transpose()?;
-    match (from, to.map(|text| moment("to", text, stream)).transpose()?) {
-        (Some(from), Some(to)) if from > to => {
-            Err(Error::Invalid(format!("`from` ({from}) is after `to` ({to}); swap them")))
-        }
-        bounds => Ok(bounds),
-    }
+/// Someone who types 95 means a percentile, and would take the maximum for it.
+fn quantile(text: &str) -> Result<f64> {
+    let fraction = |text: &str| text.parse().ok().filter(|q| (0.0..=1.0).contains(q));
+    fraction(text.trim()).ok_or_else(|| {
+        let advice = match fraction(&format!("{}e-2", text.trim().trim_matches(['p', 'P', '%']))) {
+            Some(meant) => format!("for that percentile, write {meant}"),
+            None => "write a number, such as 0.95".into(),
+        };
+        Error::Invalid(format!("`q` is {text:?}, but a quantile is from 0 to 1; {advice}"))
+    })
 }
 
 /// Flattened URL parameters all arrive as text.
@@ -72,8 +111,8 @@ pub struct Page {
 }
 
 impl Page {
-    pub(super) fn range(&self, stream: &Stream) -> Result<Range> {
-        let (from, to) = bounds(self.from.as_deref(), self.to.as_deref(), stream)?;
+    fn range(&self, times: &TimeReader) -> Result<Range> {
+        let (from, to) = times.bounds(self.from.as_deref(), self.to.as_deref())?;
         Ok(Range {
             from,
             to,
@@ -101,7 +140,8 @@ pub struct SeriesQuery {
 
 impl SeriesQuery {
     pub(super) fn range(&self, stream: &Stream) -> Result<Range> {
-        Ok(Range { index: self.index.clone(), is_reversed: self.reverse, ..self.page.range(stream)? })
+        let range = self.page.range(&TimeReader::in_utc(stream))?;
+        Ok(Range { index: self.index.clone(), is_reversed: self.reverse, ..range })
     }
 }
 
@@ -114,6 +154,12 @@ pub struct WindowQuery {
     #[command(flatten)]
     #[serde(flatten)]
     pub page: Page,
+}
+
+impl WindowQuery {
+    pub(super) fn range(&self, stream: &Stream, shape: &Shape) -> Result<Range> {
+        self.page.range(&TimeReader::of_window(stream, shape))
+    }
 }
 
 #[derive(Args, Deserialize)]
@@ -133,7 +179,7 @@ pub struct AnalyzerQuery {
     to: Option<String>,
     /// The quantile, from 0 to 1 [default: 0.5]
     #[arg(long, value_name = "Q", allow_hyphen_values = true)]
-    q: Option<f64>,
+    q: Option<String>,
     /// One top-K item's score and rank
     #[arg(long, value_name = "I", allow_hyphen_values = true)]
     item: Option<String>,
@@ -141,14 +187,16 @@ pub struct AnalyzerQuery {
 
 impl AnalyzerQuery {
     pub(super) fn question(&self, stream: &Stream) -> Result<Question> {
-        let mut question = match (self.at.as_deref(), bounds(self.from.as_deref(), self.to.as_deref(), stream)?) {
+        let times = TimeReader::in_utc(stream);
+        let mut question = match (self.at.as_deref(), times.bounds(self.from.as_deref(), self.to.as_deref())?) {
             (None, (None, None)) => Question::now(),
             (None, (from, to)) => Question::between(from, to),
             (Some("latest"), (None, None)) => Question::latest(),
-            (Some(at), (None, None)) => Question::at(moment("at", at, stream)?),
+            (Some(at), (None, None)) => Question::at(times.moment("at", at)?),
             (Some(_), _) => return Err(Error::Invalid("give `at`, or `from` and `to`, but not both".into())),
         };
-        (question.key, question.q, question.item) = (self.key.clone(), self.q, self.item.clone());
+        question.q = self.q.as_deref().map(quantile).transpose()?;
+        (question.key, question.item) = (self.key.clone(), self.item.clone());
         Ok(question)
     }
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
+
 use super::items::OneId;
 use super::{Items, Range, Table};
 use crate::cassandra::{Cassandra, TableName};
 use crate::config::{Config, Shape, Window};
+use crate::event::Json;
 use crate::stage::Layout;
 use crate::time::Span;
 use crate::{Error, Result};
@@ -33,20 +36,31 @@ impl Results {
     }
 
     fn key_as_json(&self, key: &str) -> Result<String> {
-        use serde_json::Value;
-        let as_text = |part: Value| if part.is_string() || part.is_null() { part } else { part.to_string().into() };
         match (self.key_fields, key) {
             (0 | 1, "null") => Ok(key.into()),
             // The only way to name the text "null".
             (1, "\"null\"") => Ok(key.into()),
             (0, _) => Err(Error::Invalid(format!("the {} has no `key`; leave the key out", self.table.name.label))),
-            (1, _) => Ok(Value::from(key).to_string()),
-            (count, _) => match serde_json::from_str::<Vec<Value>>(key) {
-                Ok(parts) if parts.len() == count => Ok(Value::from_iter(parts.into_iter().map(as_text)).to_string()),
-                _ => Err(Error::Invalid(format!(
-                    "the key has {count} parts; write it as a JSON list, such as '[\"a\",\"b\"]'"
-                ))),
-            },
+            (1, _) => Ok(serde_json::Value::from(key).to_string()),
+            (count, _) => compound_key(key, count).ok_or_else(|| {
+                Error::Invalid(format!(
+                    "the key has {count} parts; write it as a JSON list of texts, numbers or nulls, such as '[\"a\",1]'"
+                ))
+            }),
         }
     }
+}
+
+/// Spells each part as ingest does, so that 1.0 finds the key 1.
+fn compound_key(list: &str, count: usize) -> Option<String> {
+    let parts = serde_json::from_str::<Vec<&RawValue>>(list).ok().filter(|parts| parts.len() == count)?;
+    let mut key = String::new();
+    for part in parts {
+        key.push(if key.is_empty() { '[' } else { ',' });
+        match part.get() {
+            "null" => key.push_str("null"),
+            json => Json(json).write_key(&mut key).ok()?,
+        }
+    }
+    Some(key + "]")
 }

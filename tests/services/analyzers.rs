@@ -188,11 +188,15 @@ fn the_worked_examples_hold() {
         ("a", "0.5", json!(20)),
         ("b", "0.9", json!(5)),
         ("c", "0.29", json!(29)),
-        ("a", "7", json!(40)),
+        ("a", "1", json!(40)),
         ("none", "0.5", json!(null)),
     ] {
         assert_eq!(deployment.lines(&[&keep[..], &[key, "--q", q]].concat())[0]["value"], value);
     }
+    let minute = [0, 60_000].map(|millis| Some(Time::from_millis(1_569_837_600_000 + millis)));
+    let beyond_one = Question::between(minute[0], minute[1]).key("a").q(7.0);
+    let clamped = block_on(Analyzer::open(&deployment.config(), "quantile").unwrap().query(&beyond_one));
+    assert_eq!(clamped.unwrap().value.number(), Some(40.0));
     assert_eq!(deployment.latest("best", &[]), Some(json!([{ "item": "z", "score": 1000, "rank": 1 }])));
     assert_eq!(deployment.latest("best", &["--item", "b"]), Some(json!([{ "item": "b", "score": 1, "rank": 3 }])));
     let ranked = [("a", json!(2.5), 1), ("b", json!(2.5), 2), ("c", json!(-1), 3)]

@@ -14,6 +14,7 @@ mod judge;
 #[path = "../support/naive.rs"]
 mod naive;
 mod proxy;
+mod queries;
 mod reading;
 mod records;
 mod secured;

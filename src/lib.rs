@@ -38,6 +38,8 @@ mod window;
 
 mod aggregate;
 
+mod format;
+
 mod event;
 mod failure;
 

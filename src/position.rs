@@ -15,6 +15,15 @@ pub struct Partition {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Offset(pub i64);
 
+/// Where an event is in the input. It prints as the id of a row that has no other.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub partition: &'a Partition,
+    pub offset: Offset,
+    /// Its index, if its record is a list.
+    pub element: Option<u32>,
+}
+
 impl Partition {
     pub fn new(topic: &str, number: i32) -> Partition {
         Partition { topic: topic.to_owned(), number }
@@ -36,5 +45,12 @@ impl fmt::Display for Partition {
 impl fmt::Display for Offset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Origin<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.partition, self.offset)?;
+        self.element.map_or(Ok(()), |element| write!(f, ":{element}"))
     }
 }

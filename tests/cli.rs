@@ -135,15 +135,14 @@ fn a_wrong_call_or_configuration_exits_2_with_its_cause() {
 
 #[test]
 fn init_proposes_a_configuration_that_passes_the_check_and_fits_the_sample() {
-    let event = |n: i64| json!({ "n": n, "meta": { "request_id": format!("r{n}"), "at": format!("2026-09-30 10:00:{:02}", n ^ 1) }, "path": format!("/{}", n % 3), "bytes": n % 7 });
+    let event = |n: i64| json!({ "n": n, "meta": { "event_id": format!("r{n}"), "at": format!("2026-09-30 10:00:{:02}Z", n ^ 1) }, "path": format!("/{}", n % 3), "bytes": n % 7 });
     let sample: String = (0..50).map(|n| format!("{}\n", event(n))).collect();
     let proposed = String::from_utf8(call("", &["init", "-"], sample.as_bytes()).stdout).unwrap();
     for line in [
         "time = \"meta.at\"",
-        "time_zone = \"UTC\"",
-        "id = \"meta.request_id\"",
+        "id = \"meta.event_id\"",
         "key = \"path\"",
-        "watermark_delay = \"1s\"",
+        "watermark_delay = \"10s\"",
         "total.sum = \"bytes\"",
     ] {
         assert!(proposed.lines().any(|found| found == line), "no {line} in {proposed}");
@@ -157,5 +156,61 @@ fn init_proposes_a_configuration_that_passes_the_check_and_fits_the_sample() {
     );
     for config in [proposed, String::from_utf8(call("", &["init"], b"").stdout).unwrap()] {
         assert_eq!(lines(&call(&config, &["check", "--offline"], b""))[0]["ok"], true);
+    }
+}
+
+#[test]
+fn init_leaves_open_what_the_sample_does_not_settle_and_says_so() {
+    let event = |n: i64| {
+        let time = format!("2026-09-30 10:00:{:02}", 7 * n);
+        json!({ "started": "2026-09-29 08:00:00", "written": time, "source": { "txId": 700 + n }, "store_id": n % 2 })
+    };
+    let output = call("", &["init", "-"], (0..6).map(|n| format!("{}\n", event(n))).collect::<String>().as_bytes());
+    let (proposed, warnings) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    let settings: toml::Table = proposed.parse().unwrap();
+    assert_eq!(
+        json!([settings["stream"]["events"], settings["window"]["per_minute"]["values"]]),
+        json!([{ "topics": ["events"], "time": "written", "watermark_delay": "10s" }, { "count": "count" }])
+    );
+    for key in ["id", "key", "sum", "time_zone"] {
+        assert!(warnings.contains(&format!("`{key}` is left open")), "{warnings}");
+    }
+}
+
+#[test]
+fn replay_ends_with_a_summary_of_what_it_left_out() {
+    let config = format!("{CONFIG}key = 'campaing'\nvalues = {{ a.sum = 'bytes', b.sum = 'items.price' }}");
+    let input = br#"{"ts":1790809200,"campaign":"x","bytes":"-","items":[{"price":1}]}
+        broken"#;
+    let summary = String::from_utf8(call(&config, &["replay", "-"], input).stderr).unwrap();
+    for part in [
+        "read 2 records: 1 accepted, 1 dead, 0 skipped; events with an unusable value: 1",
+        "such as line 1: the field `bytes` is \"-\"",
+        "the field `items.price` meets a list at `items`",
+        "1 dead letter (not_json), such as line 2",
+        "no event has had the field `campaing`; the nearest that events do have is `campaign`",
+    ] {
+        assert!(summary.contains(part), "no {part:?} in {summary}");
+    }
+}
+
+#[test]
+fn a_gzip_file_gives_what_its_text_gives_and_one_that_is_cut_short_is_an_error() {
+    let text: String = (0..2000).map(|n| format!("{{\"ts\":{}}}\n", 1_790_809_200 + n)).collect();
+    // Rotated logs are often joined as they are.
+    let members = text.as_bytes().chunks(10_000).flat_map(|part| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(part).unwrap();
+        encoder.finish().unwrap()
+    });
+    let (packed, file) = (members.collect::<Vec<u8>>(), tempfile::NamedTempFile::with_suffix(".jsonl.gz").unwrap());
+    let path = file.path().to_str().unwrap();
+    for (config, command) in [(CONFIG, "replay"), (CONFIG, "advise"), ("", "init")] {
+        std::fs::write(path, &packed).unwrap();
+        let (of_file, of_text) = (call(config, &[command, path], b""), call(config, &[command, "-"], text.as_bytes()));
+        assert!(of_file.status.success() && !of_file.stdout.is_empty() && of_file.stdout == of_text.stdout);
+        std::fs::write(path, &packed[..packed.len() - 20]).unwrap();
+        let cut = call(config, &[command, path], b"");
+        assert!(!cut.status.success() && String::from_utf8(cut.stderr).unwrap().contains(path), "{command}");
     }
 }

@@ -2,7 +2,7 @@
 
 // The tests' harness has more than these need.
 #[expect(dead_code)]
-#[path = "../../tests/services/harness.rs"]
+#[path = "../../tests/services/harness/mod.rs"]
 mod harness;
 mod live;
 #[expect(dead_code)]

@@ -10,7 +10,12 @@ tests:
       - { series: 'tidemark_stuck{group="shop.publish"}', values: 0x9 1x20 }
       - { series: 'tidemark_lag_records{stream="views"}', values: 0x9 200000+50000x20 }
       - { series: 'tidemark_watermark_delay_seconds{stream="views"}', values: 10x9 1000+60x20 }
-      - { series: 'tidemark_events_total{stream="views", outcome="dead"}', values: 0x9 1+1x20 }
+      - { series: 'tidemark_dead_letters_total{stream="views", reason="not_json"}', values: 0x19 1x10 }
+      - { series: 'tidemark_unusable_values_total{stream="views", field="bytes"}', values: 0x9 1+1x20 }
+      - { series: 'tidemark_guessed_times_total{stream="views"}', values: 0x9 1+1x20 }
+      - { series: 'tidemark_field_seen{stream="views", field="bytes", instance="a"}', values: 0x30 }
+      - { series: 'tidemark_field_seen{stream="views", field="page", instance="a"}', values: 0x30 }
+      - { series: 'tidemark_field_seen{stream="views", field="page", instance="b"}', values: 1x30 }
       - { series: 'tidemark_events_total{stream="views", outcome="too_late"}', values: 0x9 10+10x20 }
       - { series: 'tidemark_state_bytes{instance="a"}', values: 10x9 90x20 }
       - { series: 'tidemark_rebalances_total{instance="a"}', values: 0x9 10+10x20 }
@@ -59,10 +64,34 @@ tests:
       - alertname: TidemarkDeadLetters
         eval_time: 25m
         exp_alerts:
+          - exp_labels: { severity: warning, stream: views, reason: not_json }
+            exp_annotations:
+              summary: "Events of views are dead letters: not_json"
+              remedy: "Run tidemark watch dead for the reasons, mend the producer or the configuration, and feed them in again."
+      - { alertname: TidemarkUnusableValues, eval_time: 9m, exp_alerts: [] }
+      - alertname: TidemarkUnusableValues
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, stream: views, field: bytes }
+            exp_annotations:
+              summary: "Values of bytes in views are left out"
+              remedy: "Run tidemark status for an example. If they are placeholders for no value, silence this for the field."
+      - { alertname: TidemarkGuessedTimes, eval_time: 9m, exp_alerts: [] }
+      - alertname: TidemarkGuessedTimes
+        eval_time: 25m
+        exp_alerts:
           - exp_labels: { severity: warning, stream: views }
             exp_annotations:
-              summary: "Records of views are unusable"
-              remedy: "Run tidemark watch dead for the reasons, mend the producer or the configuration, and feed them in again."
+              summary: "The year or the offset of times in views is guessed"
+              remedy: "Run tidemark status for an example, and have the producer send both."
+      - { alertname: TidemarkFieldNeverSeen, eval_time: 9m, exp_alerts: [] }
+      - alertname: TidemarkFieldNeverSeen
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, stream: views, field: bytes }
+            exp_annotations:
+              summary: "No event of views has had the field bytes"
+              remedy: "Run tidemark status, which names the nearest field that events do have."
       - { alertname: TidemarkTooLate, eval_time: 9m, exp_alerts: [] }
       - alertname: TidemarkTooLate
         eval_time: 25m

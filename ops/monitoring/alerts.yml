@@ -38,12 +38,30 @@ groups:
           summary: "The windows of {{ $labels.stream }} are a quarter of an hour behind"
           remedy: "Run tidemark status, which names the partition that holds them back. Ignore this during a backfill."
       - alert: TidemarkDeadLetters
-        expr: sum by (stream) (rate(tidemark_events_total{outcome="dead"}[5m])) > 0
-        for: 5m
+        expr: sum by (stream, reason) (increase(tidemark_dead_letters_total[15m])) > 0
         labels: { severity: warning }
         annotations:
-          summary: "Records of {{ $labels.stream }} are unusable"
+          summary: "Events of {{ $labels.stream }} are dead letters: {{ $labels.reason }}"
           remedy: "Run tidemark watch dead for the reasons, mend the producer or the configuration, and feed them in again."
+      - alert: TidemarkUnusableValues
+        expr: sum by (stream, field) (increase(tidemark_unusable_values_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Values of {{ $labels.field }} in {{ $labels.stream }} are left out"
+          remedy: "Run tidemark status for an example. If they are placeholders for no value, silence this for the field."
+      - alert: TidemarkGuessedTimes
+        expr: sum by (stream) (increase(tidemark_guessed_times_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The year or the offset of times in {{ $labels.stream }} is guessed"
+          remedy: "Run tidemark status for an example, and have the producer send both."
+      - alert: TidemarkFieldNeverSeen
+        expr: max by (stream, field) (tidemark_field_seen) == 0 and on (stream) sum by (stream) (tidemark_events_total{outcome="accepted"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "No event of {{ $labels.stream }} has had the field {{ $labels.field }}"
+          remedy: "Run tidemark status, which names the nearest field that events do have."
       - alert: TidemarkTooLate
         expr: sum by (stream) (rate(tidemark_events_total{outcome="too_late"}[5m])) > 0.01 * sum by (stream) (rate(tidemark_events_total{outcome="accepted"}[5m]))
         for: 10m

@@ -13,13 +13,13 @@ use smallvec::SmallVec;
 
 pub use bins::Bins;
 pub use rolling::Rolling;
-pub use sum::Sum;
 
 use crate::config::Function;
-use crate::event::Number;
+use crate::event::{Amount, Number};
 use items::Items;
 use samples::Samples;
 use sketch::{DistinctSketch, QuantileSketch};
+use sum::Sum;
 
 /// What one event gives to one accumulator.
 #[derive(Clone, Debug)]
@@ -27,6 +27,7 @@ pub enum Operand {
     Missing,
     Present,
     Number(Number),
+    Amount(Amount),
     Text(CompactString),
 }
 
@@ -86,7 +87,7 @@ impl Accumulator {
         match (self, operand) {
             (_, Operand::Missing) => {}
             (Self::Count(count), _) => *count += 1,
-            (Self::Sum(sum), Operand::Number(number)) => sum.add(*number),
+            (Self::Sum(sum), Operand::Amount(amount)) => sum.add(*amount),
             (Self::Min(least), Operand::Number(number)) => {
                 *least = Some(least.map_or(*number, |least| least.min(*number)))
             }
@@ -126,7 +127,8 @@ impl Accumulator {
     /// An estimate of what it holds outside itself.
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Self::Count(_) | Self::Sum(_) | Self::Min(_) | Self::Max(_) => 0,
+            Self::Count(_) | Self::Min(_) | Self::Max(_) => 0,
+            Self::Sum(sum) => sum.heap_bytes(),
             Self::Items(items) => items.heap_bytes(),
             Self::Samples(samples) => samples.heap_bytes(),
             Self::DistinctSketch(sketch) => sketch.heap_bytes(),

@@ -2,18 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{write_integer, write_number};
-use crate::event::Number;
+use super::write_number;
+use crate::event::{Amount, Decimal, Number};
 
-/// Integers are added in 128 bits, which 2^63 of the largest do not overflow. Floats are kept as an expansion (Shewchuk,
-/// 1997): parts that do not overlap and add up exactly. So a value can be taken out again without leaving a trace.
+/// Decimals are added in fixed point, which 2^63 of the largest do not overflow. The few floats are kept as an expansion
+/// (Shewchuk, 1997): parts that do not overlap and add up exactly. So a value can be taken out again without a trace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sum {
     count: u64,
     integers: Wide,
-    /// Smallest first. Boxed, because most sums have none and there may be millions of them.
-    #[allow(clippy::box_collection)]
-    floats: Option<Box<Vec<f64>>>,
+    /// Boxed, because most sums have none and there may be millions of them.
+    rest: Option<Box<Rest>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Rest {
+    /// In units of a decimal's last place.
+    fractions: Wide,
+    /// Smallest first.
+    floats: Vec<f64>,
 }
 
 /// Aligned like a pointer, which makes every accumulator a sixth smaller.
@@ -23,54 +30,75 @@ struct Wide(i128);
 
 impl Sum {
     #[inline]
-    pub fn add(&mut self, number: Number) {
+    pub fn add(&mut self, amount: Amount) {
         self.count += 1;
-        match number.integer() {
-            Some(integer) => self.integers.0 += integer,
-            None => grow(self.floats.get_or_insert_default(), number.float()),
+        match amount {
+            Amount::Exact(decimal) => {
+                let (whole, fraction) = decimal.parts();
+                self.integers.0 += whole;
+                if fraction > 0 {
+                    self.rest.get_or_insert_default().fractions.0 += i128::from(fraction);
+                }
+            }
+            Amount::Float(0.0) => {}
+            Amount::Float(float) => grow(&mut self.rest.get_or_insert_default().floats, float),
         }
     }
 
     pub fn merge(&mut self, other: &Sum) {
         self.count += other.count;
-        self.integers.0 += other.integers.0;
-        other.parts().iter().for_each(|part| grow(self.floats.get_or_insert_default(), *part));
+        self.add_times(other, 1);
     }
 
     pub(super) fn subtract(&mut self, other: &Sum) {
         self.count -= other.count;
-        self.integers.0 -= other.integers.0;
-        other.parts().iter().for_each(|part| grow(self.floats.get_or_insert_default(), -part));
+        self.add_times(other, -1);
     }
 
-    fn parts(&self) -> &[f64] {
-        self.floats.as_deref().map_or(&[], Vec::as_slice)
+    #[inline]
+    fn add_times(&mut self, other: &Sum, sign: i8) {
+        self.integers.0 += i128::from(sign) * other.integers.0;
+        if let Some(more) = &other.rest {
+            let rest = self.rest.get_or_insert_default();
+            rest.fractions.0 += i128::from(sign) * more.fractions.0;
+            more.floats.iter().for_each(|part| grow(&mut rest.floats, f64::from(sign) * part));
+        }
     }
 
-    /// The float nearest to the exact sum.
-    pub fn float(&self) -> f64 {
-        if self.parts().is_empty() {
-            return self.integers.0 as f64;
+    /// The sum as a decimal, or else as the float nearest to it.
+    fn total(&self) -> Amount {
+        let Some(rest) = &self.rest else { return Amount::Exact(Decimal::whole(self.integers.0)) };
+        let decimal = Decimal::new(self.integers.0, rest.fractions.0);
+        // Values below the last place count only where there is nothing else.
+        if rest.floats.is_empty() || (decimal != Decimal::ZERO && round(rest.floats.clone()).abs() < 0.5) {
+            return Amount::Exact(decimal);
         }
-        let mut parts = self.parts().to_vec();
-        let mut rest = self.integers.0;
-        while rest != 0 {
-            grow(&mut parts, rest as f64);
-            rest -= rest as f64 as i128;
+        let ((mut whole, fraction), mut parts) = (decimal.parts(), rest.floats.clone());
+        grow(&mut parts, Decimal::new(0, fraction.into()).float());
+        while whole != 0 {
+            grow(&mut parts, whole as f64);
+            whole -= whole as f64 as i128;
         }
-        round(parts)
+        Amount::Float(round(parts))
     }
 
     pub(super) fn mean(&self) -> Option<Number> {
-        (self.count > 0).then(|| (self.float() / self.count as f64).into())
+        (self.count > 0).then(|| match self.total() {
+            Amount::Exact(decimal) => decimal.divided_by(self.count).into(),
+            Amount::Float(float) => (float / self.count as f64).into(),
+        })
     }
 
     pub fn write(&self, to: &mut String) {
-        match self.count {
-            0 => write_number(None, to),
-            _ if self.parts().is_empty() => write_integer(self.integers.0, to),
-            _ => write_number(Some(self.float().into()), to),
+        match self.total() {
+            _ if self.count == 0 => write_number(None, to),
+            Amount::Exact(decimal) => decimal.write(to),
+            Amount::Float(float) => write_number(Some(float.into()), to),
         }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.rest.as_ref().map_or(0, |rest| size_of::<Rest>() + size_of_val(&rest.floats[..]))
     }
 }
 
@@ -102,11 +130,4 @@ fn round(mut parts: Vec<f64>) -> f64 {
     let tie_is_broken = parts.last().is_some_and(|next| next.signum() == lost.signum());
     let other = total + 2.0 * lost;
     if tie_is_broken && other - total == 2.0 * lost { other } else { total }
-}
-
-impl From<Sum> for serde_json::Number {
-    fn from(sum: Sum) -> serde_json::Number {
-        let exact = serde_json::Number::from_i128(sum.integers.0).filter(|_| sum.parts().is_empty());
-        exact.unwrap_or_else(|| Number::from(sum.float()).into())
-    }
 }

@@ -5,6 +5,10 @@ fn numbers(texts: &[&str]) -> Vec<Operand> {
     texts.iter().map(|text| Operand::Number(Number::parse(text).unwrap())).collect()
 }
 
+fn amounts(texts: &[&str]) -> Vec<Operand> {
+    texts.iter().map(|text| Operand::Amount(Amount::parse(text).unwrap())).collect()
+}
+
 /// Folds `operands` in groups, each of which goes through the wire format before it is merged.
 fn result(function: Function, operands: &[Operand], group: usize) -> String {
     let mut total = Accumulator::new(function);
@@ -23,12 +27,33 @@ fn result(function: Function, operands: &[Operand], group: usize) -> String {
 #[test]
 fn sums_neither_wrap_nor_drift() {
     for group in 1..4 {
-        let sum = |texts: &[&str]| result(Function::Sum, &numbers(texts), group);
+        let sum = |texts: &[&str]| result(Function::Sum, &amounts(texts), group);
         assert_eq!(sum(&["9223372036854775807", "9223372036854775807", "1"]), "18446744073709551615");
         assert_eq!(sum(&["18446744073709551615"; 3]), "55340232221128654845");
         assert_eq!(sum(&["0.1"; 10]), "1");
         assert_eq!(sum(&["1e100", "0.25", "-1e100", "2"]), "2.25");
-        assert_eq!(sum(&["9007199254740993", "1e-30"]), "9007199254740994");
+        assert_eq!(sum(&["9007199254740993", "1e-30"]), "9007199254740993");
+        assert_eq!(sum(&["1e-30", "1e-30"]), "2e-30");
+        assert_eq!(sum(&["0.1", "0.2"]), "0.3");
+        assert_eq!(sum(&["1000000000000", "0.000000000000000001", "-0.5"]), "999999999999.500000000000000001");
+        assert_eq!(result(Function::Mean, &amounts(&["0.1", "0.2", "0.3"]), group), "0.2");
+    }
+}
+
+#[test]
+fn decimals_add_up_as_their_digits_do_however_they_are_grouped() {
+    let random = &mut fastrand::Rng::with_seed(1);
+    let written = |units: i128| {
+        let (sign, size) = (if units < 0 { "-" } else { "" }, units.abs());
+        let text = format!("{sign}{}.{:018}", size / 10_i128.pow(18), size % 10_i128.pow(18));
+        text.trim_end_matches('0').trim_end_matches('.').to_owned()
+    };
+    for _ in 0..300 {
+        let term = |_| random.i128(-1_000_000_000..1_000_000_000) * 10_i128.pow(random.u32(0..25));
+        let terms: Vec<i128> = (0..40).map(term).collect();
+        let texts: Vec<String> = terms.iter().copied().map(written).collect();
+        let operands = amounts(&texts.iter().map(String::as_str).collect::<Vec<_>>());
+        assert_eq!(result(Function::Sum, &operands, random.usize(1..40)), written(terms.iter().sum()));
     }
 }
 

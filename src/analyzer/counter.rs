@@ -6,9 +6,8 @@ use jiff::fmt::temporal::DateTimePrinter;
 use super::kind::{Kind, MOST_AT_ONCE, Scope, foreign_key};
 use super::{Redis, Value};
 use crate::Result;
-use crate::aggregate::Sum;
 use crate::config::Analyzer;
-use crate::event::Number;
+use crate::event::Decimal;
 use crate::stage::Change;
 use crate::time::Time;
 
@@ -34,11 +33,16 @@ impl Counter {
 #[async_trait]
 impl Kind for Counter {
     fn lua(&self) -> &'static str {
-        "TYPES = { 'none' }
-         apply = function(name, total)
-           -- INCRBY refuses fractions and overflow, and changes nothing when it does.
-           if type(redis.pcall('INCRBY', ARGV[name], total)) == 'table' then call('INCRBYFLOAT', ARGV[name], total) end
-         end"
+        concat!(
+            include_str!("lua/decimal.lua"),
+            "TYPES = { 'none' }
+             apply = function(name, total)
+               -- INCRBY refuses fractions and overflow, and changes nothing when it does.
+               if type(redis.pcall('INCRBY', ARGV[name], total)) == 'table' then
+                 call('SET', ARGV[name], add_decimals(call('GET', ARGV[name]) or '0', total), 'KEEPTTL')
+               end
+             end"
+        )
     }
 
     fn names(&self, key: &str, bucket: Time) -> Vec<String> {
@@ -58,13 +62,14 @@ impl Kind for Counter {
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
-        let mut total = Sum::default();
+        let mut total = Decimal::ZERO;
         for names in scope.names(self).chunks(5 * MOST_AT_ONCE) {
             for count in
                 redis.command::<Vec<Option<String>>>(redis::cmd("MGET").arg(names)).await?.into_iter().flatten()
             {
-                let number = Number::parse(&count).ok().or_else(|| count.parse::<f64>().ok().map(Number::from));
-                total.add(number.ok_or_else(|| foreign_key(&self.root))?);
+                let beyond_exact = || count.parse().ok().map(Decimal::of_float);
+                let number = Decimal::parse(&count, Decimal::PLACES).or_else(beyond_exact);
+                total += number.ok_or_else(|| foreign_key(&self.root))?;
             }
         }
         Ok(Value::Number(total.into()))

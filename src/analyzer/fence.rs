@@ -15,7 +15,7 @@ use crate::time::Time;
 use crate::{Error, Result};
 
 /// Of the keys' layout and of the fence's fields.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = crate::format::REDIS_KEYS_VERSION;
 const SWEEP_CELLS: usize = 2000;
 const SWEEP_SAMPLES: usize = 10_000;
 

@@ -87,7 +87,12 @@ pub fn of(settings: &Analyzer) -> Box<dyn Kind> {
         AnalyzerKind::Counter => Box::new(Counter::new(settings)),
         AnalyzerKind::Pv => Box::new(PageViews { root: settings.root() }),
         AnalyzerKind::Uv => Box::new(Visitors { root: settings.root() }),
-        AnalyzerKind::Topk => Box::new(TopK { root: settings.root(), bucket: settings.bucket, k: settings.k as usize }),
+        AnalyzerKind::Topk => Box::new(TopK {
+            root: settings.root(),
+            bucket: settings.bucket,
+            k: settings.k as usize,
+            is_weighted: settings.weight.is_some(),
+        }),
         AnalyzerKind::Quantile => Box::new(Quantile::new(settings)),
     }
 }

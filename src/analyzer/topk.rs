@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::kind::{Kind, MOST_AT_ONCE, Scope, pack, pack_bytes, pack_list};
 use super::{Ranked, Redis, Value};
 use crate::Result;
-use crate::event::Number;
+use crate::event::Decimal;
 use crate::stage::Change;
 use crate::time::{Span, Time};
 
@@ -20,24 +20,25 @@ pub struct TopK {
     pub root: String,
     pub bucket: Span,
     pub k: usize,
+    pub is_weighted: bool,
 }
 
 /// The buckets of a query, read to some depth.
 struct Descent<'a> {
     redis: &'a Redis,
     /// Those that have more entries, each with the entries read so far and the last score.
-    open: Vec<(String, HashMap<String, f64>, f64)>,
+    open: Vec<(String, HashMap<String, Decimal>, Decimal)>,
     depth: usize,
     /// Each item's score in the buckets that are read to their end.
-    closed: HashMap<String, f64>,
+    closed: HashMap<String, Decimal>,
     /// The whole score of each item that has been met.
-    totals: HashMap<String, f64>,
+    totals: HashMap<String, Decimal>,
 }
 
 impl Descent<'_> {
-    /// No item that has not been met scores more.
-    fn threshold(&self) -> f64 {
-        if self.open.is_empty() { f64::NEG_INFINITY } else { self.open.iter().map(|(_, _, last)| last.max(0.0)).sum() }
+    /// No item that has not been met scores more. There is none once every bucket is read to its end.
+    fn threshold(&self) -> Option<Decimal> {
+        self.open.iter().map(|(_, _, last)| Decimal::ZERO.max(*last)).reduce(|a, b| a + b)
     }
 
     /// `wanted` is looked up even if no bucket has come to it yet.
@@ -53,6 +54,7 @@ impl Descent<'_> {
             for ((name, mut scores, _), page) in
                 part.into_iter().zip(self.redis.pipeline::<Vec<(String, f64)>>(&commands).await?)
             {
+                let page: Vec<_> = page.into_iter().map(|(item, score)| (item, Decimal::of_float(score))).collect();
                 let last = page.get(entries - 1).map(|(_, score)| *score);
                 met.extend(page.iter().map(|(item, _)| item).filter(|item| !self.totals.contains_key(*item)).cloned());
                 scores.extend(page);
@@ -68,13 +70,13 @@ impl Descent<'_> {
 
     async fn total(&mut self, items: Vec<String>) -> Result<()> {
         for items in items.chunks((MOST_ENTRIES / self.open.len().max(1)).clamp(1, MOST_AT_ONCE)) {
-            let mut totals: Vec<Option<f64>> = items.iter().map(|item| self.closed.get(item).copied()).collect();
+            let mut totals: Vec<Option<Decimal>> = items.iter().map(|item| self.closed.get(item).copied()).collect();
             let (mut commands, mut asked) = (redis::pipe(), Vec::new());
             for (name, scores, _) in &self.open {
                 let mut unknown = Vec::new();
                 for (index, item) in items.iter().enumerate() {
                     match scores.get(item) {
-                        Some(score) => *totals[index].get_or_insert(0.0) += score,
+                        Some(score) => *totals[index].get_or_insert_default() += *score,
                         None => unknown.push(index),
                     }
                 }
@@ -88,7 +90,7 @@ impl Descent<'_> {
             }
             let answers = self.redis.pipeline::<Vec<Option<f64>>>(&commands).await?.into_iter().flatten();
             for (index, score) in asked.into_iter().zip(answers).filter_map(|(index, score)| Some((index, score?))) {
-                *totals[index].get_or_insert(0.0) += score;
+                *totals[index].get_or_insert_default() += Decimal::of_float(score);
             }
             self.totals.extend(items.iter().zip(totals).filter_map(|(item, total)| Some((item.clone(), total?))));
         }
@@ -99,11 +101,28 @@ impl Descent<'_> {
 #[async_trait]
 impl Kind for TopK {
     fn lua(&self) -> &'static str {
-        "TYPES = { 'none' }
-         apply = function(name, packed)
-           local scores = cmsgpack.unpack(packed)
-           for at = 1, #scores, 2 do call('ZINCRBY', ARGV[name], scores[at], scores[at + 1]) end
-         end"
+        if !self.is_weighted {
+            return "TYPES = { 'none' }
+                    apply = function(name, packed)
+                      local scores = cmsgpack.unpack(packed)
+                      for at = 1, #scores, 2 do call('ZINCRBY', ARGV[name], scores[at], scores[at + 1]) end
+                    end";
+        }
+        concat!(
+            include_str!("lua/decimal.lua"),
+            "TYPES = { 'none' }
+             apply = function(name, packed)
+               local scores, items = cmsgpack.unpack(packed), {}
+               for at = 2, #scores, 2 do items[at / 2] = scores[at] end
+               call_in_parts('ZMSCORE', ARGV[name], items, 1, #items, function(known, first)
+                 for index = 1, #known do
+                   local at = 2 * (first + index - 1) - 1
+                   if known[index] then scores[at] = add_decimals(score_as_decimal(known[index]), scores[at]) end
+                 end
+               end)
+               call_in_parts('ZADD', ARGV[name], scores, 1, #scores)
+             end"
+        )
     }
 
     fn names(&self, key: &str, bucket: Time) -> Vec<String> {
@@ -114,16 +133,16 @@ impl Kind for TopK {
         let Change::Topk(scores) = change else { unreachable!("a cell is of its analyzer's kind") };
         pack_list(2 * scores.len(), to);
         for (item, score) in scores {
-            match Number::from(*score).integer() {
-                Some(whole) => pack(whole, to),
-                None => pack(score, to),
+            match score.parts() {
+                (whole, 0) => pack(whole, to),
+                _ => pack(score, to),
             }
             pack_bytes(item.as_bytes(), to);
         }
     }
 
     async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
-        let open = scope.names(self).into_iter().map(|name| (name, HashMap::default(), f64::INFINITY)).collect();
+        let open = scope.names(self).into_iter().map(|name| (name, HashMap::default(), Decimal::ZERO)).collect();
         let mut descent = Descent { redis, open, depth: 0, closed: HashMap::default(), totals: HashMap::default() };
         let wanted = scope.question.item.as_deref();
         loop {
@@ -133,15 +152,15 @@ impl Kind for TopK {
             }
             // An item that has not been met could tie with one at the threshold, and come first by name.
             let threshold = descent.threshold();
-            let mut sure: Vec<_> = descent.totals.iter().filter(|(_, total)| **total > threshold).collect();
-            let is_enough = wanted.map_or(sure.len() >= self.k, |item| descent.totals[item] > threshold);
+            let mut sure: Vec<_> = descent.totals.iter().filter(|(_, total)| Some(**total) > threshold).collect();
+            let is_enough = wanted.map_or(sure.len() >= self.k, |item| Some(descent.totals[item]) > threshold);
             if is_enough || descent.open.is_empty() {
-                sure.sort_unstable_by(|a, b| b.1.total_cmp(a.1).then(a.0.cmp(b.0)));
+                sure.sort_unstable_by(|a, b| b.1.cmp(a.1).then(a.0.cmp(b.0)));
                 let ranked =
                     sure.into_iter().zip(1..).filter(|((item, _), _)| wanted.is_none_or(|wanted| wanted == *item));
                 let top = ranked.take(self.k).map(|((item, score), rank)| Ranked {
                     item: item.clone(),
-                    score: Number::from(*score).into(),
+                    score: (*score).into(),
                     rank,
                 });
                 return Ok(Value::Top(top.collect()));

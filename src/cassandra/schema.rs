@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
 /// Of the tables' columns and of how rows are addressed.
-const FORMAT_VERSION: i32 = 1;
+const FORMAT_VERSION: i32 = crate::format::TABLES_VERSION;
 /// The entry in `definitions` that names the deployment. All others name tables.
 const OWNER: &str = "keyspace";
 

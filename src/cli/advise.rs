@@ -7,7 +7,6 @@ use serde_json::json;
 use super::input::Source;
 use super::output::Output;
 use crate::config::Field;
-use crate::position::Offset;
 use crate::stage::{Advice, Advisor};
 use crate::time::Span;
 use crate::{Config, Error, Result};
@@ -59,7 +58,7 @@ impl Advise {
 
         let (mut advisor, mut unusable, mut first_flaw) = (Advisor::new(config, &stream), 0_u64, None);
         self.source.open(true)?.each(|line| {
-            if let Err(flaw) = advisor.push(Offset(line.number - 1), line.text, line.read_at) {
+            if let Err(flaw) = advisor.push(line.text, line.read_at) {
                 unusable += 1;
                 first_flaw.get_or_insert_with(|| format!("line {}: {flaw}", line.number));
             }
@@ -70,6 +69,11 @@ impl Advise {
             advisor.finish().ok_or_else(|| Error::Refused(format!("the input has no usable event; {}", why())))?;
         if unusable > 0 {
             tracing::warn!("left out {unusable} unusable lines; the first is {}", why());
+        }
+        if advice.lateness.max_ms == 0 {
+            tracing::warn!(
+                "no event is out of order; if the file was sorted, it says nothing of how late events arrive"
+            );
         }
         let mut output = Output::new();
         if output.is_terminal { show(&advice, &mut output) } else { print(&advice, &mut output) }?;

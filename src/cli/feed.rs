@@ -2,7 +2,7 @@
 
 use super::input::Source;
 use crate::config::Field;
-use crate::event::{MOST_EVENT_BYTES, Picker};
+use crate::event::{MOST_EVENT_BYTES, Picker, Slot, contents};
 use crate::kafka::TopicPlan;
 use crate::query::Queries;
 use crate::{Error, Result};
@@ -27,7 +27,7 @@ impl Feed {
         let most_bytes = queries.kafka.record_limit(topic).await?.saturating_sub(1024).min(MOST_EVENT_BYTES);
         let (sender, mut sent) = (queries.kafka.sender()?, 0_u64);
         let outcome = lines.each(|line| {
-            let key = key.and_then(|slot| Some(picker.pick(line.text).ok()?.get(slot)?.key().ok()?.into_owned()));
+            let key = key.and_then(|slot| key_of(line.text, slot, &mut picker));
             if line.text.len() + key.as_ref().map_or(0, String::len) > most_bytes {
                 return Err(Error::Refused(format!(
                     "line {} is larger than the {most_bytes} bytes that an event in {topic} can have; the lines before it were sent",
@@ -41,4 +41,11 @@ impl Feed {
         tracing::info!("sent {sent} records to {topic}");
         Ok(())
     }
+}
+
+/// A list has the key of its first event.
+fn key_of(record: &[u8], slot: Slot, picker: &mut Picker) -> Option<String> {
+    let contents = contents(record).ok()?;
+    let (_, event) = contents.events().next()?;
+    Some(picker.pick(&event, None).ok()?.get(slot)?.name().ok()?.into_owned())
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use crate::event::MOST_EVENT_BYTES;
@@ -14,7 +15,7 @@ use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// JSON Lines, or - for standard input
+    /// JSON Lines, also as a .gz file, or - for standard input
     pub file: PathBuf,
     /// The stream, if the configuration has several
     #[arg(long, value_name = "S")]
@@ -62,7 +63,11 @@ impl Source {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bar.wrap_read(source));
+        let mut bytes: Box<dyn Read> = Box::new(bar.wrap_read(source));
+        if self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+            bytes = Box::new(MultiGzDecoder::new(bytes));
+        }
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         Ok(Lines {
             reader: BufReader::with_capacity(256 << 10, Box::new(text)),
             name,

@@ -6,6 +6,7 @@ use std::io::{BufWriter, IsTerminal, Stdout, Write};
 use comfy_table::{ContentArrangement, Table, presets};
 use serde::Serialize;
 
+use crate::event::commands_a_terminal;
 use crate::{Error, Result};
 
 pub struct Output {
@@ -15,13 +16,13 @@ pub struct Output {
 
 /// Users' text must not be able to command a terminal. The escapes are JSON's, so JSON stays JSON.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |letter: char| letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_unsafe) {
+    if !text.contains(commands_a_terminal) {
         return text.into();
     }
     text.chars()
-        .map(|letter| if is_unsafe(letter) { format!("\\u{:04x}", letter as u32) } else { letter.to_string() })
+        .map(
+            |letter| if commands_a_terminal(letter) { format!("\\u{:04x}", letter as u32) } else { letter.to_string() },
+        )
         .collect()
 }
 
@@ -66,7 +67,11 @@ impl Output {
 
     pub fn table(&mut self, heading: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
         let mut table = Table::new();
-        table.load_style(presets::UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
+        table.load_style(presets::UTF8_FULL_CONDENSED);
+        // A terminal that reports no width, as a container's often does, would get columns of one letter.
+        if table.width().is_some_and(|width| width > 0) {
+            table.set_content_arrangement(ContentArrangement::Dynamic);
+        }
         table.set_header(heading.iter().map(|name| printable(name.as_ref())));
         for row in rows {
             table.add_row(row.iter().map(|cell| printable(cell)));

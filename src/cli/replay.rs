@@ -3,7 +3,8 @@
 use super::input::Source;
 use super::output::Output;
 use crate::position::Offset;
-use crate::stage::{RecordWriter, Replay, Replayed};
+use crate::stage::{RecordWriter, Rejected, Replay, Replayed, by_line};
+use crate::worker::log_summary;
 use crate::{Config, Error, Result};
 
 /// The state machines cannot be told of a failed write, so it is kept until they return.
@@ -42,13 +43,18 @@ pub fn run(config: &Config, source: &Source) -> Result<()> {
     let mut replay = Replay::new(config, stream);
     let mut printer = Printer { output: Output::new(), writer: RecordWriter::default(), failure: None };
     source.open(!printer.output.is_terminal)?.each(|line| {
-        if let Err(flaw) =
-            replay.push(Offset(line.number - 1), line.text, line.read_at, &mut |replayed| printer.print(replayed))
-        {
-            printer.output.json("dead", &serde_json::json!({ "line": line.number, "reason": flaw.0 }))?;
+        let offset = Offset(line.number - 1);
+        for Rejected { flaw, element } in replay.push(offset, line.text, line.read_at, &mut |one| printer.print(one)) {
+            let mut dead = serde_json::json!({ "line": line.number, "reason": flaw.message });
+            if let Some((index, _)) = element {
+                dead["element"] = index.into();
+            }
+            printer.output.json("dead", &dead)?;
         }
         printer.check(line.is_last_at_hand)
     })?;
-    replay.finish(&mut |replayed| printer.print(replayed));
-    printer.check(true)
+    let report = replay.finish(&mut |replayed| printer.print(replayed));
+    printer.check(true)?;
+    log_summary(&stream.name, &report, by_line);
+    Ok(())
 }

@@ -14,6 +14,7 @@ pub fn print(status: &Status) -> Result<()> {
     } else {
         status.partitions.iter().try_for_each(|one| output.json("partition", one))?;
         status.streams.iter().try_for_each(|one| output.json("stream", one))?;
+        status.problems.iter().try_for_each(|one| output.json("problem", one))?;
         status.publisher.iter().try_for_each(|one| output.json("publisher", one))?;
         status.analyzers.iter().try_for_each(|one| output.json("analyzer", one))?;
     }
@@ -24,7 +25,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
     for stream in &status.streams {
         output.say(&format!("Stream {}", stream.stream))?;
         let rows = status.partitions.iter().filter(|one| one.stream == stream.stream).map(|one| {
-            let Ledger { read, accepted, dead, skipped, too_late, lost } = one.ledger;
+            let Ledger { read, accepted, dead, skipped, too_late, lost, .. } = one.ledger;
             let place = [format!("{}:{}", one.topic, one.partition), or_dash(one.committed), one.lag.to_string()];
             let time = [or_dash(one.watermark), format!("{:?}", one.silence).to_lowercase()];
             [&place[..], &time, &[read, accepted, dead, skipped, too_late, lost].map(|count| count.to_string())]
@@ -50,6 +51,9 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
         ] {
             let held = holder.as_ref().map(|by| format!("is held by {}:{}: {}", by.topic, by.partition, by.reason));
             output.say(&format!("{what} {}.", held.as_deref().unwrap_or(otherwise)))?;
+        }
+        for problem in status.problems.iter().filter(|one| one.stream == stream.stream) {
+            output.say(&format!("- {}", printable(&problem.notice.message)))?;
         }
         output.say("")?;
     }

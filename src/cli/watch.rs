@@ -70,6 +70,9 @@ fn describe_dead(record: &Fetched<'_>) -> serde_json::Value {
     if let Some(bytes) = record.value.filter(|bytes| str::from_utf8(bytes).is_err()) {
         line["value_base64"] = base64::engine::general_purpose::STANDARD.encode(bytes).into();
     }
+    if let Some(element) = number("element") {
+        line["source"]["element"] = element.into();
+    }
     if header("truncated").is_some() {
         line["truncated"] = true.into();
     }

@@ -75,10 +75,11 @@ impl Analyzer {
 
     /// All that gives the stored figures their meaning, and so cannot change under one prefix.
     pub fn definition(&self, stream: &Stream) -> serde_json::Value {
-        serde_json::json!({
+        let definition = serde_json::json!({
             "stream": stream.name, "time": stream.time, "where": self.filter, "key": self.key, "of": self.of,
             "weight": self.weight, "bucket": self.bucket, "sketch": self.sketch.map(Fraction::value),
-        })
+        });
+        super::definition::canonical(definition, &["time", "key", "of", "weight", "sketch"])
     }
 }
 

@@ -8,6 +8,7 @@ mod series;
 mod services;
 mod source;
 mod stream;
+mod time_format;
 mod values;
 mod window;
 mod wording;
@@ -24,6 +25,7 @@ pub use names::{TOPIC_SUFFIXES, is_name, table as table_name};
 pub use series::{Series, Ttl};
 pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Tls, Worker};
 pub use stream::{Start, Stream, TimeSettings, TimeUnit};
+pub use time_format::TimeFormat;
 pub use values::{Fraction, Function, Value};
 pub use window::{Corrections, Shape, Window};
 
@@ -136,7 +138,7 @@ impl TryFrom<String> for Field {
     type Error = String;
 
     fn try_from(path: String) -> Result<Field, String> {
-        if path.is_empty() || path.split('.').count() > Field::MOST_PARTS {
+        if path.is_empty() || path.split(['.', '[']).count() > Field::MOST_PARTS {
             return Err(format!("a field is a path of 1 to {} parts, such as \"user.id\"", Field::MOST_PARTS));
         }
         Ok(Field(path))

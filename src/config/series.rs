@@ -74,7 +74,8 @@ impl Series {
 
     /// All that decides where a row is, and so cannot change under one name.
     pub fn definition(&self) -> serde_json::Value {
-        serde_json::json!({ "bucket": self.bucket, "shards": self.shards, "index": self.index, "layout": self.layout })
+        let definition = serde_json::json!({ "bucket": self.bucket, "shards": self.shards, "index": self.index, "layout": self.layout });
+        super::definition::canonical(definition, &["index"])
     }
 
     /// Returns the key at fault and the cause.

@@ -1,11 +1,10 @@
 //! `[stream.*]`: which topics are read, and how their time is told.
 
-use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
-use super::Field;
 use super::source::one_or_more;
+use super::{Field, TimeFormat};
 use crate::time::Span;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,8 +22,9 @@ pub struct Stream {
     dormant_after: Option<Span>,
     pub finalize_idle: bool,
     pub max_future: Span,
+    pub strict: bool,
     time_unit: Option<TimeUnit>,
-    time_format: Option<String>,
+    time_format: Option<TimeFormat>,
     #[serde(deserialize_with = "time_zone")]
     time_zone: Option<TimeZone>,
 }
@@ -49,8 +49,10 @@ pub enum TimeUnit {
 #[derive(Clone, Debug, Default)]
 pub struct TimeSettings {
     pub unit: Option<TimeUnit>,
-    pub format: Option<String>,
+    pub format: Option<TimeFormat>,
     pub zone: Option<TimeZone>,
+    /// A missing year is never filled in so that the time lies further ahead of its record than this, or than a day.
+    pub max_future: Span,
 }
 
 impl Default for Stream {
@@ -66,6 +68,7 @@ impl Default for Stream {
             dormant_after: None,
             finalize_idle: false,
             max_future: Span::from_seconds(3600),
+            strict: false,
             time_unit: None,
             time_format: None,
             time_zone: None,
@@ -79,7 +82,12 @@ impl Stream {
     }
 
     pub fn time_settings(&self) -> TimeSettings {
-        TimeSettings { unit: self.time_unit, format: self.time_format.clone(), zone: self.time_zone.clone() }
+        TimeSettings {
+            unit: self.time_unit,
+            format: self.time_format.clone(),
+            zone: self.time_zone.clone(),
+            max_future: self.max_future,
+        }
     }
 
     /// Returns the key at fault and the cause.
@@ -111,23 +119,11 @@ impl Stream {
                 format!("`dormant_after` must be at least `idle_after`, {}", self.idle_after),
             ));
         }
-        if let Some(format) = &self.time_format {
-            if let Err(cause) = try_out(format) {
-                return Err(("time_format", format!("{format:?} cannot be read as a date and time: {cause}")));
-            }
-            if self.time_unit.is_some() {
-                return Err(("time_unit", "set `time_unit` or `time_format`, not both".into()));
-            }
+        if self.time_format.is_some() && self.time_unit.is_some() {
+            return Err(("time_unit", "set `time_unit` or `time_format`, not both".into()));
         }
         Ok(())
     }
-}
-
-/// Some formats can be written and not read, or leave out the year.
-fn try_out(format: &str) -> Result<(), jiff::Error> {
-    let sample = strtime::format(format, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))?;
-    let parts = strtime::parse(format, sample)?;
-    parts.to_timestamp().map(drop).or_else(|_| parts.to_datetime().map(drop))
 }
 
 pub fn time_zone<'de, D: Deserializer<'de>>(from: D) -> Result<Option<TimeZone>, D::Error> {

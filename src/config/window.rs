@@ -29,7 +29,7 @@ pub struct Window {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shape {
-    /// Tumbling where `every` is `size`, otherwise hopping. With a zone, both are whole local days.
+    /// Tumbling where `every` is `size`, otherwise hopping. With a zone, both are whole days, or `every` divides both a day and `size`.
     Grid {
         size: Span,
         every: Span,
@@ -50,10 +50,11 @@ pub enum Corrections {
 impl Window {
     /// All that gives stored results their meaning, and so cannot change under one name.
     pub fn definition(&self, stream: &Stream) -> serde_json::Value {
-        serde_json::json!({
+        let definition = serde_json::json!({
             "stream": stream.name, "time": stream.time, "where": self.filter, "kind": self.shape, "key": self.key,
             "values": self.values.iter().collect::<Vec<_>>(),
-        })
+        });
+        super::definition::canonical(definition, &["time", "zone", "field", "sketch"])
     }
 }
 
@@ -104,7 +105,7 @@ impl Table {
 
 impl Shape {
     pub fn check(&self) -> Result<(), String> {
-        let whole_days = |span: &Span| span.millis() % Span::DAY.millis() == 0;
+        let divides = |part: Span, whole: Span| whole.millis() % part.millis() == 0;
         match self {
             Shape::Grid { every: length, .. } | Shape::Sliding(length) | Shape::Session(length)
                 if *length <= Span::ZERO =>
@@ -117,8 +118,12 @@ impl Shape {
             Shape::Grid { size, every, .. } if *size > every.times(MOST_OVERLAP) => {
                 Err(format!("each event would be in more than {MOST_OVERLAP} windows; make `every` longer"))
             }
-            Shape::Grid { size, every, zone: Some(_) } if !whole_days(size) || !whole_days(every) => {
-                Err("`time_zone` aligns whole days, such as \"1d\", to local midnight; remove it for shorter windows"
+            &Shape::Grid { size, every, zone: Some(_) }
+                if !(divides(Span::DAY, every) && divides(Span::DAY, size)
+                    || divides(every, Span::DAY) && divides(every, size)) =>
+            {
+                Err("`time_zone` aligns whole days, and lengths that divide a day, such as \"1h\"; choose one of those, \
+                     with a `size` that is a multiple of `every`, or remove `time_zone`"
                     .into())
             }
             Shape::Grid { zone: Some(zone), .. } if TimeZone::get(zone).is_err() => {

@@ -1,29 +1,36 @@
-//! From a record's bytes to an event: its fields, its time, and whether it passes a filter.
+//! From a record's bytes to events: their fields, their time, and whether they pass a filter.
 //!
-//! Whatever is wrong with an event is a [`Flaw`], and makes it a dead letter.
+//! What makes a whole event useless is a [`Flaw`], and it becomes a dead letter. What spoils one value is a [`Remark`].
 
+mod decimal;
 mod fields;
 mod filter;
+mod flaw;
+mod mend;
 mod number;
+mod paths;
+mod picker;
 mod plain;
-mod timestamp;
+mod shape;
+mod time;
 mod value;
+mod walk;
 
-pub use fields::{Event, Picker, Slot};
+pub use decimal::{Amount, Decimal};
+pub use fields::{Event, Remark, Trouble};
 pub use filter::Predicate;
+pub use flaw::{Flaw, Reason};
 pub use number::Number;
-pub use timestamp::{is_possible, read_time};
-pub use value::{Json, write_json_string};
+pub use paths::{each_field, likeness};
+pub use picker::{Picker, Slot};
+pub use shape::{Contents, contents};
+pub use time::{is_possible, read_time, spells_an_hour};
+pub use value::{Json, commands_a_terminal, write_json_string};
 
 /// The largest event, in bytes.
 pub const MOST_EVENT_BYTES: usize = 4 << 20;
 /// The longest key, id, index value or counted item, in bytes of JSON.
 pub const MOST_KEY_BYTES: usize = 8 << 10;
-
-/// Why an event cannot be used, and what would mend it.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct Flaw(pub String);
 
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 /// Integers up to here are exact, which covers every signed and unsigned 64-bit type.
-const LARGEST_INTEGER: u128 = 1 << 64;
+pub(super) const LARGEST_INTEGER: u128 = 1 << 64;
 /// Leaves room to add up 2^64 values without reaching infinity.
 const LARGEST_FLOAT: f64 = 1e288;
 
@@ -17,7 +17,6 @@ pub struct Number {
 }
 
 impl Number {
-    pub const ONE: Number = Number { nearest: 1.0, rest: 0 };
     pub(super) const NOT_A_NUMBER: &str = "which is not a number; send a number, or null for none";
 
     #[inline]

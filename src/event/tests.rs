@@ -1,10 +1,21 @@
 use super::*;
-use crate::config::{Config, Field, TimeSettings, TimeUnit};
+use crate::config::{Config, Field};
 
-fn picked(json: &str, path: &str) -> Result<Option<String>, Flaw> {
+/// The field of each of the record's events as a key, or what is wrong with the record, the event or the field.
+fn picked_from_each(record: &[u8], path: &str) -> Result<Vec<Option<String>>, String> {
     let mut picker = Picker::default();
     let slot = picker.want(&Field::try_from(path.to_owned()).unwrap());
-    picker.pick(json.as_bytes())?.read(slot, |value| value.key().map(Into::into))
+    let mut pick = |text: &str| {
+        let event = picker.pick(text, None)?;
+        serde_json::from_str::<serde_json::Value>(event.text()).expect("what is stored is valid JSON");
+        event.vital(slot, Reason::Strict, |value| value.key().map(Into::into))
+    };
+    let all = contents(record).and_then(|record| record.events().map(|(_, text)| pick(&text)).collect());
+    all.map_err(|flaw| flaw.message)
+}
+
+fn picked(json: &str, path: &str) -> Result<Option<String>, String> {
+    picked_from_each(json.as_bytes(), path).map(|mut all| all.remove(0))
 }
 
 #[test]
@@ -17,6 +28,11 @@ fn paths_reach_into_objects_arrays_and_keys_that_hold_dots() {
     ] {
         assert_eq!(picked(json, "a.b.1.c"), Ok(Some("é".into())), "{json}");
     }
+    for path in ["a[1].c", "a.1.c"] {
+        assert_eq!(picked(r#"{"a":[0,{"c":1}]}"#, path), Ok(Some("1".into())));
+    }
+    let through_a_list = picked(r#"{"items":[{"price":1}]}"#, "items.price").unwrap_err();
+    assert!(through_a_list.contains("as in `items[0].price`"), "{through_a_list}");
     assert_eq!(picked(r#"{"a":null}"#, "a"), Ok(None));
     assert_eq!(picked(r#"{"a":5}"#, "a.b"), Ok(None));
     assert_eq!(picked(r#"{"a":true }"#, "a"), Ok(Some("true".into())));
@@ -50,7 +66,7 @@ fn earlier_events_never_change_what_is_picked() {
         let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
         let expected =
             parse(&json).map(|tree| paths.map(|path| tree.pointer(&format!("/{}", path.replace('.', "/"))).cloned()));
-        let found = picker.pick(json.as_bytes()).ok().map(|event| slots.map(|slot| parse(event.get(slot)?.0)));
+        let found = picker.pick(json.trim_ascii(), None).ok().map(|event| slots.map(|slot| parse(event.get(slot)?.0)));
         assert_eq!(found, expected, "{json}");
         valid += usize::from(found.is_some());
     }
@@ -62,72 +78,83 @@ fn what_is_not_an_event_says_why() {
     let deep = format!("{{\"b\":{}}}", "[".repeat(100_000));
     let long = format!("{{\"a\":\"{}\"}}", "x".repeat(MOST_KEY_BYTES));
     let huge = format!("{{\"b\":\"{}\"}}", "x".repeat(MOST_EVENT_BYTES));
+    let crowd = format!("[{}{{}}]", "{},".repeat(50_000));
     for (json, cause) in [
         (r#"{"a":1"#, "not valid JSON"),
         (r#"{"a":1}{"a":2}"#, "not valid JSON"),
-        (r#"{"b":NaN}"#, "not valid JSON"),
+        (r#"{"a":NaN}"#, "NaN or infinite"),
+        (r#"{"b":Nan}"#, "not valid JSON"),
         ("null", "not a JSON object"),
-        (r#"[{"a":1}]"#, "not a JSON object"),
+        ("[1,2]", "not a JSON object"),
+        (r#""a line of a log""#, "not a JSON object"),
+        ("\0\0\0\0\x07\x02a", "schema registry"),
+        (&crowd, "50000 events"),
         (r#"{"a":{}}"#, "name a field inside it"),
         (&deep, "200 levels"),
         (&long, "8192 bytes"),
         (&huge, "4 MiB"),
     ] {
-        assert!(picked(json, "a").unwrap_err().0.contains(cause), "{cause}");
+        assert!(picked(json, "a").unwrap_err().contains(cause), "{cause}");
     }
-    assert!(Picker::default().pick(b"{\"a\":\"\xff\"}").err().unwrap().0.contains("UTF-8"));
+    assert!(picked_from_each(b"{\"a\":\"\xff\"}", "a").unwrap_err().contains("UTF-8"));
 }
 
 #[test]
-fn one_instant_in_every_spelling() {
-    for text in [
-        "1790762640.123",
-        "1.790762640123e9",
-        "1790762640123",
-        " 1790762640123.9 ",
-        "1790762640123456",
-        "1790762640123456789",
-        "2026-09-30T10:04:00.123Z",
-        "2026-09-30t10:04:00.123999z",
-        "2026-09-30 12:04:00.123+02:00",
-        "2026-09-30T15:34:00.123+0530",
-        "2026-09-30 10:04:00.123 UTC",
-        "2026-09-30 03:04:00.123 -0700",
-    ] {
-        assert_eq!(
-            read_time(text, &TimeSettings::default()).unwrap().to_string(),
-            "2026-09-30T10:04:00.123Z",
-            "{text}"
-        );
+fn an_event_is_found_however_it_is_wrapped() {
+    let quoted = |text: &str| serde_json::json!(text).to_string();
+    let (plain, inner) = (r#"{"a":{"b":"x"}}"#, format!(r#"{{"a":{}}}"#, quoted(r#" {"b":"x","c":NaN}"#)));
+    let python = r#"{"r":NaN,"s":"NaN \ud83d","t":[-Infinity,Infinity],"\udc00":1,"a":{"b":"x"}}"#;
+    for event in [plain, &inner, python] {
+        for (record, count) in [
+            (event.to_owned(), 1),
+            (quoted(event), 1),
+            (quoted(&quoted(event)), 1),
+            (format!("\0\0\0\0\x07{event}"), 1),
+            (format!("\x01{}{event}", "\x07".repeat(16)), 1),
+            (format!(" [{event}, {}]\n", quoted(event)), 2),
+            (format!("\0\0\0\0\x07{}", quoted(&format!("[{event}]"))), 1),
+        ] {
+            assert_eq!(picked_from_each(record.as_bytes(), "a.b"), Ok(vec![Some("x".into()); count]), "{record}");
+        }
     }
+    // An id whose bytes are no UTF-8.
+    assert_eq!(picked_from_each(b"\0\0\x01\x86\xa1{\"a\":1}", "a"), Ok(vec![Some("1".into())]));
+    assert_eq!(picked(r#"{"a":"cut \ud83d"}"#, "a"), Ok(Some("cut \u{fffd}".into())));
+    assert!(picked(r#"{"a":"{\"b\":"}"#, "a.b").unwrap_err().contains("the string `a`"));
+    assert_eq!(picked(r#"{"a":"[INFO] up"}"#, "a.b"), Ok(None));
 }
 
 #[test]
-fn an_ambiguous_time_names_the_setting_that_settles_it() {
-    let zone = || jiff::tz::TimeZone::get("Europe/Berlin").ok();
-    let unit = |unit| TimeSettings { unit: Some(unit), ..Default::default() };
-    let format = |format: &str| TimeSettings { format: Some(format.into()), zone: zone(), unit: None };
-    for (text, setting, settled, instant) in [
-        ("0", "`time_unit`", unit(TimeUnit::S), "1970-01-01T00:00:00Z"),
-        ("-1", "`time_unit`", unit(TimeUnit::Us), "1969-12-31T23:59:59.999Z"),
-        ("-0.5", "`time_unit`", unit(TimeUnit::S), "1969-12-31T23:59:59.500Z"),
-        ("9223372036854775807", "`time_unit`", unit(TimeUnit::Ns), "2262-04-11T23:47:16.854Z"),
-        (
-            "2026-09-30 12:04:00",
-            "`time_zone`",
-            TimeSettings { zone: zone(), ..Default::default() },
-            "2026-09-30T10:04:00Z",
-        ),
-        ("202609301204", "`time_format`", format("%Y%m%d%H%M"), "2026-09-30T10:04:00Z"),
-        ("01/02/2026", "`time_format`", format("%d/%m/%Y"), "2026-01-31T23:00:00Z"),
-        ("30/Sep/2026:10:04:00 +0000", "`time_format`", format("%d/%b/%Y:%T %z"), "2026-09-30T10:04:00Z"),
+fn a_number_is_one_key_in_any_spelling_and_a_string_is_never_respelt() {
+    for (spellings, key) in [
+        (&["1", "1.0", "1e0", "10E-1", "0.01e+2"][..], "1"),
+        (&["0", "-0", "-0.0", "0e9"], "0"),
+        (&["-2.50", "-25e-1"], "-2.5"),
+        (&["1e21"], "1000000000000000000000"),
+        (&["12345678901234567890123.0"], "12345678901234567890123"),
+        (&["1e-7"], "0.0000001"),
+        (&["\"1.0\""], "1.0"),
     ] {
-        assert!(read_time(text, &TimeSettings::default()).unwrap_err().contains(setting), "{text}");
-        assert_eq!(read_time(text, &settled).unwrap().to_string(), instant);
+        for json in spellings {
+            assert_eq!(Json(json).key().as_deref(), Ok(key), "{json}");
+        }
     }
-    let local = TimeSettings { zone: zone(), ..Default::default() };
-    assert!(read_time("2026-10-25 02:30:00", &local).unwrap_err().contains("repeats"));
-    assert!(read_time("9223372036854775807", &unit(TimeUnit::S)).unwrap_err().contains("years"));
+    assert_eq!(Json("1.10").name().as_deref(), Ok("1.10"));
+}
+
+#[test]
+fn a_decimal_is_rounded_once_and_a_tie_goes_to_the_even_digit() {
+    for (json, rounded) in [
+        ("0.1234564999", "0.123456"),
+        ("0.1234565", "0.123456"),
+        ("0.12345650001", "0.123457"),
+        ("-0.1234575", "-0.123458"),
+        ("0.9999995", "1"),
+        ("\" 1.5e-3\"", "0.0015"),
+        ("true", "1"),
+    ] {
+        assert_eq!(Json(json).decimal(6).unwrap().unwrap().to_string(), rounded);
+    }
 }
 
 #[test]
@@ -147,20 +174,38 @@ fn filters_compare_by_the_type_of_their_literal() {
     let passes = |filter: &str, json: &str| {
         let config = Config::parse(&format!("name='n'\nstream.s.topics='t'\nanalyzer.a.where={{{filter}}}")).unwrap();
         let mut picker = Picker::default();
-        let predicate = Predicate::new(&config.analyzers[0].filter, &mut picker);
-        predicate.passes(&picker.pick(json.as_bytes()).unwrap()).ok()
+        let predicate = Predicate::new(&config.analyzers[0].filter, &config.streams[0].time_settings(), &mut picker);
+        let event = picker.pick(json, None).unwrap();
+        let passes = predicate.passes(&event);
+        assert!(!passes || event.remarks().is_empty());
+        event.remarks().is_empty().then_some(passes)
     };
+    // `None` is a value that is reported as unusable, and so does not pass.
     for (filter, json, verdict) in [
         ("a={gte=500,lt=600}", r#"{"a":"503"}"#, Some(true)),
         ("a={gt=500}", r#"{"a":500}"#, Some(false)),
         ("a={lte=0.5}", "{}", Some(false)),
         ("a={gt=1}", r#"{"a":"many"}"#, None),
+        ("a={ne=1}", r#"{"a":"-"}"#, None),
+        ("a={ne=1}", r#"{"a":NaN}"#, None),
+        ("a='sale'", r#"{"a":["sale"]}"#, None),
+        ("a={ne='sale'}", r#"{"a":{}}"#, None),
         ("a={gt=1},b='x'", r#"{"a":"many"}"#, Some(false)),
         ("a='200'", r#"{"a":200}"#, Some(true)),
+        ("a='1'", r#"{"a":1.0}"#, Some(true)),
+        ("a='1.1'", r#"{"a":"1.10"}"#, Some(false)),
         ("a=true", r#"{"a":true}"#, Some(true)),
         ("a={in=[1,'x']}", r#"{"a":"x"}"#, Some(true)),
         ("a={ne=1}", "{}", Some(true)),
         ("a={exists=true}", r#"{"a":null}"#, Some(false)),
+        ("a={gte='500'}", r#"{"a":60}"#, Some(false)),
+        ("a={gte='500'}", r#"{"a":"1200"}"#, Some(true)),
+        ("a={lt='m'}", r#"{"a":"apple"}"#, Some(true)),
+        ("a={gte='2026-07-01T10:00:00Z'}", r#"{"a":"2026-07-01T11:00:00+02:00"}"#, Some(false)),
+        ("a={gte='2026-07-01T10:00:00Z'}", r#"{"a":"2026-07-01T06:00:00-04:00"}"#, Some(true)),
+        ("a={gte='2026-07-01T10:00:00Z'}", r#"{"a":1782900000}"#, Some(true)),
+        ("a={gte='2026-07-01T10:00:00Z'}", r#"{"a":"soon"}"#, None),
+        ("a={lt='2026-07-01'}", r#"{"a":"2026-06-30"}"#, Some(true)),
     ] {
         assert_eq!(passes(filter, json), verdict, "{filter} on {json}");
     }

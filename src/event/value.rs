@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::{MOST_KEY_BYTES, Number};
+use super::time::{self, Reading};
+use super::{Amount, Decimal, MOST_KEY_BYTES, Number, Picker, decimal, mend, read_time};
+use crate::config::TimeSettings;
+use crate::time::Time;
 
 const EXCERPT_CHARS: usize = 60;
 
@@ -17,7 +20,8 @@ impl<'a> Json<'a> {
         match self.0.as_bytes()[0] {
             b'"' if self.has_escapes() => self.unescaped().map(Cow::Owned),
             b'"' => Ok(Cow::Borrowed(&self.0[1..self.0.len() - 1])),
-            b'{' | b'[' => Err("which is not a string, number or boolean; name a field inside it".into()),
+            b'{' => Err("which is an object, not one value; name a field inside it".into()),
+            b'[' => Err("which is a list, not one value; name an element, with [0] after the field".into()),
             _ => Ok(Cow::Borrowed(self.0)),
         }
     }
@@ -31,18 +35,34 @@ impl<'a> Json<'a> {
         self.0.bytes().fold(false, |found, byte| found | (byte == b'\\'))
     }
 
-    /// Text that is short enough to be a key.
+    /// Text that is short enough to name a row, exactly as it was written.
+    #[inline(always)]
+    pub fn name(self) -> Result<Cow<'a, str>, String> {
+        self.within(MOST_KEY_BYTES)?.text()
+    }
+
+    /// Text that is short enough to be a key. A number has one spelling, so that 1 and 1.0 are one key.
     #[inline(always)]
     pub fn key(self) -> Result<Cow<'a, str>, String> {
-        self.text_within(MOST_KEY_BYTES)
+        self.key_within(MOST_KEY_BYTES)
     }
 
     #[inline(always)]
-    pub fn text_within(self, most_bytes: usize) -> Result<Cow<'a, str>, String> {
+    pub fn key_within(self, most_bytes: usize) -> Result<Cow<'a, str>, String> {
+        if self.within(most_bytes)?.is_number() { Ok(decimal::respelt(self.0)) } else { self.text() }
+    }
+
+    #[inline(always)]
+    fn within(self, most_bytes: usize) -> Result<Json<'a>, String> {
         if self.0.len() > most_bytes {
             return Err(format!("which is longer than the limit of {most_bytes} bytes; shorten or hash it"));
         }
-        self.text()
+        Ok(self)
+    }
+
+    #[inline(always)]
+    pub fn is_number(self) -> bool {
+        matches!(self.0.as_bytes()[0], b'-' | b'0'..=b'9')
     }
 
     /// Appends the key as a JSON string, spelt the same however the producer escaped it.
@@ -64,12 +84,69 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// A number to aggregate, for which `true` is 1 and `false` is 0.
+    #[inline(always)]
+    pub fn quantity(self) -> Result<Number, String> {
+        self.numeral(Number::parse)
+    }
+
+    /// A quantity to add up.
+    #[inline(always)]
+    pub fn amount(self) -> Result<Amount, String> {
+        self.numeral(Amount::parse)
+    }
+
+    /// A quantity, rounded to so many places. It is `None` beyond 2^64.
+    #[inline(always)]
+    pub fn decimal(self, places: u32) -> Result<Option<Decimal>, String> {
+        self.numeral(|text| {
+            Decimal::parse(text, places).map_or_else(|| Number::parse(text).map(|_| None), |one| Ok(Some(one)))
+        })
+    }
+
+    #[inline(always)]
+    fn numeral<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
+        if self.is_number() {
+            return parse(self.0);
+        }
+        match self.text().as_deref().map(str::trim_ascii) {
+            Ok("true") => parse("1"),
+            Ok("false") => parse("0"),
+            Ok(text) => parse(text),
+            Err(_) => Err(Number::NOT_A_NUMBER.into()),
+        }
+    }
+
+    /// An object's JSON, also of one that is written as a string.
+    #[inline(always)]
+    pub fn object(self) -> Result<Cow<'a, str>, String> {
+        if self.0.starts_with('{') {
+            return Ok(self.0.into());
+        }
+        let inner = mend::unquoted(self.0).unwrap_or_default();
+        let valid = Picker::default().pick(inner.trim_ascii(), None).map(|object| object.text().to_owned());
+        valid.map(Cow::Owned).map_err(|_| "which is not an object or null".into())
+    }
+
+    /// `near` is the record's timestamp.
+    #[inline(always)]
+    pub fn time(self, settings: &TimeSettings, near: Option<Time>) -> Result<Reading, String> {
+        match self.0.as_bytes()[0] {
+            b'{' | b'[' => time::structured(self.0, settings, near),
+            _ => read_time(&self.text()?, settings, near),
+        }
+    }
+
     /// Its start, safe to print.
     pub fn excerpt(self) -> String {
-        let mut letters = self.0.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
+        let mut letters = self.0.chars().map(|letter| if commands_a_terminal(letter) { ' ' } else { letter });
         let start: String = letters.by_ref().take(EXCERPT_CHARS).collect();
         if letters.next().is_some() { start + "…" } else { start }
     }
+}
+
+pub fn commands_a_terminal(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub fn write_json_string(text: &str, to: &mut String) {

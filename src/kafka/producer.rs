@@ -117,7 +117,7 @@ impl Sender {
                 Topic::Late => BaseRecord::to(&late),
                 Topic::Dead => BaseRecord::to(&dead),
                 Topic::Partials(partition) => BaseRecord::to(&partials).partition(partition),
-                Topic::Journal => BaseRecord::to(&journal),
+                Topic::Journal => BaseRecord::to(&journal).partition(0),
             };
             (record.key, record.payload) = (outgoing.key, Some(outgoing.value));
             if !outgoing.headers.is_empty() {
@@ -141,7 +141,7 @@ pub(super) fn claim_id(settings: &Settings, id: &str) -> Result<Sender> {
     let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
     let sender = Sender::new(settings, &[("transactional.id", id), ("transaction.timeout.ms", &timeout)])?;
     // With no connection, or no word of a topic, the client would wait for one of its timers: half a second or more.
-    for topic in [Topic::Partials(0), Topic::Results, Topic::Late, Topic::Dead] {
+    for topic in [Topic::Partials(0), Topic::Results, Topic::Late, Topic::Dead, Topic::Journal] {
         let found = sender.producer.client().fetch_metadata(Some(&topic.name(&settings.deployment)), REQUEST_TIMEOUT);
         found.map_err(|error| sender.failed(error))?;
     }

@@ -45,8 +45,8 @@ impl TimeReader {
     }
 
     fn absolute(&self, text: &str, zone: &TimeZone) -> Option<Time> {
-        let read = |unit| read_time(text, &TimeSettings { unit, format: None, zone: Some(zone.clone()) });
-        read(None).or_else(|_| read(self.unit)).ok()
+        let read = |unit| read_time(text, &TimeSettings { unit, zone: Some(zone.clone()), ..Default::default() }, None);
+        read(None).or_else(|_| read(self.unit)).ok().map(|reading| reading.time)
     }
 
     /// A local time that the clocks skip, as some do at midnight, stands for the moment of their jump.

@@ -5,16 +5,18 @@ use serde::Serialize;
 use super::Queries;
 use crate::Result;
 use crate::config::Stream;
+use crate::format::findings::Recent;
 use crate::kafka::{Broker, Place, TopicFacts};
 use crate::position::{Offset, Partition};
-use crate::stage::{Checkpoint, Ledger, Silence};
+use crate::stage::{Checkpoint, Ingest, Ledger, Notice, Report, Silence, by_offset};
 use crate::time::Time;
-use crate::worker::{Committed, PublishState, ingest_group, partial_partitions, publish_group};
+use crate::worker::{Committed, Journal, PublishState, ingest_group, partial_partitions, publish_group};
 
 #[derive(Default, Serialize)]
 pub struct Status {
     pub partitions: Vec<PartitionStatus>,
     pub streams: Vec<StreamStatus>,
+    pub problems: Vec<ProblemStatus>,
     pub publisher: Option<PublisherStatus>,
     pub analyzers: Vec<AnalyzerStatus>,
 }
@@ -30,6 +32,8 @@ pub struct PartitionStatus {
     pub watermark: Option<Time>,
     pub silence: Silence,
     pub ledger: Ledger,
+    #[serde(skip)]
+    findings: Recent,
 }
 
 #[derive(Serialize)]
@@ -40,6 +44,13 @@ pub struct StreamStatus {
     pub publishing_held_by: Option<Holder>,
     /// The lowest partition that is not dormant.
     pub finality_held_by: Option<Holder>,
+}
+
+#[derive(Serialize)]
+pub struct ProblemStatus {
+    pub stream: String,
+    #[serde(flatten)]
+    pub notice: Notice,
 }
 
 #[derive(Serialize)]
@@ -98,6 +109,12 @@ impl Queries {
             });
             status.partitions.extend(partitions);
         }
+        // Read after the checkpoints, so that it has every entry that they add to.
+        if status.partitions.iter().any(|one| one.committed.is_some()) {
+            let journal = Journal::new(self.kafka.settled_journal().await?)?;
+            let problems = |stream| self.problems(stream, &status.partitions, &journal);
+            status.problems = self.config.streams.values().flat_map(problems).collect();
+        }
         if !self.config.windows.is_empty() {
             status.publisher = self.publisher().await?;
         }
@@ -115,13 +132,27 @@ impl Queries {
         Ok(status)
     }
 
+    fn problems(&self, stream: &Stream, partitions: &[PartitionStatus], journal: &Journal) -> Vec<ProblemStatus> {
+        let mut report = Report::default();
+        for one in partitions.iter().filter(|one| one.stream == stream.name) {
+            let partition = Partition::new(&one.topic, one.partition);
+            let mut findings = journal.findings(&stream.name, &partition);
+            findings.add(&one.findings);
+            report.fields.merge(&findings.fields);
+            findings.list.into_iter().for_each(|finding| report.add(&partition, finding));
+        }
+        let configured = Ingest::fields_of(&self.config, stream);
+        report.fields.unseen.retain(|field, _| configured.contains(field));
+        report.notices(by_offset).map(|notice| ProblemStatus { stream: stream.name.clone(), notice }).collect()
+    }
+
     async fn partitions(&self, stream: &Stream) -> Result<Vec<PartitionStatus>> {
         let partitions = TopicFacts::all_partitions(&self.kafka.topics(&stream.topics).await?);
         let found = self.progress::<Checkpoint>(&ingest_group(&self.config, &stream.name), &partitions).await?;
         let status =
             |(Partition { topic, number }, (committed, end, lag)): (_, (Option<Committed<Checkpoint>>, _, _))| {
                 let next = committed.as_ref().map(|committed| committed.next);
-                let Checkpoint { watermark, silence, ledger, .. } =
+                let Checkpoint { watermark, silence, ledger, findings, .. } =
                     committed.map(|committed| committed.state).unwrap_or_default();
                 PartitionStatus {
                     stream: stream.name.clone(),
@@ -133,6 +164,7 @@ impl Queries {
                     watermark,
                     silence,
                     ledger,
+                    findings,
                 }
             };
         Ok(partitions.into_iter().zip(found).map(status).collect())

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use crate::time::Time;
 use crate::{Error, Result};
 
-const VERSION: &str = "1";
+const VERSION: &str = crate::format::CURSOR_VERSION;
 
 /// Names an item, so that a read can go on strictly after it, also once it has been deleted. It prints as a URL-safe word.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

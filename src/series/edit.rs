@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Series;
 use crate::config::{self, Field, Filter, Stream};
-use crate::event::Picker;
+use crate::event::{Flaw, Picker};
 use crate::stage::{Placer, Rows};
 use crate::time::Time;
 use crate::{Error, Result};
@@ -50,15 +50,15 @@ impl Editor {
     }
 
     fn place<T: Serialize + ?Sized>(&mut self, change: &Change<'_, T>, rows: &mut Rows) -> Result<()> {
-        let json = serde_json::to_vec(change)
+        let json = serde_json::to_string(change)
             .map_err(|cause| Error::Invalid(format!("the item has no JSON form: {cause}")))?;
         let now = jiff::Timestamp::now();
         self.written_micros = (self.written_micros + 1).max(now.as_microsecond());
-        let placed = self
-            .picker
-            .pick(&json)
-            .and_then(|event| self.placer.place(&event, None, now.into(), self.written_micros, rows));
-        placed.map_err(|flaw| Error::Invalid(flaw.0))
+        let invalid = |flaw: Flaw| Error::Invalid(flaw.message);
+        let event = self.picker.pick(&json, None).map_err(invalid)?;
+        self.placer.place(&event, None, now.into(), self.written_micros, rows).map_err(invalid)?;
+        // A program can mend its item, so nothing is left out of it.
+        event.ensure_no_remarks().map_err(invalid)
     }
 }
 

@@ -8,7 +8,7 @@ use super::Item;
 use crate::stage::{Layout, Row};
 use crate::time::{Span, Time};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = crate::format::PACKED_BLOCK_VERSION;
 /// A reader holds one slice of each shard at a time.
 const SLICES_IN_A_BUCKET: i64 = 16;
 const COMPRESSION_LEVEL: i32 = 1;

@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use super::{Replay, Replayed};
 use crate::config::{Config, Fraction, Function, Value};
-use crate::event::Flaw;
-use crate::position::Offset;
+use crate::event::{Flaw, contents};
 use crate::time::{Span, Time};
 use crate::window::Kind;
 
@@ -116,10 +115,19 @@ impl Advisor {
         Advisor { replay: Replay::new(&config, stream), behind: Distribution::default(), windows }
     }
 
-    pub fn push(&mut self, offset: Offset, event: &[u8], now: Time) -> Result<(), Flaw> {
+    /// Fails with the first flaw, once it has taken the events that have none.
+    pub fn push(&mut self, record: &[u8], now: Time) -> Result<(), Flaw> {
+        let contents = contents(record)?;
+        let outcomes = contents.events().map(|(_, event)| self.push_event(event.as_bytes(), now));
+        outcomes.fold(Ok(()), Result::and)
+    }
+
+    fn push_event(&mut self, event: &[u8], now: Time) -> Result<(), Flaw> {
+        let offset = self.replay.ingest.sources[0].position;
         let checkpoint = &self.replay.ingest.sources[0].checkpoint;
         let (clock, newest) = (checkpoint.clock, checkpoint.clock.max(checkpoint.previous));
-        self.replay.push(offset, event, now, &mut |replayed| count(&mut self.windows, replayed))?;
+        let mut rejected = self.replay.push(offset, event, now, &mut |replayed| count(&mut self.windows, replayed));
+        rejected.pop().map_or(Ok(()), |rejected| Err(rejected.flaw))?;
         let ingest = &self.replay.ingest;
         // The clock waits for a second event to confirm a leap; that event is still behind the first if it is near it.
         let newest = newest.filter(|newest| *newest - ingest.event_time <= ingest.stream.max_future).or(clock);

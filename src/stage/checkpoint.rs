@@ -3,8 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Stream;
+use crate::format::findings::Recent;
 use crate::position::Offset;
-use crate::time::Time;
+use crate::time::{Span, Time};
+
+/// The clock of a quiet stream often moves by less than this.
+const SHORTEST_LEAP: Span = Span::from_seconds(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -21,6 +25,18 @@ pub struct Checkpoint {
     /// The last Cassandra write timestamp.
     pub written_micros: i64,
     pub ledger: Ledger,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leap: Option<Leap>,
+    #[serde(default, skip_serializing_if = "Recent::is_empty")]
+    pub findings: Recent,
+}
+
+/// A record that moved the clock far, and so may be why others are too late.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leap {
+    pub offset: Offset,
+    pub from: Time,
+    pub to: Time,
 }
 
 /// How long a partition has had no events.
@@ -38,34 +54,53 @@ pub enum Silence {
 
 /// What became of every record: `read` is the sum of `accepted`, `dead` and `skipped`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Ledger {
     /// All records.
     pub read: u64,
-    /// Usable events.
+    /// Usable events, and lists of events.
     pub accepted: u64,
     /// Records sent to the dead-letter topic.
     pub dead: u64,
-    /// Records with a null or blank value.
+    /// Records with a null or blank value, or an empty list.
     pub skipped: u64,
     /// Accepted events that some window had to leave out.
     pub too_late: u64,
     /// Offsets that retention deleted before they were read.
     pub lost: u64,
+    /// Elements of accepted lists that were sent to the dead-letter topic.
+    pub dead_elements: u64,
+    /// Accepted events of which some value had to be left out.
+    pub unusable: u64,
+    /// Accepted events of which some time was guessed.
+    pub guessed: u64,
 }
 
 impl Checkpoint {
     /// Moves the clock for an accepted event. `stamped` is its record's timestamp, capped at the wall clock.
+    /// `offsets` are those of the last event's record and of this one's.
     #[inline]
-    pub fn observe(&mut self, time: Time, stamped: Time, stream: &Stream) {
+    pub fn observe(&mut self, time: Time, stamped: Time, offsets: [Offset; 2], stream: &Stream) {
         let capped = time.min(stamped);
         if let Some(previous) = self.previous.replace(capped) {
             // One wrong timestamp must not make all that follows late, so a leap needs a second event.
             let confirmed = if capped - previous > stream.max_future { previous } else { capped };
+            if let Some(from) = self.clock.filter(|clock| confirmed - *clock > SHORTEST_LEAP) {
+                let offset = offsets[usize::from(previous <= from)];
+                self.note_leap(Leap { offset, from, to: confirmed });
+            }
             self.clock = self.clock.max(Some(confirmed));
             self.watermark = self.watermark.max(Some(confirmed - stream.watermark_delay));
         }
         self.newest = self.newest.max(Some(time));
         self.silence = Silence::Active;
+    }
+
+    /// A longer leap stays the suspect until the clock has gone as far again.
+    fn note_leap(&mut self, leap: Leap) {
+        if self.leap.is_none_or(|known| leap.to - known.to >= known.to - known.from) {
+            self.leap = Some(leap);
+        }
     }
 
     /// A write timestamp that follows from the log and rises strictly, so that no replay undoes a later write.
@@ -75,15 +110,25 @@ impl Checkpoint {
     }
 }
 
+impl Ledger {
+    /// Applies `combine` to each pair of counts.
+    pub fn zip(self, other: Ledger, combine: fn(u64, u64) -> u64) -> Ledger {
+        Ledger {
+            read: combine(self.read, other.read),
+            accepted: combine(self.accepted, other.accepted),
+            dead: combine(self.dead, other.dead),
+            skipped: combine(self.skipped, other.skipped),
+            too_late: combine(self.too_late, other.too_late),
+            lost: combine(self.lost, other.lost),
+            dead_elements: combine(self.dead_elements, other.dead_elements),
+            unusable: combine(self.unusable, other.unusable),
+            guessed: combine(self.guessed, other.guessed),
+        }
+    }
+}
+
 impl std::iter::Sum for Ledger {
     fn sum<I: Iterator<Item = Ledger>>(ledgers: I) -> Ledger {
-        ledgers.fold(Ledger::default(), |a, b| Ledger {
-            read: a.read + b.read,
-            accepted: a.accepted + b.accepted,
-            dead: a.dead + b.dead,
-            skipped: a.skipped + b.skipped,
-            too_late: a.too_late + b.too_late,
-            lost: a.lost + b.lost,
-        })
+        ledgers.fold(Ledger::default(), |sum, ledger| sum.zip(ledger, u64::saturating_add))
     }
 }

@@ -14,7 +14,7 @@ use super::open::{GROUP, Hashes, Open, OpenTable, is_same};
 use super::room;
 use crate::aggregate::{Accumulator, Operand};
 use crate::config::{Function, Stream, Window};
-use crate::event::{Event, Flaw, MOST_KEY_BYTES, Picker, Predicate, Slot};
+use crate::event::{Event, MOST_KEY_BYTES, Picker, Predicate, Slot, Trouble};
 use crate::time::Time;
 use crate::window::{Assigner, Extent, Partial, Rules};
 
@@ -76,7 +76,7 @@ impl Fold {
         Fold {
             assigner: Assigner::new(&window.shape),
             heading: Arc::new(Heading { rules: Rules::new(window, stream), topics: topics.to_vec() }),
-            predicate: Predicate::new(&window.filter, picker),
+            predicate: Predicate::new(&window.filter, &stream.time_settings(), picker),
             key_fields: window.key.iter().map(|field| picker.want(field)).collect(),
             value_fields: values()
                 .map(|value| (value.function, value.field.as_ref().map(|field| picker.want(field))))
@@ -116,34 +116,34 @@ impl Fold {
 
     /// Takes what the window needs from the event, and changes nothing yet.
     #[inline]
-    pub fn read(&mut self, event: &Event<'_>) -> Result<(), Flaw> {
-        self.passes = self.predicate.passes(event)?;
+    pub fn read(&mut self, event: &Event<'_>) {
+        self.passes = self.predicate.passes(event);
         if !self.passes {
-            return Ok(());
+            return;
         }
         if self.waiting.len() == GROUP {
             self.fold_waiting();
         }
-        self.read_key(event)?;
+        self.read_key(event);
         self.operands.truncate(self.waiting.len() * self.value_fields.len());
         for &(function, field) in &self.value_fields {
-            let operand = field.map_or(Ok(Some(Operand::Present)), |slot| {
-                event.read(slot, |value| match function {
+            let operand = field.map_or(Some(Operand::Present), |slot| {
+                event.usable(slot, |value| match function {
                     Function::Count => Ok(Operand::Present),
+                    Function::Sum | Function::Mean => value.amount().map(Operand::Amount),
                     Function::Distinct { .. } => Ok(Operand::Text(value.key()?.as_ref().into())),
                     Function::Top { .. } => {
-                        Ok(Operand::Text(value.text_within(self.most_top_item_bytes)?.as_ref().into()))
+                        Ok(Operand::Text(value.key_within(self.most_top_item_bytes)?.as_ref().into()))
                     }
-                    _ => value.number().map(Operand::Number),
+                    Function::Min | Function::Max | Function::Quantile { .. } => value.quantity().map(Operand::Number),
                 })
-            })?;
+            });
             self.operands.push(operand.unwrap_or(Operand::Missing));
         }
-        Ok(())
     }
 
     #[inline]
-    fn read_key(&mut self, event: &Event<'_>) -> Result<(), Flaw> {
+    fn read_key(&mut self, event: &Event<'_>) {
         let key = &mut self.keys;
         self.key_start = self.waiting.last().map_or(0, |last| last.key.end);
         key.truncate(self.key_start);
@@ -152,14 +152,13 @@ impl Fold {
             if is_compound {
                 key.push(if index == 0 { '[' } else { ',' });
             }
-            if event.read(slot, |value| value.write_key(key))?.is_none() {
+            let part_start = key.len();
+            if event.usable(slot, |value| value.write_key(key)).is_none() {
                 key.push_str("null");
-            }
-            if is_compound && key.len() - self.key_start > MOST_KEY_BYTES {
-                return Err(event.flaw(
-                    slot,
-                    &format!("takes the key past the limit of {MOST_KEY_BYTES} bytes; shorten or hash it"),
-                ));
+            } else if is_compound && key.len() - self.key_start > MOST_KEY_BYTES {
+                let cause = format!("which takes the key past the limit of {MOST_KEY_BYTES} bytes; shorten or hash it");
+                event.remark(slot, Trouble::Unusable, cause);
+                key.replace_range(part_start.., "null");
             }
         }
         match self.key_fields.len() {
@@ -167,7 +166,11 @@ impl Fold {
             1 => {}
             _ => key.push(']'),
         }
-        Ok(())
+    }
+
+    /// Whether an event at `time` is too late for some window, at this watermark.
+    pub fn is_too_late(&self, time: Time, watermark: Time) -> bool {
+        self.assigner.is_too_late(self.assigner.extent(time), watermark - self.heading.rules.allowed_lateness)
     }
 
     /// Folds in the event that was just read. Returns its partition's watermark if that made it too late for a window.

@@ -1,12 +1,12 @@
-//! The first stage: decode each record, judge its time, and fold it into a batch.
+//! The first stage: its partitions, and the batch that their records are folded into.
 
 use super::fold::Fold;
-use super::placer::Fallback;
 use super::source::{DeadLetters, Source};
 use super::tally::Tally;
-use super::{Checkpoint, Message, Outbox, Placer, Reset, Rows, Slice, record};
+use super::{Checkpoint, Message, Outbox, Placer, Reset, Rows, Slice};
 use crate::config::{Config, Stream, TimeSettings};
-use crate::event::{Event, Flaw, Picker, Slot, read_time};
+use crate::event::{Picker, Slot};
+use crate::format::findings::{Finding, Findings, Sightings};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 
@@ -22,6 +22,7 @@ const MOST_ROW_BYTES: usize = if cfg!(test) { 300 } else { 18 << 20 };
 pub struct Record<'a> {
     pub offset: Offset,
     pub timestamp: Option<Time>,
+    pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
 }
 
@@ -33,9 +34,17 @@ pub struct Claim {
     /// The next offset that each of the stream's analyzers expects.
     pub fences: Vec<Offset>,
     pub dead: DeadLetters,
+    /// As the journal has them.
+    pub findings: Findings,
 }
 
 impl Claim {
+    /// With no analyzer to catch up and no findings.
+    pub fn new(partition: Partition, committed: Offset, checkpoint: Checkpoint) -> Claim {
+        let dead = DeadLetters { places: Vec::new(), are_all: true };
+        Claim { partition, committed, checkpoint, fences: Vec::new(), dead, findings: Findings::default() }
+    }
+
     /// The committed records that some analyzer has yet to get.
     pub fn rebuilt(&self) -> std::ops::Range<Offset> {
         self.fences.iter().copied().fold(self.committed, Offset::min)..self.committed
@@ -50,6 +59,8 @@ pub struct Batch {
     pub messages: Vec<Message>,
     pub outbox: Outbox,
     pub checkpoints: Vec<(Partition, Offset, Checkpoint)>,
+    /// What is new since the last batch.
+    pub findings: Vec<(Partition, Finding)>,
 }
 
 pub struct Ingest {
@@ -61,16 +72,18 @@ pub struct Ingest {
     pub(super) tick: Option<Time>,
     /// That of the last event that was accepted.
     pub(super) event_time: Time,
+    /// Whether the last record was a list.
+    pub(super) had_list: bool,
     topics: Vec<(String, u32)>,
-    picker: Picker,
-    time: Option<Slot>,
-    time_settings: TimeSettings,
-    series: Vec<(Placer, Rows)>,
+    pub(super) picker: Picker,
+    pub(super) time: Option<Slot>,
+    pub(super) time_settings: TimeSettings,
+    pub(super) series: Vec<(Placer, Rows)>,
     most_row_bytes: usize,
-    tallies: Vec<Tally>,
-    feeds_stores: bool,
-    outbox: Outbox,
-    late_limit_bytes: usize,
+    pub(super) tallies: Vec<Tally>,
+    pub(super) feeds_stores: bool,
+    pub(super) outbox: Outbox,
+    pub(super) late_limit_bytes: usize,
 }
 
 impl Ingest {
@@ -91,9 +104,9 @@ impl Ingest {
                 .map(|one| (Placer::new(one, stream, &mut picker), Rows::default()))
                 .collect(),
             tallies: (config.analyzers_of(stream).enumerate())
-                .map(|(index, analyzer)| Tally::new(analyzer, fences(index), &mut picker))
+                .map(|(index, analyzer)| Tally::new(analyzer, stream, fences(index), &mut picker))
                 .collect(),
-            sources: claims.into_iter().map(Source::new).collect(),
+            sources: claims.into_iter().map(|claim| Source::new(claim, &picker)).collect(),
             stream: stream.clone(),
             time_settings: stream.time_settings(),
             topics,
@@ -104,6 +117,7 @@ impl Ingest {
             ticked: None,
             tick: None,
             event_time: Time::MIN,
+            had_list: false,
         }
     }
 
@@ -135,98 +149,15 @@ impl Ingest {
         &mut self.outbox
     }
 
-    /// Takes the next record of the partition with this index. A flaw means that it is to be a dead letter.
-    #[inline]
-    pub fn accept(&mut self, index: usize, record: &Record<'_>, now: Time) -> Result<(), Flaw> {
-        let source = &self.sources[index];
-        if record.offset < source.position {
-            return Ok(());
-        }
-        let is_new = record.offset >= source.next;
-        let value = record.value.filter(|value| !value.trim_ascii_start().is_empty());
-        let outcome = value.map(|value| self.apply(index, record, value, now));
-
-        let source = &mut self.sources[index];
-        source.reach(record.offset.next());
-        if is_new {
-            let ledger = &mut source.checkpoint.ledger;
-            ledger.read += 1;
-            *match outcome {
-                Some(Ok(())) => &mut ledger.accepted,
-                Some(Err(_)) => &mut ledger.dead,
-                None => &mut ledger.skipped,
-            } += 1;
-        }
-        for tally in self.tallies.iter_mut().filter(|tally| tally.is_full()) {
-            tally.cut(&self.sources);
-        }
-        outcome.filter(|_| is_new).unwrap_or(Ok(()))
+    /// The fields that the configuration names for the stream.
+    pub fn fields_of(config: &Config, stream: &Stream) -> Vec<String> {
+        let picker = Ingest::new(config, stream, Vec::new(), Vec::new()).picker;
+        picker.expected().iter().map(|slot| picker.path(*slot).to_owned()).collect()
     }
 
-    /// Every consumer of the event reads it first, so that a flaw which any of them finds leaves no trace in the others.
-    fn apply(&mut self, index: usize, record: &Record<'_>, value: &[u8], now: Time) -> Result<(), Flaw> {
-        let source = &mut self.sources[index];
-        let is_new = record.offset >= source.next;
-        if !is_new && source.dead.places.binary_search(&(record.offset, None)).is_ok() {
-            return Ok(());
-        }
-        let event = self.picker.pick(value)?;
-        let time = event_time(&event, self.time, &self.time_settings, record.timestamp, &self.stream)?;
-        if !is_new && source.dead.are_all {
-            // It was accepted, whatever a window or series that was added since would say.
-            for tally in &mut self.tallies {
-                if tally.read(&event).is_ok() {
-                    tally.add(index, &source.partition, record.offset, time);
-                }
-            }
-            return Ok(());
-        }
-        let stamped = record.timestamp.map_or(now, |timestamp| timestamp.min(now));
-        self.folds.iter_mut().try_for_each(|fold| fold.read(&event))?;
-        self.tallies.iter_mut().try_for_each(|tally| tally.read(&event))?;
-        if !self.series.is_empty() {
-            let fallback = Fallback { time, partition: &source.partition, offset: record.offset };
-            // With no timestamp in the log, only the count of writes is the same in a replay.
-            let written =
-                source.checkpoint.next_write_micros(record.timestamp.map_or(Time::from_millis(0), |_| stamped));
-            let stamp = record.timestamp.unwrap_or(time);
-            let placed = (self.series.iter_mut())
-                .try_for_each(|(placer, rows)| placer.place(&event, Some(fallback), stamp, written, rows));
-            let keep = placed.is_ok() && is_new && self.feeds_stores;
-            self.series.iter_mut().for_each(|(_, rows)| rows.settle(keep));
-            placed?;
-            if is_new {
-                source.checkpoint.written_micros = written;
-            }
-        }
-
-        if self.feeds_stores {
-            self.tallies.iter_mut().for_each(|tally| tally.add(index, &source.partition, record.offset, time));
-        }
-        if !is_new {
-            return Ok(());
-        }
-        let mut was_too_late = false;
-        for fold in &mut self.folds {
-            if let Some(watermark) = fold.add(time, source.checkpoint.watermark) {
-                was_too_late = true;
-                let (window, key) = (fold.name(), fold.key());
-                let late = record::TooLate {
-                    window,
-                    key,
-                    time,
-                    watermark,
-                    partition: &source.partition,
-                    offset: record.offset,
-                };
-                late.write(event.text(), self.late_limit_bytes, &mut self.outbox);
-            }
-        }
-        source.checkpoint.ledger.too_late += u64::from(was_too_late);
-        self.event_time = time;
-        source.checkpoint.observe(time, stamped, &self.stream);
-        (source.has_news, source.probe, source.silent, self.ticked) = (true, None, None, None);
-        Ok(())
+    /// For each partition, which of those its events have had.
+    pub fn sightings(&self) -> impl Iterator<Item = &Sightings> {
+        self.sources.iter().map(|source| source.findings.fields())
     }
 
     /// The partition has no records before `position` that are still to come.
@@ -277,44 +208,21 @@ impl Ingest {
         if let Some(source) = self.sources.first_mut().filter(|_| !messages.is_empty()) {
             source.is_changed = true;
         }
-        let changed =
-            self.sources.iter_mut().filter_map(|source| std::mem::take(&mut source.is_changed).then_some(&*source));
+        let (mut checkpoints, mut findings) = (Vec::new(), Vec::new());
+        for source in &mut self.sources {
+            if std::mem::take(&mut source.is_changed) {
+                let key = || Findings::journal_key(&self.stream.name, &source.partition);
+                source.checkpoint.findings = source.findings.save(key, now, &mut self.outbox);
+                checkpoints.push((source.partition.clone(), source.next, source.checkpoint.clone()));
+                findings.extend(source.findings.take_news().map(|finding| (source.partition.clone(), finding)));
+            }
+        }
         Batch {
-            checkpoints: changed
-                .map(|source| (source.partition.clone(), source.next, source.checkpoint.clone()))
-                .collect(),
-
             slices: self.tallies.iter_mut().map(|tally| tally.take(&self.sources)).collect(),
             messages,
             outbox: self.outbox.take(),
+            checkpoints,
+            findings,
         }
-    }
-}
-
-#[inline]
-fn event_time(
-    event: &Event<'_>,
-    field: Option<Slot>,
-    settings: &TimeSettings,
-    stamp: Option<Time>,
-    stream: &Stream,
-) -> Result<Time, Flaw> {
-    let Some(slot) = field else {
-        let usable = stamp.filter(|stamp| crate::event::is_possible(*stamp));
-        return usable
-            .ok_or_else(|| Flaw("the record has no usable timestamp; set the stream's `time` to a field".into()));
-    };
-    let time = event.read(slot, |value| read_time(&value.text()?, settings))?;
-    let time =
-        time.ok_or_else(|| event.flaw(slot, "is missing or null; the stream's `time` names it as the event's time"))?;
-    match stamp {
-        Some(stamp) if time - stamp > stream.max_future => Err(event.flaw(
-            slot,
-            &format!(
-                "says {time}, more than {} after its record's timestamp; mend the producer's clock, or raise `max_future`",
-                stream.max_future
-            ),
-        )),
-        _ => Ok(time),
     }
 }

@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Outbox, Topic};
+use crate::format::{PARTIALS, Unreadable};
 use crate::time::Time;
 use crate::window::{Partial, Rules};
 
 /// Fixed, because a key's state lives where its partials have always gone.
 pub const PARTIAL_PARTITIONS: i32 = 8;
-const VERSION: u8 = 1;
 /// With one last partial on top, a message stays under a broker's default limit.
 const FULL_BYTES: usize = 512 << 10;
 
@@ -62,55 +62,31 @@ impl Message {
             let partition = (xxh3_64_with_seed(partial.key.as_bytes(), seed) % PARTIAL_PARTITIONS as u64) as usize;
             let body = &mut bodies[partition];
             if body.len() >= FULL_BYTES {
-                outbox.push(Topic::Partials(partition as i32), None, &seal(VERSION, &interim, body));
+                outbox.push(Topic::Partials(partition as i32), None, &PARTIALS.seal(&interim, body));
                 body.clear();
             }
             postcard::to_io(&partial, body).expect("a vector takes any bytes");
         }
         for (partition, body) in (0..).zip(bodies) {
-            outbox.push(Topic::Partials(partition), None, &seal(VERSION, &self, &body));
+            outbox.push(Topic::Partials(partition), None, &PARTIALS.seal(&self, &body));
         }
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Message, String> {
-        let (mut message, mut rest): (Message, _) = unseal(VERSION, bytes)?;
+    pub fn decode(bytes: &[u8]) -> Result<Message, Unreadable> {
+        let body = PARTIALS.open(bytes)?;
+        let (mut message, mut rest): (Message, _) = postcard::take_from_bytes(&body)?;
         let rules = &message.heading.rules;
-        rules.shape.check()?;
+        rules.shape.check().map_err(Unreadable::Unfit)?;
         while !rest.is_empty() {
             let partial: Partial;
-            (partial, rest) = postcard::take_from_bytes(rest).map_err(|cause| cause.to_string())?;
+            (partial, rest) = postcard::take_from_bytes(rest)?;
             let fits = partial.values.len() == rules.values.len()
                 && partial.values.iter().zip(&rules.values).all(|(value, (_, function))| value.serves(*function));
             if !fits {
-                return Err("a partial does not fit its window".into());
+                return Err(Unreadable::Unfit("a partial does not fit its window".into()));
             }
             message.partials.push(partial);
         }
         Ok(message)
-    }
-}
-
-/// The version, a checksum of what follows, `head`, and `tail`.
-pub(super) fn seal(version: u8, head: &impl Serialize, tail: &[u8]) -> Vec<u8> {
-    let mut bytes = vec![version, 0, 0, 0, 0, 0, 0, 0, 0];
-    postcard::to_io(head, &mut bytes).expect("a vector takes any bytes");
-    bytes.extend_from_slice(tail);
-    let checksum = xxh3_64(&bytes[9..]);
-    bytes[1..9].copy_from_slice(&checksum.to_le_bytes());
-    bytes
-}
-
-/// The checksum comes first, so damaged or foreign bytes never reach a decoder that would trust their lengths.
-pub(super) fn unseal<'a, Head: Deserialize<'a>>(version: u8, bytes: &'a [u8]) -> Result<(Head, &'a [u8]), String> {
-    match bytes.split_first_chunk::<9>() {
-        Some(([found, checksum @ ..], rest)) if *checksum == xxh3_64(rest).to_le_bytes() => {
-            if *found != version {
-                return Err(format!(
-                    "it has format version {found} and this build reads {version}; upgrade this worker"
-                ));
-            }
-            postcard::take_from_bytes(rest).map_err(|cause| cause.to_string())
-        }
-        _ => Err("it is damaged, or Tidemark did not write it".into()),
     }
 }

@@ -3,8 +3,11 @@
 //! [`Ingest`] judges each record of its input partitions and folds it into a [`Batch`]. The batch's [`Message`]s are
 //! shuffled by window and key to a [`Publisher`], which merges them and fires windows.
 
+mod accept;
 mod advice;
+mod change_feed;
 mod checkpoint;
+mod findings;
 mod fold;
 mod ingest;
 mod message;
@@ -14,6 +17,8 @@ mod placer;
 mod publish;
 mod record;
 mod replay;
+mod report;
+mod reporter;
 mod rows;
 mod silence;
 mod slice;
@@ -27,8 +32,10 @@ pub use message::{Message, PARTIAL_PARTITIONS};
 pub use outbox::{Header, Outbox, Outgoing, Topic};
 pub use placer::Placer;
 pub use publish::Publisher;
-pub use record::{RecordWriter, dead_letter, origin_of_dead_letter};
+pub use record::{RecordWriter, Rejected, dead_letter, origin_of_dead_letter};
 pub use replay::{Replay, Replayed};
+pub use report::{Locator, Notice, Report, by_line, by_offset};
+pub use reporter::Reporter;
 pub use rows::{Address, Layout, Outline, Row, Rows};
 pub use slice::{Change, Sample, Slice};
 pub use source::DeadLetters;

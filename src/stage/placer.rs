@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
+use super::change_feed::{Change, ChangeFeed, Previous, incomplete, is_blank};
 use super::{Layout, Row, Rows};
 use crate::config::{Field, Series, Stream, TimeSettings, Ttl};
-use crate::event::{Event, Flaw, Json, Picker, Predicate, Slot, read_time};
-use crate::position::{Offset, Partition};
+use crate::event::{Event, Flaw, Json, Picker, Predicate, Reason, Slot};
+use crate::position::Origin;
 use crate::time::{Span, Time};
 
 /// The index value of an item that lacks its index field.
@@ -26,12 +27,12 @@ struct Identity<'a> {
     id: Cow<'a, str>,
 }
 
-/// What names an item that has no time or id of its own: its event's time, and its record's place.
+/// What the record says of its item. The time and the origin name one that has no time or id of its own.
 #[derive(Clone, Copy)]
 pub struct Fallback<'a> {
     pub time: Time,
-    pub partition: &'a Partition,
-    pub offset: Offset,
+    pub origin: Origin<'a>,
+    pub key: Option<&'a [u8]>,
 }
 
 pub struct Placer {
@@ -40,6 +41,7 @@ pub struct Placer {
     time_settings: TimeSettings,
     current: Paths,
     previous: Option<Paths>,
+    feed: Option<ChangeFeed>,
     ttl_seconds: u32,
     ttl_field: Option<Slot>,
 }
@@ -49,14 +51,15 @@ impl Placer {
     pub const LAST_EXPIRY: Time = Time::from_millis(2_145_916_800_000);
 
     pub fn new(series: &Series, stream: &Stream, picker: &mut Picker) -> Placer {
-        let mut paths = |item: Option<&Field>| {
-            let mut inside = |field: &Option<Field>| field.as_ref().map(|field| picker.want(&field.inside(item)));
+        let mut paths = |item: Option<&Field>, want: fn(&mut Picker, &Field) -> Slot| {
+            let mut inside = |field: &Option<Field>| field.as_ref().map(|field| want(picker, &field.inside(item)));
             let (index, time, id) = (inside(&series.index), inside(&series.time), inside(&series.id));
             let id = id.or_else(|| stream.id.as_ref().map(|id| picker.want(id)));
             Paths { item: item.map(|item| picker.want(item)), index, time, id }
         };
-        let (current, previous) =
-            (paths(series.item.as_ref()), series.previous.as_ref().map(|field| paths(Some(field))));
+        let current = paths(series.item.as_ref(), Picker::want);
+        // A feed that has had only inserts has had no earlier image.
+        let previous = series.previous.as_ref().map(|field| paths(Some(field), Picker::want_if_present));
         let (ttl_seconds, ttl_field) = match &series.ttl {
             None => (0, None),
             Some(Ttl::Seconds(seconds)) => (*seconds, None),
@@ -64,7 +67,8 @@ impl Placer {
         };
         Placer {
             layout: Layout::of_series(series),
-            predicate: Predicate::new(&series.filter, picker),
+            predicate: Predicate::new(&series.filter, &stream.time_settings(), picker),
+            feed: ChangeFeed::new(series, picker),
             time_settings: stream.time_settings(),
             current,
             previous,
@@ -83,20 +87,35 @@ impl Placer {
         written_micros: i64,
         rows: &mut Rows,
     ) -> Result<(), Flaw> {
-        if !self.predicate.passes(event)? {
+        if !self.predicate.passes(event) {
             return Ok(());
         }
         let current = self.identify(&self.current, event, fallback)?;
-        let previous = self.previous.as_ref().map(|paths| self.identify(paths, event, fallback)).transpose()?.flatten();
-        let ttl_seconds = self.ttl(event, stamp)?;
-        let mut push = |Identity { index, time, id }: &Identity<'_>, item| {
+        let previous = match (&self.previous, self.feed.as_ref().zip(fallback)) {
+            (None, _) => None,
+            (Some(paths), None) => self.identify(paths, event, fallback)?,
+            (Some(paths), Some((feed, Fallback { key, .. }))) => {
+                let previous = self.identify(paths, event, fallback).map_err(|flaw| {
+                    incomplete(flaw.message.rsplit_once("; ").map_or(&flaw.message, |(cause, _)| cause))
+                })?;
+                let image = previous.as_ref().map(|(Identity { index, time, id }, item)| Previous {
+                    item,
+                    time: *time,
+                    has_blank_name: is_blank(id) || (paths.index.is_some() && is_blank(index)),
+                });
+                feed.check(event, Change { key, item: current.as_ref().map(|(_, item)| &**item), previous: image })?;
+                previous
+            }
+        };
+        let ttl_seconds = self.ttl(event, stamp);
+        let mut push = |Identity { index, time, id }: &Identity<'_>, item: Option<&str>| {
             rows.push(Row { address: self.layout.address(index, *time, id), item, written_micros, ttl_seconds });
         };
         if let Some((old, _)) = previous.filter(|(old, _)| current.as_ref().is_none_or(|(new, _)| new != old)) {
             push(&old, None);
         }
-        if let Some((new, item)) = current {
-            push(&new, Some(item));
+        if let Some((new, item)) = &current {
+            push(new, Some(item));
         }
         Ok(())
     }
@@ -107,30 +126,36 @@ impl Placer {
         paths: &Paths,
         event: &Event<'a>,
         fallback: Option<Fallback<'_>>,
-    ) -> Result<Option<(Identity<'a>, &'a str)>, Flaw> {
-        let object = |item: Json<'a>| {
-            if item.0.starts_with('{') { Ok(item.0) } else { Err("which is not an object or null".into()) }
+    ) -> Result<Option<(Identity<'a>, Cow<'a, str>)>, Flaw> {
+        let item = match paths.item {
+            Some(slot) => event.vital(slot, Reason::Unstorable, Json::object)?,
+            None => Some(event.text().into()),
         };
-        let Some(item) = paths.item.map_or(Ok(Some(event.text())), |slot| event.read(slot, object))? else {
-            return Ok(None);
+        let Some(item) = item else { return Ok(None) };
+        let missing = |slot: Option<Slot>, what: &str| {
+            Reason::Unstorable.because(match slot {
+                Some(slot) => {
+                    event.explain(slot, &format!("is missing or null; the series needs it as the item's {what}"))
+                }
+                None => format!("the item has no {what}; set `{what}` on the series or its stream"),
+            })
         };
-        let missing = |slot: Option<Slot>, what: &str| match slot {
-            Some(slot) => event.flaw(slot, &format!("is missing or null; the series needs it as the item's {what}")),
-            None => Flaw(format!("the item has no {what}; set `{what}` on the series or its stream")),
-        };
+        // A later change must find the row, so in a change feed the record has no say in its time or its id.
+        let is_feed = self.previous.is_some();
+        let near = event.stamp.filter(|_| !is_feed);
         let time = match paths.time {
-            Some(slot) => event.read(slot, |value| read_time(&value.text()?, &self.time_settings))?,
+            Some(slot) => {
+                event.vital(slot, Reason::Unstorable, |value| event.time(slot, value, &self.time_settings, near))?
+            }
             None => fallback.map(|fallback| fallback.time),
         };
-        let own_id = paths.id.map(|slot| event.read(slot, Json::key)).transpose()?.flatten();
-        // A made-up id would put a change feed's row where no later change finds it.
-        let id = own_id.or_else(|| {
-            let Fallback { partition, offset, .. } = fallback.filter(|_| self.previous.is_none())?;
-            Some(format!("{partition}:{offset}").into())
-        });
-        let index = paths.index.map(|slot| event.read(slot, Json::key)).transpose()?;
+        let id = match (paths.id, fallback) {
+            (Some(slot), _) if is_feed => event.vital(slot, Reason::Unstorable, Json::name)?,
+            (slot, fallback) => (slot.and_then(|slot| event.usable(slot, Json::name)))
+                .or_else(|| fallback.map(|fallback| fallback.origin.to_string().into())),
+        };
         let identity = Identity {
-            index: index.map_or("".into(), |index| index.unwrap_or(NULL_INDEX.into())),
+            index: paths.index.map_or("".into(), |slot| event.usable(slot, Json::name).unwrap_or(NULL_INDEX.into())),
             time: time.ok_or_else(|| missing(paths.time, "time"))?,
             id: id.ok_or_else(|| missing(paths.id, "id"))?,
         };
@@ -138,9 +163,9 @@ impl Placer {
     }
 
     #[inline]
-    fn ttl(&self, event: &Event<'_>, stamp: Time) -> Result<u32, Flaw> {
-        let Some(slot) = self.ttl_field else { return Ok(self.ttl_seconds) };
-        let seconds = event.read(slot, |value| {
+    fn ttl(&self, event: &Event<'_>, stamp: Time) -> u32 {
+        let Some(slot) = self.ttl_field else { return self.ttl_seconds };
+        let seconds = event.usable(slot, |value| {
             let seconds = value.number()?.float().ceil();
             if !(0.0..=f64::from(u32::MAX)).contains(&seconds)
                 || stamp + Span::from_seconds(seconds as i64) > Placer::LAST_EXPIRY
@@ -149,6 +174,6 @@ impl Placer {
             }
             Ok(seconds as u32)
         });
-        Ok(seconds?.unwrap_or(0))
+        seconds.unwrap_or(0)
     }
 }

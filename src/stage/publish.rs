@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::message::{Message, Progress, seal, unseal};
+use super::message::{Message, Progress};
+use crate::format::{SNAPSHOT, Unreadable};
 use crate::time::{Span, Time};
 use crate::window::{Assigner, Marks, Rules, Sink, Step, Windows};
 
-const SNAPSHOT_VERSION: u8 = 1;
 /// Longer than a rolling restart, in which a window may be unknown to this worker and alive in others.
 const FORGET_AFTER: Span = Span::from_seconds(3600);
 
@@ -77,11 +77,11 @@ impl Publisher {
     }
 
     pub fn snapshot(&self) -> Vec<u8> {
-        seal(SNAPSHOT_VERSION, self, &[])
+        SNAPSHOT.seal(self, &[])
     }
 
-    pub fn restore(snapshot: &[u8]) -> Result<Publisher, String> {
-        unseal(SNAPSHOT_VERSION, snapshot).map(|(publisher, _)| publisher)
+    pub fn restore(snapshot: &[u8]) -> Result<Publisher, Unreadable> {
+        Ok(postcard::from_bytes(&SNAPSHOT.open(snapshot)?)?)
     }
 }
 

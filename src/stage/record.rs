@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{Header, Outbox, Outgoing, Topic};
 use crate::event::{Flaw, write_json_string};
-use crate::position::{Offset, Partition};
+use crate::position::{Offset, Origin, Partition};
 use crate::time::Time;
 use crate::window::{Kind, Output};
 
@@ -13,6 +13,9 @@ const INFALLIBLE: &str = "a string takes any text";
 const FRAMING_BYTES: usize = 1024;
 /// How much of an event is shown when the whole does not fit.
 const SHORTENED_BYTES: usize = 4096;
+
+/// The most of a record's key and headers that the dead letter of each of its elements repeats.
+const MOST_REPEATED_BYTES: usize = 1024;
 
 /// Windows fire in order of time, so the same few instants are printed again and again.
 #[derive(Default)]
@@ -90,17 +93,18 @@ pub struct TooLate<'a> {
     pub key: &'a str,
     pub time: Time,
     pub watermark: Time,
-    pub partition: &'a Partition,
-    pub offset: Offset,
+    pub origin: Origin<'a>,
 }
 
 impl TooLate<'_> {
     #[cold]
     pub fn write(&self, event: &str, most_bytes: usize, outbox: &mut Outbox) {
-        let TooLate { window, key, time, watermark, partition: Partition { topic, number }, offset } = self;
+        let TooLate { window, key, time, watermark, origin: Origin { partition, offset, element } } = self;
+        let Partition { topic, number } = partition;
+        let element = element.map(|index| format!(r#","element":{index}"#)).unwrap_or_default();
         let record_key = format!("[\"{window}\",{key}]");
         let mut value = format!(
-            r#"{{"kind":"too_late","window":"{window}","key":{key},"time":"{time}","watermark":"{watermark}","source":{{"topic":"{topic}","partition":{number},"offset":{offset}}},"event":"#
+            r#"{{"kind":"too_late","window":"{window}","key":{key},"time":"{time}","watermark":"{watermark}","source":{{"topic":"{topic}","partition":{number},"offset":{offset}{element}}},"event":"#
         );
         if record_key.len() + value.len() + event.len() + FRAMING_BYTES <= most_bytes {
             value.extend([event, "}"]);
@@ -112,29 +116,47 @@ impl TooLate<'_> {
     }
 }
 
+/// An event that is to be a dead letter.
+pub struct Rejected {
+    pub flaw: Flaw,
+    /// Its index and its text, if it is one element of a list.
+    pub element: Option<(u32, String)>,
+}
+
 /// Sends `record` on unchanged, with headers that say where it came from and why, cut short only if it would not fit.
+/// Of a list, it sends the one element.
 #[cold]
 pub fn dead_letter(
     record: &Outgoing<'_>,
     from: (&Partition, Offset),
-    flaw: &Flaw,
+    Rejected { flaw, element }: &Rejected,
     most_bytes: usize,
     outbox: &mut Outbox,
 ) {
     let header = |name: &str, value: &dyn ToString| (format!("tidemark.{name}"), Some(value.to_string().into_bytes()));
-    let ours = [
+    let mut ours = vec![
         header("reason", flaw),
         header("topic", &from.0.topic),
         header("partition", &from.0.number),
         header("offset", &from.1),
     ];
+    ours.extend(element.as_ref().map(|(index, _)| header("element", index)));
+    let weigh = |key: Option<&[u8]>, headers: &[Header]| {
+        let each = headers.iter().map(|(name, value)| 10 + name.len() + value.as_ref().map_or(0, Vec::len));
+        key.map_or(0, <[u8]>::len) + each.sum::<usize>()
+    };
+    let record = match element {
+        Some((_, text)) if weigh(record.key, record.headers) > MOST_REPEATED_BYTES => {
+            Outgoing { key: None, value: text.as_bytes(), headers: &[], ..*record }
+        }
+        Some((_, text)) => Outgoing { value: text.as_bytes(), ..*record },
+        None => Outgoing { ..*record },
+    };
     // A letter that was sent again and failed again gets fresh headers.
     let theirs = record.headers.iter().filter(|(name, _)| !name.starts_with("tidemark."));
     let mut headers: Vec<Header> = theirs.cloned().chain(ours.clone()).collect();
-    let header_bytes: usize =
-        headers.iter().map(|(name, value)| 10 + name.len() + value.as_ref().map_or(0, Vec::len)).sum();
     let (mut key, mut value) = (record.key, record.value);
-    if header_bytes + key.map_or(0, <[u8]>::len) + value.len() + FRAMING_BYTES > most_bytes {
+    if weigh(key, &headers) + value.len() + FRAMING_BYTES > most_bytes {
         headers = ours.into_iter().chain([header("truncated", &value.len())]).collect();
         key = key.map(|key| &key[..key.len().min(SHORTENED_BYTES)]);
         value = &value[..value.len().min(SHORTENED_BYTES)];

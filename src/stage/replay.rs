@@ -3,9 +3,8 @@
 //! The output is what it would be if each event were a batch of its own. Events are still folded in batches, which are
 //! cut wherever the difference could be seen.
 
-use super::{Checkpoint, Claim, DeadLetters, Ingest, Publisher, Record};
+use super::{Checkpoint, Claim, Ingest, Publisher, Record, Rejected, Report};
 use crate::config::{Config, Stream};
-use crate::event::Flaw;
 use crate::position::{Offset, Partition};
 use crate::time::{Span, Time};
 use crate::window::{Assigner, Output};
@@ -29,29 +28,27 @@ pub struct Replay {
 impl Replay {
     pub fn new(config: &Config, stream: &Stream) -> Replay {
         let topic = &stream.topics[0];
-        let claim = Claim {
-            partition: Partition::new(topic, 0),
-            committed: Offset(0),
-            checkpoint: Checkpoint::default(),
-            fences: Vec::new(),
-            dead: DeadLetters::default(),
-        };
+        let claim = Claim::new(Partition::new(topic, 0), Offset(0), Checkpoint::default());
         let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![claim]).without_stores();
         let next_firing = vec![Time::MIN; ingest.folds.len()];
         Replay { ingest, publisher: Publisher::default(), next_firing }
     }
 
-    /// Hands each result and too-late record that the event causes to `print`. The record is stamped with `now`.
+    /// Hands each result and too-late record that the record causes to `print`. It is stamped with `now`.
     #[inline]
     pub fn push(
         &mut self,
         offset: Offset,
-        event: &[u8],
+        record: &[u8],
         now: Time,
         print: &mut impl FnMut(Replayed<'_>),
-    ) -> Result<(), Flaw> {
+    ) -> Vec<Rejected> {
         let before = self.ingest.sources[0].checkpoint.watermark;
-        self.ingest.accept(0, &Record { offset, timestamp: Some(now), value: Some(event) }, now)?;
+        let rejected =
+            self.ingest.accept(0, &Record { offset, timestamp: Some(now), key: None, value: Some(record) }, now);
+        if !rejected.is_empty() && !self.ingest.had_list {
+            return rejected;
+        }
         if !self.ingest.outbox().is_empty() {
             self.ingest.outbox().iter().for_each(|late| print(Replayed::TooLate(late.value)));
             self.ingest.outbox().clear();
@@ -63,22 +60,26 @@ impl Replay {
                 && fold.earliest_end.is_some_and(|end| Some(end) <= before);
             joins || watermark >= Some(*next) || fold.bytes() >= MOST_BATCH_BYTES
         });
-        if is_visible {
+        if is_visible || self.ingest.had_list {
             self.flush(print);
         } else if let Some(due) = watermark {
             for message in self.ingest.folds.iter_mut().filter_map(|fold| fold.take_correction(due)) {
                 self.publisher.apply(message, &mut |output| print(Replayed::Result(output)));
             }
         }
-        Ok(())
+        rejected
     }
 
     /// The end of input makes every window final.
-    pub fn finish(mut self, print: &mut impl FnMut(Replayed<'_>)) {
+    pub fn finish(mut self, print: &mut impl FnMut(Replayed<'_>)) -> Report {
         let source = &mut self.ingest.sources[0];
         source.checkpoint.watermark = Some(Time::MAX);
         source.announce();
+        let mut report = Report::default();
+        (report.ledger, report.fields) = (source.checkpoint.ledger, source.findings.fields().clone());
+        source.findings.take_news().for_each(|finding| report.add(&source.partition, finding));
         self.flush(print);
+        report
     }
 
     fn flush(&mut self, print: &mut impl FnMut(Replayed<'_>)) {

@@ -3,8 +3,8 @@
 use compact_str::CompactString;
 use foldhash::HashMap;
 
-use crate::aggregate::Sum;
 use crate::config::AnalyzerKind;
+use crate::event::Decimal;
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 
@@ -42,10 +42,10 @@ pub struct Cell {
 
 #[derive(Clone)]
 pub enum Change {
-    Counter(Sum),
+    Counter(Decimal),
     Pv(Vec<Sample>),
     Uv(Texts),
-    Topk(HashMap<CompactString, f64>),
+    Topk(HashMap<CompactString, Decimal>),
     /// The count in each bin, and the samples if it is exact.
     Quantile(Box<(HashMap<i32, u64>, Vec<Sample>)>),
 }
@@ -82,7 +82,7 @@ impl Texts {
 impl Change {
     pub(super) fn new(kind: AnalyzerKind) -> Change {
         match kind {
-            AnalyzerKind::Counter => Change::Counter(Sum::default()),
+            AnalyzerKind::Counter => Change::Counter(Decimal::ZERO),
             AnalyzerKind::Pv => Change::Pv(Vec::new()),
             AnalyzerKind::Uv => Change::Uv(Texts::default()),
             AnalyzerKind::Topk => Change::Topk(HashMap::default()),

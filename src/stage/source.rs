@@ -1,7 +1,9 @@
 //! One input partition while this worker owns it.
 
+use super::findings::FindingCounter;
 use super::message::Progress;
 use super::{Checkpoint, Claim, Silence};
+use crate::event::Picker;
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 
@@ -23,6 +25,9 @@ pub struct Source {
     pub next: Offset,
     pub checkpoint: Checkpoint,
     pub dead: DeadLetters,
+    pub findings: FindingCounter,
+    /// That of the record with the last accepted event.
+    pub last_offset: Option<Offset>,
     /// Whether there is anything to commit.
     pub is_changed: bool,
     /// Whether the publishers have anything to learn.
@@ -36,14 +41,16 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(claim: Claim) -> Source {
+    pub fn new(claim: Claim, picker: &Picker) -> Source {
         let position = claim.rebuilt().start;
-        let Claim { partition, committed: next, checkpoint, dead, .. } = claim;
+        let Claim { partition, committed: next, checkpoint, dead, findings, .. } = claim;
         let told = (checkpoint.ledger.accepted, checkpoint.newest);
         Source {
             partition,
             position,
             next,
+            findings: FindingCounter::new(findings, &checkpoint.findings, picker),
+            last_offset: None,
             checkpoint,
             dead,
             is_changed: true,

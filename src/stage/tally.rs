@@ -15,9 +15,9 @@ use super::open::{GROUP, Hashes, Open, OpenTable, is_same};
 use super::slice::{CELL_WORK, Cell, Change, MOST_SLICE_WORK, Move, SAMPLE_WORK, Sample, Slice};
 use super::source::Source;
 use crate::aggregate::Bins;
-use crate::config::{Analyzer, AnalyzerKind};
-use crate::event::{Event, Flaw, Json, Number, Picker, Predicate, Slot};
-use crate::position::{Offset, Partition};
+use crate::config::{Analyzer, AnalyzerKind, Stream};
+use crate::event::{Decimal, Event, Json, Picker, Predicate, Slot};
+use crate::position::{Offset, Origin, Partition};
 use crate::time::{Span, Time};
 
 /// The one key of an analyzer that has no `key`.
@@ -25,7 +25,8 @@ pub const ONLY_KEY: &str = "all";
 /// Past this, a key gets another cell, so that a slice can be sent in small parts, and Lua can hold a cell's values.
 const MOST_CELL_MEMBERS: u64 = 2000;
 /// Redis adds scores as floats, which hold integers exactly up to here.
-const LARGEST_WEIGHT: f64 = (1_u64 << 53) as f64;
+const LARGEST_WEIGHT: u128 = 1 << 53;
+const WEIGHT_PLACES: u32 = 6;
 
 /// A user's order to forget a key, or one item of it, as far as the fence had come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,14 +44,16 @@ type Forgotten = (Option<String>, Vec<Offset>);
 #[derive(Clone, Copy)]
 struct Reading {
     key_bytes: usize,
-    number: Number,
+    weight: Decimal,
+    value: f64,
 }
 
 /// A reading that is added with the next few. For a sample, the item is the place of its record.
 struct Waiting {
     key: Range<usize>,
     item_end: usize,
-    number: Number,
+    weight: Decimal,
+    value: f64,
     time: Time,
     bucket: Time,
 }
@@ -84,7 +87,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(analyzer: &Analyzer, fences: Vec<Offset>, picker: &mut Picker) -> Tally {
+    pub fn new(analyzer: &Analyzer, stream: &Stream, fences: Vec<Offset>, picker: &mut Picker) -> Tally {
         let [key, of, weight] =
             [&analyzer.key, &analyzer.of, &analyzer.weight].map(|field| Some(picker.want(field.as_ref()?)));
         Tally {
@@ -92,7 +95,7 @@ impl Tally {
             bucket: analyzer.bucket,
             bins: Bins::new(analyzer.sketch),
             keeps_samples: !analyzer.is_bucketed(),
-            predicate: Predicate::new(&analyzer.filter, picker),
+            predicate: Predicate::new(&analyzer.filter, &stream.time_settings(), picker),
             key,
             of,
             weight,
@@ -122,32 +125,34 @@ impl Tally {
 
     /// Takes what the analyzer needs from the event, and changes nothing yet.
     #[inline]
-    pub fn read(&mut self, event: &Event<'_>) -> Result<(), Flaw> {
+    pub fn read(&mut self, event: &Event<'_>) {
         self.reading = None;
-        if !self.predicate.passes(event)? {
-            return Ok(());
+        if !self.predicate.passes(event) {
+            return;
         }
         let text = |slot: Option<Slot>, otherwise: &'static str| match slot {
-            Some(slot) => event.read(slot, Json::key),
-            None => Ok(Some(otherwise.into())),
+            Some(slot) => event.usable(slot, Json::key),
+            None => Some(otherwise.into()),
         };
-        let (item, number) = match (self.kind, self.of, self.weight) {
-            (AnalyzerKind::Quantile, Some(of), _) => (text(None, "")?, event.read(of, Json::number)?),
-            (_, of, Some(weight)) => (text(of, "")?, event.read(weight, read_weight)?),
-            (_, of, None) => (text(of, "")?, Some(Number::ONE)),
+        let (item, value) = match (self.kind, self.of) {
+            (AnalyzerKind::Quantile, Some(of)) => {
+                (text(None, ""), event.usable(of, |value| Ok(value.quantity()?.float())))
+            }
+            (_, of) => (text(of, ""), Some(0.0)),
         };
-        if let (Some(key), Some(item), Some(number)) = (text(self.key, ONLY_KEY)?, item, number) {
+        let weight = self.weight.map_or(Some(Decimal::ONE), |weight| event.usable(weight, read_weight));
+        if let (Some(key), Some(item), Some(weight), Some(value)) = (text(self.key, ONLY_KEY), item, weight, value) {
             self.texts.truncate(self.waiting.last().map_or(0, |last| last.item_end));
             self.texts.extend([&*key, &*item]);
-            self.reading = Some(Reading { key_bytes: key.len(), number });
+            self.reading = Some(Reading { key_bytes: key.len(), weight, value });
         }
-        Ok(())
     }
 
     /// Adds the event that was just read, unless Redis has it already.
     #[inline]
-    pub fn add(&mut self, source: usize, partition: &Partition, offset: Offset, time: Time) {
-        let Some(Reading { key_bytes, number }) = self.reading.filter(|_| offset >= self.fences[source]) else {
+    pub fn add(&mut self, source: usize, origin: Origin<'_>, time: Time) {
+        let offset = origin.offset;
+        let Some(Reading { key_bytes, weight, value }) = self.reading.filter(|_| offset >= self.fences[source]) else {
             return;
         };
         self.newest = self.newest.max(Some(time));
@@ -162,9 +167,16 @@ impl Tally {
             return;
         }
         if self.keeps_samples {
-            write!(self.texts, "{partition}:{offset}").expect("a string takes any text");
+            write!(self.texts, "{origin}").expect("a string takes any text");
         }
-        self.waiting.push(Waiting { key, item_end: self.texts.len(), number, time, bucket: time.floor(self.bucket) });
+        self.waiting.push(Waiting {
+            key,
+            item_end: self.texts.len(),
+            weight,
+            value,
+            time,
+            bucket: time.floor(self.bucket),
+        });
         if self.waiting.len() == GROUP {
             self.add_waiting();
         }
@@ -182,7 +194,7 @@ impl Tally {
         black_box(guessed().map(|(cell, one)| cell.change.touch(item(one))).sum::<usize>());
 
         for (one, hash) in waiting.iter().zip(hashes) {
-            let (&Waiting { number, time, bucket, .. }, key, item) = (one, &texts[one.key.clone()], item(one));
+            let (&Waiting { weight, value, time, bucket, .. }, key, item) = (one, &texts[one.key.clone()], item(one));
             let entry =
                 self.table.entry(hash, |index| cells[index].bucket == bucket && is_same(&cells[index].key, key));
             let entry = entry.or_insert_with(|| {
@@ -191,22 +203,22 @@ impl Tally {
                 cells.push(Cell { bucket, key: key.into(), events: 0, change: Change::new(self.kind) });
                 Open::new(hash, cells.len() - 1)
             });
-            let (cell, value, length) = (&mut cells[entry.get().index()], number.float(), item.len());
+            let (cell, length) = (&mut cells[entry.get().index()], item.len());
             cell.events += 1;
             let mut grow =
                 |more_work: usize, more_bytes: usize| (*work, *bytes) = (*work + more_work, *bytes + more_bytes);
             match &mut cell.change {
-                Change::Counter(total) => total.add(number),
+                Change::Counter(total) => *total += weight,
                 Change::Pv(views) => views.push(Sample { time, value, record: item.into() }),
                 Change::Uv(visitors) => {
                     grow(0, 4 + length);
                     visitors.push(item);
                 }
                 Change::Topk(scores) => match scores.get_mut(item) {
-                    Some(score) => *score += value,
+                    Some(score) => *score += weight,
                     None => {
-                        grow(3 + length / 64, 64 + length);
-                        scores.insert(item.into(), value);
+                        grow(3 + length / 64, 80 + length);
+                        scores.insert(item.into(), weight);
                     }
                 },
                 Change::Quantile(parts) => {
@@ -265,10 +277,7 @@ impl Tally {
     }
 }
 
-fn read_weight(value: Json<'_>) -> Result<Number, String> {
-    let weight = value.number()?;
-    if weight.float().abs() >= LARGEST_WEIGHT {
-        return Err("which is a weight of 2^53 or more, too large to add exactly; use a larger unit".into());
-    }
-    Ok(weight)
+fn read_weight(value: Json<'_>) -> Result<Decimal, String> {
+    (value.decimal(WEIGHT_PLACES)?.filter(|weight| weight.parts().0.unsigned_abs() < LARGEST_WEIGHT))
+        .ok_or_else(|| "which is a weight of 2^53 or more, too large to add exactly; use a larger unit".into())
 }

@@ -3,6 +3,7 @@
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use super::grid::Grid;
 use crate::config::Shape;
 use crate::time::{Span, Time};
 
@@ -16,14 +17,6 @@ pub struct Extent {
     pub to: Time,
 }
 
-/// Windows that start at every multiple of `every`, on the wall clocks of `zone` if there is one.
-#[derive(Clone, Debug)]
-pub struct Grid {
-    size: Span,
-    every: Span,
-    zone: Option<TimeZone>,
-}
-
 #[derive(Clone, Debug)]
 pub enum Assigner {
     Tumbling(Grid),
@@ -32,41 +25,13 @@ pub enum Assigner {
     Session(Span),
 }
 
-impl Grid {
-    /// What the zone's clocks show, as if that were UTC.
-    fn local(&self, time: Time) -> Time {
-        let Some(zone) = &self.zone else { return time };
-        time + Span::from_seconds(zone.to_offset(time.timestamp()).seconds().into())
-    }
-
-    /// The first instant of a local day; where the clocks skip midnight, that is when they jump.
-    fn instant(&self, local: Time) -> Time {
-        let Some(zone) = &self.zone else { return local };
-        zone.to_timestamp(TimeZone::UTC.to_datetime(local.timestamp())).map_or(local, Time::from)
-    }
-
-    /// The first end that is later than `time`.
-    pub(super) fn end_after(&self, time: Time) -> Time {
-        self.instant((self.local(time) - self.size).floor(self.every) + self.every + self.size)
-    }
-
-    /// The end of the last window that holds `time`.
-    fn last_end(&self, time: Time) -> Time {
-        self.instant(self.local(time).floor(self.every) + self.size)
-    }
-
-    fn start_of(&self, end: Time) -> Time {
-        self.instant((self.local(end) - self.size).floor(self.every))
-    }
-}
-
 impl Assigner {
     /// The shape must have passed its check.
     pub fn new(shape: &Shape) -> Assigner {
         match *shape {
             Shape::Grid { size, every, ref zone } => {
                 let zone = zone.as_ref().map(|name| TimeZone::get(name).expect("checked with the shape"));
-                let grid = Grid { size, every, zone };
+                let grid = Grid::new(size, every, zone);
                 if size == every { Assigner::Tumbling(grid) } else { Assigner::Hopping(grid) }
             }
             Shape::Sliding(size) => Assigner::Sliding(size),
@@ -81,11 +46,8 @@ impl Assigner {
     #[inline]
     pub fn extent(&self, time: Time) -> Extent {
         match self {
-            Assigner::Tumbling(grid) => {
-                let start = grid.local(time).floor(grid.every);
-                Extent { from: grid.instant(start), to: grid.instant(start + grid.size) }
-            }
-            Assigner::Hopping(grid) => Extent { from: grid.end_after(time), to: grid.last_end(time) },
+            Assigner::Tumbling(grid) => grid.last_window(time),
+            Assigner::Hopping(grid) => Extent { from: grid.end_after(time), to: grid.last_window(time).to },
             Assigner::Sliding(size) => Extent { from: time.next(), to: time + *size },
             Assigner::Session(gap) => Extent { from: time, to: time + *gap },
         }

@@ -6,6 +6,7 @@
 mod assign;
 mod disjoint;
 mod firing;
+mod grid;
 mod keys;
 mod outlet;
 mod overlapping;

@@ -1,14 +1,19 @@
 //! What is committed with an offset, as JSON in its metadata.
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::format::{CHECKPOINT_VERSION, too_new};
 use crate::kafka::{Commit, RecordId};
 use crate::position::{Offset, Partition};
 use crate::{Error, Result};
 
-const VERSION: u32 = 1;
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
 
+/// Version 2 only added members, which have defaults.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Committed<State> {
     version: u32,
@@ -25,16 +30,23 @@ pub struct Committed<State> {
 
 impl<State: Serialize + DeserializeOwned> Committed<State> {
     pub fn encode(next: Offset, last: Option<RecordId>, topic_id: &str, owner: &str, state: State) -> Commit {
-        let committed =
-            Committed { version: VERSION, next, topic_id: topic_id.to_owned(), owner: owner.to_owned(), last, state };
+        let committed = Committed {
+            version: CHECKPOINT_VERSION,
+            next,
+            topic_id: topic_id.to_owned(),
+            owner: owner.to_owned(),
+            last,
+            state,
+        };
         Commit { offset: next, metadata: serde_json::to_string(&committed).expect("plain data has a JSON form") }
     }
 
     pub fn decode(partition: &Partition, commit: &Commit) -> Result<Committed<State>> {
-        if let Ok(Committed::<IgnoredAny> { version: version @ 2.., .. }) = serde_json::from_str(&commit.metadata) {
-            return Err(Error::Refused(format!(
-                "the checkpoint of {partition} has format version {version} and this build reads {VERSION}; upgrade this worker"
-            )));
+        if let Ok(Versioned { version }) = serde_json::from_str(&commit.metadata)
+            && version > CHECKPOINT_VERSION
+        {
+            let cause = too_new(version, CHECKPOINT_VERSION);
+            return Err(Error::Refused(format!("the checkpoint of {partition} {cause}")));
         }
         let committed = serde_json::from_str::<Committed<State>>(&commit.metadata).ok();
         committed.filter(|committed| committed.next == commit.offset).ok_or_else(|| {

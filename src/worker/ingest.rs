@@ -17,7 +17,8 @@ use super::services::{Destination, Services, ingest_group};
 use super::survey::{Brief, Survey, survey};
 use crate::cassandra::TableName;
 use crate::config::Stream;
-use crate::kafka::{Fetched, Seat};
+use crate::format::findings::Sightings;
+use crate::kafka::{Fetched, Seat, TopicFacts};
 use crate::position::Offset;
 use crate::stage::{Batch, Checkpoint, Ingest, Layout, Ledger, Outgoing, Record, Silence, Slice, Topic, dead_letter};
 use crate::time::{Span, Time};
@@ -87,6 +88,11 @@ impl Stage for IngestStage {
         let counts = topics.iter().map(|topic| (topic.name.clone(), topic.partitions)).collect();
         let mut ingest = Ingest::new(&services.config, stream, counts, claims);
         ingest.limit_late_records(services.limits.late_bytes);
+        for partition in TopicFacts::all_partitions(topics) {
+            // Other workers' partitions may have had a field that this one's never do.
+            let seen = journal.findings(&stream.name, &partition).fields.seen;
+            services.report(&stream.name, Ledger::default(), Vec::new(), &Sightings { seen, ..Sightings::default() });
+        }
         let mut resets = Vec::new();
         for (index, analyzer) in services.config.analyzers_of(stream).enumerate() {
             journal.resets(&analyzer.name).iter().for_each(|reset| ingest.honour(index, reset));
@@ -174,6 +180,7 @@ impl IngestTenure {
 
     fn take_in(&mut self, survey: Survey, has_others: bool) {
         self.patience.lock().expect("no holder panics").succeeded();
+        self.services.log_findings(&self.brief.stream.name);
         self.brief.journal_end = Some(survey.journal_end);
         let lag = self.ingest.positions().zip(&survey.ends).map(|(position, end)| (end.0 - position.0).max(0)).sum();
         let active = self.ingest.checkpoints().filter(|checkpoint| checkpoint.silence == Silence::Active);
@@ -217,15 +224,11 @@ impl Tenure for IngestTenure {
     #[inline]
     fn accept(&mut self, index: usize, record: &Fetched<'_>, now: Time) -> Result<()> {
         let Fetched { offset, timestamp, key, value, headers, .. } = *record;
-        if let Err(flaw) = self.ingest.accept(index, &Record { offset, timestamp, value }, now) {
+        let rejected = self.ingest.accept(index, &Record { offset, timestamp, key, value }, now);
+        if !rejected.is_empty() {
             let letter = Outgoing { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers() };
-            dead_letter(
-                &letter,
-                (&self.brief.partitions[index], offset),
-                &flaw,
-                self.services.limits.dead_bytes,
-                self.ingest.outbox(),
-            );
+            let (from, most_bytes) = ((&self.brief.partitions[index], offset), self.services.limits.dead_bytes);
+            rejected.iter().for_each(|one| dead_letter(&letter, from, one, most_bytes, self.ingest.outbox()));
         }
         Ok(())
     }
@@ -268,10 +271,12 @@ impl Tenure for IngestTenure {
             self.ingest.settle(now);
         }
         self.checked = now;
-        let (stream, ledger) =
-            (self.brief.stream.name.clone(), self.ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum());
-        let counted = std::mem::replace(&mut self.counted, ledger);
-        let Batch { slices, messages, mut outbox, checkpoints } = self.ingest.seal(now);
+        let stream = self.brief.stream.name.clone();
+        let ledger: Ledger = self.ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum();
+        let added = ledger.zip(std::mem::replace(&mut self.counted, ledger), u64::saturating_sub);
+        let mut fields = Sightings::default();
+        self.ingest.sightings().for_each(|sightings| fields.merge(sightings));
+        let Batch { slices, messages, mut outbox, checkpoints, findings } = self.ingest.seal(now);
         let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
         Ok(Flush {
             analyzers: apply(self.services.clone(), stream.clone(), slices, self.brief.resets.clone()).boxed(),
@@ -281,7 +286,7 @@ impl Tenure for IngestTenure {
             }),
             offsets: checkpoints,
             afterwards: Box::pin(async move {
-                services.metrics.count_events(&stream, counted, ledger);
+                services.report(&stream, added, findings, &fields);
                 if !beginnings.is_empty() {
                     services.broker.write_journal(beginnings).await?;
                 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use super::commit::START_AFRESH;
 use super::driver::recreated;
+use crate::format::findings::Findings;
+use crate::format::{JOURNAL_VERSION, too_new};
 use crate::kafka::{Broker, TopicFacts};
 use crate::position::Partition;
 use crate::stage::Reset;
@@ -17,7 +19,21 @@ fn begun_key(group: &str, partition: &Partition) -> String {
 
 impl Journal {
     pub async fn read(broker: &dyn Broker) -> Result<Journal> {
-        Ok(Journal(broker.journal().await?.into_iter().collect()))
+        Journal::new(broker.journal().await?)
+    }
+
+    /// Version 1 has no entry that says so.
+    pub fn new(entries: Vec<(String, String)>) -> Result<Journal> {
+        let journal = Journal(entries.into_iter().collect());
+        match journal.0.get("version").filter(|version| !version.parse().is_ok_and(|one: u32| one <= JOURNAL_VERSION)) {
+            Some(version) => Err(Error::Refused(format!("the journal {}", too_new(version, JOURNAL_VERSION)))),
+            None => Ok(journal),
+        }
+    }
+
+    pub fn findings(&self, stream: &str, partition: &Partition) -> Findings {
+        let entry = self.0.get(&Findings::journal_key(stream, partition));
+        entry.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
     /// A partition with no committed offset must be one that the group has never committed.

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 
 use super::health::Health;
 use crate::config::Config;
-use crate::stage::Ledger;
+use crate::event::Reason;
+use crate::format::findings::{Finding, Problem};
+use crate::stage::{Ingest, Ledger};
 use crate::window::Kind;
 use crate::{Error, Result};
 
@@ -20,6 +22,10 @@ const SERVICES: [&str; 3] = ["Kafka", "Cassandra", "Redis"];
 pub struct Metrics {
     registry: Registry,
     events: Family<Labels, Counter>,
+    dead_letters: Family<Labels, Counter>,
+    unusable_values: Family<Labels, Counter>,
+    guessed_times: Family<Labels, Counter>,
+    field_seen: Family<Labels, Gauge>,
     results: Family<Labels, Counter>,
     lag: Family<Labels, Gauge>,
     watermark_delay: Family<Labels, Gauge>,
@@ -34,6 +40,10 @@ pub struct Metrics {
 
 fn of_service(service: &str) -> Labels {
     vec![("service", service.to_lowercase())]
+}
+
+fn of_stream(stream: &str, label: &'static str, value: &str) -> Labels {
+    vec![("stream", stream.into()), (label, value.into())]
 }
 
 impl Metrics {
@@ -59,6 +69,10 @@ impl Metrics {
                 "Committed records by outcome; too_late events are also accepted",
                 Family::default(),
             ),
+            dead_letters: add(registry, "dead_letters", "Committed dead letters by reason", Family::default()),
+            unusable_values: add(registry, "unusable_values", "Values that were left out, by field", Family::default()),
+            guessed_times: add(registry, "guessed_times", "Times whose year or offset was guessed", Family::default()),
+            field_seen: add(registry, "field_seen", "1 once some event has had the field", Family::default()),
             results: add(registry, "results", "Committed result records by kind", Family::default()),
             lag: add(
                 registry,
@@ -101,10 +115,18 @@ impl Metrics {
             health: Health::new(config, registry),
             registry: all,
         };
-        for stream in config.streams.keys() {
-            metrics.count_events(stream, Ledger::default(), Ledger::default());
-            metrics.set_progress(stream, 0, 0, 0);
-            metrics.set_foreign_lag(stream, 0);
+        for (name, stream) in &config.streams {
+            metrics.count_events(name, Ledger::default());
+            metrics.set_progress(name, 0, 0, 0);
+            metrics.set_foreign_lag(name, 0);
+            // A counter that appears with its first count shows no increase.
+            for reason in Reason::ALL {
+                drop(metrics.dead_letters.get_or_create(&of_stream(name, "reason", reason.name())));
+            }
+            for labels in Ingest::fields_of(config, stream).iter().map(|field| of_stream(name, "field", field)) {
+                drop((metrics.unusable_values.get_or_create(&labels), metrics.field_seen.get_or_create(&labels)));
+            }
+            drop(metrics.guessed_times.get_or_create(&vec![("stream", name.clone())]));
         }
         config
             .windows
@@ -133,16 +155,25 @@ impl Metrics {
         failing.map(|service| format!("{service} is not available")).or_else(|| self.health.obstacle())
     }
 
-    pub fn count_events(&self, stream: &str, before: Ledger, after: Ledger) {
-        let outcomes = |ledger: Ledger| [ledger.accepted, ledger.dead, ledger.skipped, ledger.too_late];
-        for (outcome, (before, after)) in ["accepted", "dead", "skipped", "too_late"]
-            .into_iter()
-            .zip(outcomes(before).into_iter().zip(outcomes(after)))
-        {
-            self.events
-                .get_or_create(&vec![("stream", stream.into()), ("outcome", outcome.into())])
-                .inc_by(after - before);
+    pub fn count_events(&self, stream: &str, Ledger { accepted, dead, skipped, too_late, .. }: Ledger) {
+        for (outcome, count) in [("accepted", accepted), ("dead", dead), ("skipped", skipped), ("too_late", too_late)] {
+            self.events.get_or_create(&of_stream(stream, "outcome", outcome)).inc_by(count);
         }
+    }
+
+    pub fn count_finding(&self, stream: &str, Finding { problem, subject, count, .. }: &Finding) {
+        let (family, labels) = match problem {
+            Problem::Dead => (&self.dead_letters, of_stream(stream, "reason", subject)),
+            Problem::Unusable => (&self.unusable_values, of_stream(stream, "field", subject)),
+            Problem::Guessed => (&self.guessed_times, vec![("stream", stream.into())]),
+            Problem::TooLate | Problem::Leap | Problem::MissingField => return,
+        };
+        family.get_or_create(&labels).inc_by(*count);
+    }
+
+    /// A field that the configuration no longer names has no gauge.
+    pub fn saw_field(&self, stream: &str, field: &str) {
+        self.field_seen.get(&of_stream(stream, "field", field)).map(|gauge| gauge.set(1));
     }
 
     pub fn count_results(&self, window: &str, kind: Kind, count: u64) {

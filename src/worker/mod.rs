@@ -16,14 +16,17 @@ mod metrics;
 mod patience;
 mod publish;
 mod recover;
+mod reports;
 mod services;
 mod start;
 mod survey;
 mod watchdog;
 
 pub(crate) use commit::Committed;
+pub(crate) use journal::Journal;
 pub(crate) use metrics::Metrics;
 pub(crate) use publish::PublishState;
+pub(crate) use reports::log_summary;
 pub(crate) use services::{ingest_group, partial_partitions, publish_group};
 pub use start::{Options, run};
 

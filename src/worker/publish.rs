@@ -15,6 +15,7 @@ use super::journal::Journal;
 use super::membership::off_thread;
 use super::services::{Destination, Services, publish_group};
 use crate::cassandra::TableName;
+use crate::format::Unreadable;
 use crate::kafka::{Fetched, Place, Seat};
 use crate::position::{Offset, Partition};
 use crate::stage::{Layout, Message, Outbox, PARTIAL_PARTITIONS, Publisher, RecordWriter, Row, Rows, Topic};
@@ -117,6 +118,9 @@ impl PublishStage {
             let length = bytes.len();
             match off_thread(move || Publisher::restore(&bytes)).await {
                 Ok(publisher) => return Ok(lane(publisher, Some(id.offset), length)),
+                Err(cause @ Unreadable::TooNew { .. }) => {
+                    return Err(Error::Refused(format!("the snapshot of {partition} cannot be read: {cause}")));
+                }
                 Err(cause) => {
                     tracing::warn!("passing over the snapshot of {partition} at offset {}: {cause}", id.offset)
                 }

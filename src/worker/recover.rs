@@ -8,7 +8,7 @@ use crate::analyzer::Adoption;
 use crate::config::{Analyzer, Start, Stream};
 use crate::kafka::{Place, TopicFacts};
 use crate::position::{Offset, Partition};
-use crate::stage::{Checkpoint, Claim, DeadLetters, Silence};
+use crate::stage::{Checkpoint, Claim, Ledger, Silence};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -39,13 +39,8 @@ impl Recovery<'_> {
                     (first, Checkpoint { first, watermark, ..Checkpoint::default() })
                 }
             };
-            claims.push(Claim {
-                partition: partition.clone(),
-                committed: next,
-                checkpoint,
-                fences: Vec::new(),
-                dead: DeadLetters { places: Vec::new(), are_all: true },
-            });
+            let findings = self.journal.findings(&self.stream.name, partition);
+            claims.push(Claim { findings, ..Claim::new(partition.clone(), next, checkpoint) });
         }
         for analyzer in self.services.config.analyzers_of(self.stream) {
             self.adopt(analyzer, topics, &mut claims, &starts).await?;
@@ -55,8 +50,11 @@ impl Recovery<'_> {
     }
 
     async fn recall_dead_letters(&self, claims: &mut [Claim]) -> Result<()> {
-        let mut claims: Vec<_> =
-            claims.iter_mut().filter(|claim| claim.checkpoint.ledger.dead > 0 && !claim.rebuilt().is_empty()).collect();
+        let has_dead = |Ledger { dead, dead_elements, .. }: Ledger| dead + dead_elements > 0;
+        let mut claims: Vec<_> = claims
+            .iter_mut()
+            .filter(|claim| has_dead(claim.checkpoint.ledger) && !claim.rebuilt().is_empty())
+            .collect();
         let Some(clock) = claims.iter().map(|claim| claim.checkpoint.clock).min() else { return Ok(()) };
         let analyzers = self.services.config.analyzers_of(self.stream);
         let since = clock.and_then(|clock| analyzers.map(|analyzer| self.needed_since(analyzer, clock)).min());

@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::patience::persist;
+use super::reports::Reporters;
 use super::{Metrics, Options};
 use crate::Result;
 use crate::analyzer::Fenced;
@@ -30,6 +31,7 @@ pub struct Services {
     pub analyzers: HashMap<String, Arc<dyn Fenced>>,
     pub limits: RecordLimits,
     pub metrics: Arc<Metrics>,
+    pub reporters: Reporters,
     pub clock: Box<dyn Fn() -> Time + Send + Sync>,
     pub stop: CancellationToken,
 }

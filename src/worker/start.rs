@@ -15,6 +15,7 @@ use super::ingest::{FETCH_BYTES, IngestStage};
 use super::metrics::Metrics;
 use super::patience::persist;
 use super::publish::PublishStage;
+use super::reports::Reporters;
 use super::services::{LiveTables, Services, Tables, ingest_group};
 use super::watchdog::watch;
 use crate::analyzer::{Analyzer, Fenced};
@@ -76,6 +77,7 @@ pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, s
             "Kafka did not answer in time, so this worker leaves without telling its groups; nothing is lost"
         );
     }
+    services.log_last_findings();
     first_failure.map_or(outcome, Err)
 }
 
@@ -131,6 +133,7 @@ async fn connect(
         .zip(analyzers.into_iter().map(|one| Arc::new(one) as Arc<dyn Fenced>))
         .collect();
     let services = Arc::new(Services {
+        reporters: Reporters::new(&config),
         config,
         options,
         broker: kafka,

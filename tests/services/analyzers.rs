@@ -74,6 +74,35 @@ fn the_keys_are_laid_out_as_documented_and_all_but_the_fence_expire() {
 }
 
 #[test]
+fn weights_add_as_decimals_whatever_the_batching_and_redis_holds_plain_numbers() {
+    let tables = "time = 'ts'\n[analyzer.sum]\nkey = 'page'\nweight = 'n'\n[analyzer.top]\nkind = 'topk'\nof = 'page'\nweight = 'n'";
+    let totals = [
+        ("large", json!([123456789.000001, 0.000001, 0.1]), "123456789.100002"),
+        ("flags", json!([true, "0.25", false]), "1.25"),
+        ("cents", json!([0.1, 0.2, "-"]), "0.3"),
+        ("fine", json!([0.0000006, 0.0000006, 0.0000004]), "0.000002"),
+        ("debt", json!([0.1, -1, 0.2]), "-0.7"),
+    ];
+    for is_one_batch in [true, false] {
+        let deployment = Deployment::new(1, tables);
+        let worker = (!is_one_batch).then(|| deployment.start());
+        for round in 0..3 {
+            deployment.send_all(totals.iter().map(|(page, weights, _)| event(0, page, "", weights[round].clone())));
+            worker.iter().for_each(|_| deployment.await_read((round + 1) * totals.len()));
+        }
+        worker.map_or_else(|| drop(deployment.catch_up()), Worker::stop);
+        let top = deployment.latest("top", &[]).unwrap();
+        for (rank, (page, _, total)) in totals.iter().enumerate() {
+            let number: Value = serde_json::from_str(total).unwrap();
+            assert_eq!(deployment.latest("sum", &["--key", page]).as_ref(), Some(&number));
+            assert_eq!(top[rank], json!({ "item": page, "score": number, "rank": rank + 1 }));
+            let key = format!("{}:sum:{page}:2019-09-30T10:00", deployment.name);
+            assert_eq!(redis(deployment.redis_port).get::<_, String>(key).unwrap(), *total);
+        }
+    }
+}
+
+#[test]
 fn any_text_is_a_key_of_its_own() {
     let deployment = Deployment::new(1, &all_kinds(""));
     let pages =

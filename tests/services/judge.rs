@@ -36,7 +36,8 @@ impl Job {
             .map(|(kind, more)| format!("[analyzer.{kind}]\nkind = '{kind}'\nkey = 'page'\nwindow = '2h'\n{more}\n"));
         format!(
             "time = 'ts'\nid = 'id'\nwatermark_delay = '{DELAY}ms'\nidle_after = '2s'\ndormant_after = '1d'
-             [series.items]\nbucket = '1m'\nshards = 2\n[series.packed]\nbucket = '1m'\nshards = 2\nlayout = 'packed'\n{}\n{}",
+             [series.items]\nbucket = '1m'\nshards = 2\n[series.packed]\nbucket = '1m'\nshards = 2\nlayout = 'packed'
+             [analyzer.revenue]\nkey = 'page'\nweight = 'price'\nwindow = '2h'\n{}\n{}",
             analyzers.concat(),
             self.windows.iter().map(Window::toml).collect::<String>()
         )
@@ -85,6 +86,11 @@ impl Job {
                 json!([count, count, 0, 0])
             );
         }
+        let dashes = deployment.status("problem").into_iter().find(|problem| problem["subject"] == "amount");
+        assert_eq!(
+            dashes.map_or(json!(0), |mut one| one["count"].take()),
+            self.events.iter().filter(|event| event.has_dash).count()
+        );
         assert_eq!((deployment.read(), deployment.messages("dead").len()), (self.events.len(), 0));
     }
 }
@@ -108,6 +114,7 @@ fn judge_analyzers(deployment: &Deployment, page: &str, events: &[&Event]) {
         "{page}"
     );
     assert_eq!(ask("counter", &[]), json!(amounts.iter().sum::<i64>()), "{page}");
+    assert_eq!(ask("revenue", &[]), naive::quotient(amounts.iter().sum(), 100), "{page}");
 
     // Redis's own HyperLogLog of the same users, and the counter's keys as they lie there.
     let (mut redis, scratch) = (redis(deployment.redis_port), format!("judge:{}:{page}", deployment.name));

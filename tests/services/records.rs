@@ -21,7 +21,7 @@ fn each_unusable_record_is_a_dead_letter_unchanged_and_the_partition_goes_on() {
     let unusable: [(&[u8], &str); 4] = [
         (b"{\"ts\":", "not valid JSON"),
         (b"{\"page\":\"\xff\"}", "not UTF-8"),
-        (b"{\"ts\":\"2019-09-30T10:00:00Z\",\"page\":[1]}", "the field `page` is [1]"),
+        (b"{\"ts\":[1],\"page\":\"/home\"}", "the field `ts` is [1]"),
         (&at_the_limit, "not valid JSON"),
     ];
     for (value, _) in unusable {
@@ -80,10 +80,32 @@ fn dead_letters_can_be_sent_in_again_after_a_fix_and_count_once_in_a_rebuild() {
     assert_eq!(deployment.lines(&["query", "window", "views"])[0]["values"]["views"], 1);
 
     // By now the first record is usable, and this window would refuse both.
+    deployment.tables.insert_str(0, "strict = true\n");
     deployment.tables += "\n[window.added]\ntumbling = '1m'\nvalues.total.sum = 'page'";
     deployment.lines(&["drop", "analyzer", "views", "--yes"]);
     deployment.catch_up();
     assert_eq!(deployment.latest("views", &[]), Some(json!(1)));
+}
+
+#[test]
+fn each_element_of_a_list_is_an_event_and_a_dead_one_stays_dead_in_a_rebuild() {
+    let mut deployment = Deployment::new(1, VIEWS);
+    let zoneless = json!({ "id": 9, "ts": "2019-09-30 10:00:00", "page": "/home" });
+    let file = tempfile::NamedTempFile::with_suffix(".gz").unwrap();
+    let mut packed = flate2::write::GzEncoder::new(&file, flate2::Compression::fast());
+    serde_json::to_writer(&mut packed, &json!([view(0, "10:00:00"), zoneless, view(1, "10:00:01").to_string()]))
+        .unwrap();
+    packed.finish().unwrap();
+    deployment.lines(&["feed", file.path().to_str().unwrap()]);
+    deployment.catch_up();
+    let letters = deployment.lines(&["watch", "dead", "--from-start", "--until-end"]);
+    assert_eq!(json!([letters.len(), letters[0]["element"], letters[0]["value"]]), json!([1, 1, zoneless.to_string()]));
+    assert_eq!(deployment.lines(&["query", "window", "views"])[0]["values"]["views"], 2);
+
+    deployment.tables.insert_str(0, "time_zone = 'UTC'\n");
+    deployment.lines(&["drop", "analyzer", "views", "--yes"]);
+    deployment.catch_up();
+    assert_eq!(deployment.latest("views", &[]), Some(json!(2)));
 }
 
 #[test]

@@ -16,12 +16,17 @@ pub struct Event {
     pub time: i64,
     pub page: Option<String>,
     pub user: String,
+    /// In cents. The field `price` has it as a decimal.
     pub amount: Option<i64>,
+    /// Whether a missing amount is written as a dash.
+    pub has_dash: bool,
 }
 
 impl Event {
     pub fn json(&self) -> Value {
-        json!({ "id": self.id, "ts": self.time, "page": self.page, "user": self.user, "amount": self.amount })
+        let amount = if self.has_dash { json!("-") } else { json!(self.amount) };
+        let price = self.amount.map(|cents| cents as f64 / 100.0);
+        json!({ "id": self.id, "ts": self.time, "page": self.page, "user": self.user, "amount": amount, "price": price })
     }
 }
 
@@ -42,14 +47,16 @@ impl Traffic {
         let event = |id| {
             clock += random.i64(0..=2 * self.spacing);
             let (page, user) = (random.usize(0..self.pages), random.usize(1..40));
-            Event {
+            let event = Event {
                 partition: random.usize(0..self.partitions),
                 id,
                 time: clock - if random.u8(0..5) == 0 { random.i64(0..=self.disorder) } else { 0 },
                 page: (random.u8(0..20) > 0).then(|| format!("/p:{page}")),
                 user: format!("u{}", random.usize(0..user)),
                 amount: (random.u8(0..10) > 0).then(|| random.i64(-50..1000)),
-            }
+                has_dash: false,
+            };
+            Event { has_dash: event.amount.is_none() && id % 2 == 0, ..event }
         };
         let mut events: Vec<Event> = (0..self.count).map(event).collect();
         // Far enough to make every window final. A leap takes two events.
@@ -62,6 +69,7 @@ impl Traffic {
                 page: Some(CLOSING_PAGE.into()),
                 user: "u0".into(),
                 amount: None,
+                has_dash: false,
             });
         }
         events
@@ -126,6 +134,7 @@ impl Window {
             "[window.{}]\n{shape}\n{filter}\nkey = 'page'\nallowed_lateness = '{}ms'\n{}
              values.count = 'count'
              values.sum.sum = 'amount'
+             values.revenue.sum = 'price'
              values.min.min = 'amount'
              values.max.max = 'amount'
              values.mean.mean = 'amount'
@@ -259,6 +268,11 @@ pub fn ranking<'a>(items: impl Iterator<Item = &'a str>) -> Vec<(&'a str, u64)> 
     ranking
 }
 
+/// The nearest float, which is also what its exact digits are read as.
+pub fn quotient(sum: i64, by: i64) -> Value {
+    if sum % by == 0 { json!(sum / by) } else { json!(sum as f64 / by as f64) }
+}
+
 fn values(events: &[&Event]) -> Value {
     let mut amounts: Vec<i64> = events.iter().filter_map(|event| event.amount).collect();
     amounts.sort_unstable();
@@ -267,9 +281,10 @@ fn values(events: &[&Event]) -> Value {
     json!({
         "count": events.len(),
         "sum": sum,
+        "revenue": sum.map(|cents| quotient(cents, 100)),
         "min": amounts.first(),
         "max": amounts.last(),
-        "mean": sum.map(|sum| if sum % count == 0 { json!(sum / count) } else { json!(sum as f64 / count as f64) }),
+        "mean": sum.map(|sum| quotient(sum, count)),
         "users": users.len(),
         "top": users.iter().take(2).map(|(item, count)| json!({ "item": item, "count": count })).collect::<Value>(),
         "p90": amounts.get(amounts.len().saturating_sub(1) * 9 / 10),

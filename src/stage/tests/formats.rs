@@ -32,7 +32,7 @@ fn busy_pipeline() -> Pipeline {
     let sketches = "[window.sketches]\ntumbling = '1s'\nvalues.a = { distinct = 'user', sketch = 0.1 }\nvalues.b = { quantile = 'amount', q = 0.5, sketch = 0.1 }";
     let stores = "[series.s]\nbucket = '1h'\nindex = 'page'\nttl.field = 'id'\n[analyzer.q]\nkind = 'quantile'\nof = 'amount'\n[analyzer.c]\nweight = 'amount'";
     let windows: String = Window::all_kinds(10).iter().map(Window::toml).collect();
-    let mut pipeline = Pipeline::new(config("", &format!("{windows}\n{sketches}\n{stores}")), 1);
+    let mut pipeline = Pipeline::new(config("time_zone = 'UTC'", &format!("{windows}\n{sketches}\n{stores}")), 1);
     let traffic =
         Traffic { count: 30, partitions: 1, pages: 1, start: NOW.millis() - 1_000_000, spacing: 5, disorder: 20 };
     traffic.events(&mut Rng::with_seed(1))[..30].iter().for_each(|event| pipeline.send(0, &event.json()));
@@ -40,21 +40,25 @@ fn busy_pipeline() -> Pipeline {
 }
 
 #[test]
-fn damaged_events_are_accepted_only_if_they_are_json() {
+fn what_is_stored_of_a_damaged_event_is_valid_json() {
     let (mut pipeline, random) = (busy_pipeline(), &mut Rng::with_seed(1));
     let originals = [
         r#"{"id":1,"ts":1799999000000.5,"page":"/a\n\u00e9","user":true,"amount":-1.5e3,"x":[{"y":null}]}"#,
         r#"{"id":"60","ts":"2027-01-15 07:43:20.5 +00:00","page":7,"amount":"18446744073709551615"}"#,
+        r#"[{"ts":[2027,1,15,7,43],"amount":NaN,"page":"\ud83d"},"{\"ts\":\"Jan 15 07:43:20 CET\"}",{"ts":"/Date(1799999000000)/"}]"#,
     ];
     let mut accepted = 0;
     for _ in 0..30_000 {
         let event = damage(random.choice(originals).unwrap().as_bytes(), random);
-        if pipeline.offer(0, Some(&event)).is_ok() && !event.trim_ascii().is_empty() {
+        pipeline.offer(0, Some(&event)).ok();
+        for row in pipeline.ingests[0].take_rows()[0].iter() {
             accepted += 1;
-            serde_json::from_slice::<serde::de::IgnoredAny>(&event).unwrap();
+            serde_json::from_str::<serde::de::IgnoredAny>(row.item.unwrap()).unwrap();
         }
     }
-    pipeline.flush(0);
+    for record in pipeline.ingests[0].seal(NOW).outbox.iter() {
+        serde_json::from_slice::<serde::de::IgnoredAny>(record.value).unwrap();
+    }
     assert!(accepted > 100);
 }
 

@@ -1,6 +1,9 @@
 //! Both stages together, in memory.
 
+mod change_feeds;
+mod findings;
 mod formats;
+mod inputs;
 mod memory;
 mod pitfalls;
 mod properties;
@@ -11,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::config::Config;
+use crate::format::findings::Findings;
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 
@@ -29,6 +33,8 @@ struct Pipeline {
     publishers: Vec<Publisher>,
     results: Vec<Value>,
     late: Vec<Value>,
+    /// Each partition's entry.
+    journal: Vec<Findings>,
     now: Time,
 }
 
@@ -43,6 +49,7 @@ impl Pipeline {
             publishers,
             results: Vec::new(),
             late: Vec::new(),
+            journal: Vec::new(),
             now: NOW,
         };
         pipeline.restart_ingest();
@@ -50,16 +57,12 @@ impl Pipeline {
     }
 
     fn restart_ingest(&mut self) {
+        self.journal.resize_with(self.committed.len(), Findings::default);
         let topics = vec![("t".to_owned(), self.committed.len() as u32)];
         let ingest = |(number, (committed, checkpoint)): (usize, &(Offset, Checkpoint))| {
             let checkpoint = serde_json::from_value(json!(checkpoint)).unwrap();
-            let claim = Claim {
-                dead: Default::default(),
-                partition: Partition::new("t", number as i32),
-                committed: *committed,
-                checkpoint,
-                fences: Vec::new(),
-            };
+            let claim = Claim::new(Partition::new("t", number as i32), *committed, checkpoint);
+            let claim = Claim { findings: self.journal[number].clone(), ..claim };
             Ingest::new(&self.config, &self.config.streams[0], topics.clone(), vec![claim])
         };
         self.ingests = self.committed.iter().enumerate().map(ingest).collect();
@@ -72,9 +75,8 @@ impl Pipeline {
 
     fn offer(&mut self, partition: usize, value: Option<&[u8]>) -> Result<(), String> {
         let offset = self.ingests[partition].positions().next().unwrap();
-        self.ingests[partition]
-            .accept(0, &Record { offset, timestamp: Some(self.now), value }, self.now)
-            .map_err(|flaw| flaw.0)
+        let record = Record { offset, timestamp: Some(self.now), key: None, value };
+        self.ingests[partition].accept(0, &record, self.now).pop().map_or(Ok(()), |dead| Err(dead.flaw.message))
     }
 
     fn send(&mut self, partition: usize, event: &Value) {
@@ -97,9 +99,22 @@ impl Pipeline {
             match record.topic {
                 Topic::Results => self.results.push(serde_json::from_slice(record.value).unwrap()),
                 Topic::Late => self.late.push(serde_json::from_slice(record.value).unwrap()),
+                Topic::Journal => self.journal[partition] = serde_json::from_slice(record.value).unwrap(),
                 _ => {}
             }
         }
+    }
+
+    /// What `status` would say, from what is committed.
+    fn notices(&self) -> Vec<String> {
+        let mut report = Report::default();
+        for (number, ((_, checkpoint), findings)) in self.committed.iter().zip(&self.journal).enumerate() {
+            let mut findings = findings.clone();
+            findings.add(&checkpoint.findings);
+            report.fields.merge(&findings.fields);
+            findings.list.into_iter().for_each(|finding| report.add(&Partition::new("t", number as i32), finding));
+        }
+        report.notices(by_offset).map(|notice| notice.message).collect()
     }
 
     fn flush_all(&mut self) {
@@ -158,9 +173,8 @@ fn replay(config: &Config, events: &[Value]) -> Vec<(usize, Value)> {
         printed.push((line, serde_json::from_slice(json).unwrap()));
     };
     for (line, event) in events.iter().enumerate() {
-        replay
-            .push(Offset(line as i64), event.to_string().as_bytes(), NOW, &mut |replayed| keep(line, replayed))
-            .unwrap();
+        let event = event.to_string();
+        assert!(replay.push(Offset(line as i64), event.as_bytes(), NOW, &mut |one| keep(line, one)).is_empty());
     }
     replay.finish(&mut |replayed| keep(events.len(), replayed));
     printed

@@ -154,7 +154,7 @@ fn local_days_follow_clock_changes() {
 #[test]
 fn every_record_is_accounted_for_and_a_flaw_leaves_no_trace() {
     let rest = "[window.a]\ntumbling = '1s'\n[series.s]\nbucket = '1h'\n[series.t]\nbucket = '1h'\nindex = 'n'\n[analyzer.c]\n[window.b]\ntumbling = '1s'\nvalues.n.sum = 'm'";
-    let mut pipeline = Pipeline::new(config(SECONDS, rest), 1);
+    let mut pipeline = Pipeline::new(config(&format!("{SECONDS}\nstrict = true"), rest), 1);
     for unusable in [
         &b"{\"ts\":1,"[..],
         b"{\"ts\":1,\"x\":\"\xff\"}",
@@ -172,7 +172,7 @@ fn every_record_is_accounted_for_and_a_flaw_leaves_no_trace() {
     let (_, next, checkpoint) = &batch.checkpoints[0];
     assert_eq!(
         (*next, checkpoint.ledger),
-        (Offset(10), Ledger { read: 10, accepted: 1, dead: 6, skipped: 3, too_late: 0, lost: 0 })
+        (Offset(10), Ledger { read: 10, accepted: 1, dead: 6, skipped: 3, ..Ledger::default() })
     );
     assert_eq!(pipeline.ingests[0].take_rows().iter().map(|rows| rows.iter().len()).collect::<Vec<_>>(), [1, 1]);
     assert_eq!(batch.slices[0][0].cells.iter().map(|cell| cell.events).collect::<Vec<_>>(), [1]);

@@ -40,10 +40,12 @@ fn final_values_and_the_too_late_set_follow_from_the_log_alone() {
         let most_run = random.usize(1..30);
         while logs.iter_mut().any(|log| log.peek().is_some()) {
             let partition = random.usize(0..partitions);
-            logs[partition]
-                .by_ref()
-                .take(random.usize(1..=most_run))
-                .for_each(|event| pipeline.send(partition, &event.json()));
+            let run: Vec<_> = logs[partition].by_ref().take(random.usize(1..=most_run)).map(Event::json).collect();
+            if random.u8(..4) == 0 {
+                pipeline.send(partition, &run.into());
+            } else {
+                run.iter().for_each(|event| pipeline.send(partition, event));
+            }
             pipeline.now = pipeline.now + crate::Span::from_millis(random.i64(0..5));
             match random.u8(0..12) {
                 0 => pipeline.restart_publishers(),

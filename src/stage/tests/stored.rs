@@ -12,6 +12,9 @@ const WINDOWS: &str = "
 const VALUES: &str = "a = 'count', b.sum = 'n', c.min = 'n', d.max = 'n', e.distinct = 'n', f = { quantile = 'n', q = 0.5 }, \
     g = { distinct = 'n', sketch = 0.1 }, h = { quantile = 'n', q = 0.5, sketch = 0.1 }";
 
+/// What `write_sample` wrote under each version of the formats.
+const SAMPLES: &[&[u8]] = &[include_bytes!("stored-1.bin")];
+
 /// By internal partition: its state at some point, and its messages from there until every window is final.
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -50,13 +53,17 @@ fn results(Stored { snapshots, .. }: &Stored, Stored { messages, .. }: &Stored) 
     results
 }
 
+/// The windows' identities are in the samples, so this also shows that no definition's text has changed.
 #[test]
-fn version_1_is_read_whole() {
-    let (old, new): (Stored, _) = (postcard::from_bytes(include_bytes!("stored-1.bin")).unwrap(), of_this_build());
+fn every_version_is_read_whole() {
+    let new = of_this_build();
     let expected = results(&new, &new);
     assert!(expected.iter().any(|result| result.contains("correction")) && expected.len() > 30, "{expected:?}");
-    assert_eq!(results(&old, &new), expected);
-    assert_eq!(results(&new, &old), expected);
+    for sample in SAMPLES {
+        let old: Stored = postcard::from_bytes(sample).unwrap();
+        assert_eq!(results(&old, &new), expected);
+        assert_eq!(results(&new, &old), expected);
+    }
 }
 
 #[test]

@@ -41,6 +41,7 @@ struct Producer {
     epoch: u32,
     began: Option<Instant>,
     offsets: Vec<(String, Partition, Commit)>,
+    journal: Vec<(String, String)>,
 }
 
 #[derive(Default)]
@@ -57,7 +58,7 @@ pub struct Kafka {
     logs: BTreeMap<Partition, Log>,
     producers: BTreeMap<String, Producer>,
     groups: BTreeMap<String, Group>,
-    journal: Vec<(String, String)>,
+    pub journal: Vec<(String, String)>,
     members_ever: u32,
 }
 
@@ -96,10 +97,11 @@ impl Kafka {
     /// Returns the offsets that went back.
     fn end_transaction(&mut self, id: &str, commit: bool) -> Vec<String> {
         let producer = self.producers.entry(id.to_owned()).or_default();
-        let offsets = std::mem::take(&mut producer.offsets);
+        let (offsets, journal) = (std::mem::take(&mut producer.offsets), std::mem::take(&mut producer.journal));
         if producer.began.take().is_none() {
             return Vec::new();
         }
+        self.journal.extend(journal.into_iter().filter(|_| commit));
         for log in self.logs.values_mut() {
             let mut marker = None;
             for entry in log.entries.iter_mut().filter(|entry| entry.open.as_deref() == Some(id)) {
@@ -417,6 +419,11 @@ impl Committer for Transactions {
             let now = world.now();
             world.kafka.producers.get_mut(&this.id).unwrap().began = Some(Instant::now());
             for record in outbox.iter() {
+                if record.topic == Topic::Journal {
+                    let entry = [record.key.unwrap(), record.value].map(|text| str::from_utf8(text).unwrap().into());
+                    world.kafka.producers.get_mut(&this.id).unwrap().journal.push(entry.into());
+                    continue;
+                }
                 let number = if let Topic::Partials(number) = record.topic { number } else { 0 };
                 world.kafka.append(
                     Partition::new(&record.topic.name("sim"), number),

@@ -21,13 +21,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::driver::Driver;
 use super::ingest::IngestStage;
+use super::journal::Journal;
 use super::publish::PublishStage;
 use super::services::Services;
 use super::{Committed, Options};
 use crate::config::Config;
 use crate::kafka::RecordLimits;
 use crate::naive::{self, Event, Traffic, Window};
-use crate::stage::Checkpoint;
+use crate::stage::{Checkpoint, Ledger, Report, by_offset};
 use world::{Link, Sabotage, Shared, World};
 
 const PARTITIONS: usize = 3;
@@ -45,6 +46,7 @@ fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
     let clock = link.clone();
     Arc::new(Services {
         config: config.clone(),
+        reporters: super::reports::Reporters::new(config),
         options: Options::default(),
         broker: Arc::new(link.clone()),
         tables: Some(Arc::new(link.clone())),
@@ -112,10 +114,13 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
     let lock = || world.lock().unwrap();
 
     let mut workers: Vec<_> = (0..random.usize(1..3)).map(|_| Worker::start(&world, &config)).collect();
+    let mut records = 0;
     for burst in events.chunks(3) {
-        for event in burst {
-            lock().produce(event.partition, event.json().to_string());
-            if event.id % DEAD_EVERY == 0 {
+        for run in burst.chunk_by(|a, b| a.partition == b.partition && a.id % 2 == 0) {
+            let record = if let [event] = run { event.json() } else { run.iter().map(Event::json).collect() };
+            lock().produce(run[0].partition, record.to_string());
+            records += 1;
+            for event in run.iter().filter(|event| event.id % DEAD_EVERY == 0) {
                 lock().produce(event.partition, format!("broken {}", event.id));
             }
         }
@@ -148,10 +153,11 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
         waited += 1;
     }
     workers.into_iter().for_each(Worker::crash);
-    judge(&lock(), &window, &events)
+    judge(&lock(), &window, &events, records)
 }
 
-fn judge(world: &World, window: &Window, events: &[Event]) -> Result<u64, String> {
+/// Some of the `records` that brought the events were lists.
+fn judge(world: &World, window: &Window, events: &[Event], records: usize) -> Result<u64, String> {
     if let Some(violation) = world.violations.first() {
         return Err(violation.clone());
     }
@@ -188,14 +194,20 @@ fn judge(world: &World, window: &Window, events: &[Event]) -> Result<u64, String
         &naive::ranking(letters.into_iter()).into_iter().map(|(text, count)| (text.to_owned(), count)).collect(),
         &broken,
     )?;
-    let ledgers = world
-        .kafka
-        .commits("sim.ingest.s")
-        .map(|(partition, commit)| Committed::<Checkpoint>::decode(partition, commit).unwrap().state.ledger);
-    let crate::stage::Ledger { read, accepted, dead, .. } = ledgers.sum();
-    let totals = [read, accepted, dead];
-    if totals != [events.len() + broken.len(), events.len(), broken.len()].map(|count| count as u64) {
-        return Err(format!("the ledgers add up to {totals:?}"));
+    let (journal, mut report) = (Journal::new(world.kafka.journal.clone()).unwrap(), Report::default());
+    for (partition, commit) in world.kafka.commits("sim.ingest.s") {
+        let checkpoint = Committed::<Checkpoint>::decode(partition, commit).unwrap().state;
+        let mut findings = journal.findings("s", partition);
+        findings.add(&checkpoint.findings);
+        findings.list.into_iter().for_each(|finding| report.add(partition, finding));
+        report.ledger = [report.ledger, checkpoint.ledger].into_iter().sum();
+    }
+    let found = |subject| report.notices(by_offset).find(|one| one.subject == subject).map_or(0, |one| one.count);
+    let Ledger { read, accepted, dead, unusable, .. } = report.ledger;
+    let totals = [read, accepted, dead, found("not_json"), unusable, found("amount")];
+    let (broken, dashes) = (broken.len(), events.iter().filter(|event| event.has_dash).count());
+    if totals != [records + broken, records, broken, broken, dashes, dashes].map(|count| count as u64) {
+        return Err(format!("the ledgers and the findings add up to {totals:?}"));
     }
     Ok(xxhash_rust::xxh3::xxh3_64(format!("{results:?} {} {}", world.requests, world.now()).as_bytes()))
 }

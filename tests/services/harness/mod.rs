@@ -1,10 +1,12 @@
 //! One deployment for each test, with its own name, topics and keyspace.
 
+mod worker;
+
 use std::fs::File;
 use std::future::Future;
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::{LazyLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
@@ -21,6 +23,8 @@ use scylla::deserialize::row::DeserializeRow;
 use scylla::statement::Statement;
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use worker::Worker;
 
 use crate::naive::Event;
 
@@ -159,6 +163,7 @@ pub struct Deployment {
     /// In place of `redis_port`.
     pub redis_settings: Option<String>,
     pub http_settings: String,
+    pub program: PathBuf,
     pub folder: TempDir,
     producer: BaseProducer,
     _turn: (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>),
@@ -198,6 +203,7 @@ impl Deployment {
             kafka_settings: String::new(),
             redis_settings: None,
             http_settings: "listen = '127.0.0.1:0'".into(),
+            program: env!("CARGO_BIN_EXE_tidemark").into(),
             folder: TempDir::new().unwrap(),
             producer: producer.unwrap(),
             _turn: turn,
@@ -253,7 +259,7 @@ impl Deployment {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tidemark"));
+        let mut command = Command::new(&self.program);
         command.args(arguments).arg("--config").arg(self.config_file()).stdin(Stdio::null());
         command
     }
@@ -438,68 +444,5 @@ impl Drop for Deployment {
             // Each table costs Cassandra a megabyte, and slows the making of the next.
             block_on(CASSANDRA.query_unpaged(format!("DROP KEYSPACE IF EXISTS {}", self.name), ())).ok();
         }
-    }
-}
-
-/// Dropping it is `kill -9`.
-pub struct Worker {
-    child: Child,
-    log: PathBuf,
-}
-
-impl Worker {
-    pub fn log(&self) -> String {
-        std::fs::read_to_string(&self.log).unwrap()
-    }
-
-    #[track_caller]
-    pub fn await_log(&self, text: &str) {
-        until(&format!("the worker says {text:?}"), || self.log().contains(text));
-    }
-
-    /// The base of its HTTP URLs.
-    pub fn url(&self) -> String {
-        eventually("it serves HTTP", || Some(self.log().split_once("serving ")?.1.split_once('\n')?.0.to_owned()))
-    }
-
-    pub fn signal(&self, name: &str) {
-        signal(self.pid(), name);
-    }
-
-    pub fn is_running(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_none()
-    }
-
-    #[track_caller]
-    pub fn wait(&mut self) -> ExitStatus {
-        eventually("the worker ends", || self.child.try_wait().unwrap())
-    }
-
-    #[track_caller]
-    pub fn stop(mut self) {
-        self.signal("TERM");
-        assert!(self.wait().success(), "{}", self.log());
-    }
-
-    /// `VmRSS` for now, `VmHWM` for the peak.
-    pub fn mebibytes(&self, field: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
-    pub fn metric(&self, name: &str) -> f64 {
-        let (_, text) = get(&format!("{}/metrics", self.url()), &[]);
-        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).expect(name).parse().unwrap()
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.child.kill().ok();
-        self.child.wait().ok();
     }
 }

@@ -1,0 +1,108 @@
+//! Finds the events in a record: one object or a list of them, perhaps encoded twice or behind a schema registry's id.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use jiter::{Jiter, JiterResult};
+
+use super::{Flaw, Json, MOST_EVENT_BYTES, Reason, mend};
+
+/// Each element can become a dead letter, and all of a record's must fit one batch.
+const MOST_ELEMENTS: usize = 50_000;
+
+/// What a record holds. Whether each event is valid is for the picker to say.
+pub enum Contents<'a> {
+    One(Cow<'a, str>),
+    List(Cow<'a, str>, Vec<Range<usize>>),
+}
+
+#[inline(always)]
+pub fn contents(record: &[u8]) -> Result<Contents<'_>, Flaw> {
+    match (record, simdutf8::basic::from_utf8(record)) {
+        ([b'{', ..], Ok(text)) => Ok(Contents::One(text.trim_ascii_end().into())),
+        _ => unwrapped(record),
+    }
+}
+
+impl Contents<'_> {
+    /// Each event's text, with its index if the record is a list.
+    pub fn events(&self) -> impl Iterator<Item = (Option<u32>, Cow<'_, str>)> {
+        let (one, text, elements) = match self {
+            Contents::One(text) => (Some(Cow::Borrowed(&**text)), &**text, &[][..]),
+            Contents::List(text, elements) => (None, &**text, &elements[..]),
+        };
+        let elements = (0..).zip(elements).map(|(index, range)| (Some(index), decoded(text[range.clone()].into())));
+        one.map(|text| (None, text)).into_iter().chain(elements)
+    }
+}
+
+fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Flaw> {
+    if record.len() > MOST_EVENT_BYTES {
+        return Err(too_large());
+    }
+    let after_id = match record {
+        [0, _, _, _, _, rest @ ..] => Some(rest),
+        [1, rest @ ..] => rest.get(16..),
+        _ => None,
+    };
+    let text = simdutf8::basic::from_utf8(after_id.unwrap_or(record)).ok();
+    let text = text.map(|text| text.trim_start_matches('\u{feff}').trim_ascii());
+    let Some(text) = text.filter(|text| after_id.is_none() || text.starts_with(['{', '[', '"'])) else {
+        return Err(Reason::NotJson.because(match record {
+            _ if after_id.is_some() => {
+                "the record starts like a schema registry's id, and what follows is not JSON; send JSON as UTF-8, not Avro or Protobuf"
+            }
+            [0x1f, 0x8b, ..] => "the event is compressed with gzip; send it as it is, or end the file's name in .gz",
+            _ => "the event is not UTF-8; send JSON as UTF-8",
+        }));
+    };
+    let text = decoded(text.into());
+    if !text.starts_with('[') {
+        return Ok(Contents::One(text));
+    }
+    let elements = elements(&mend::lone_surrogates(&text)).map_err(|error| Flaw::of_syntax(&error, &text))?;
+    if elements.len() > MOST_ELEMENTS {
+        return Err(Reason::TooLarge
+            .because(format!("the record is a list of more than the limit of {MOST_ELEMENTS} events; split it")));
+    }
+    let is_empty = elements.is_empty();
+    let list = Contents::List(text, elements);
+    if is_empty || list.events().any(|(_, event)| event.starts_with('{')) {
+        return Ok(list);
+    }
+    let (Contents::List(text, _) | Contents::One(text)) = &list;
+    Err(not_an_object(text))
+}
+
+pub(super) fn too_large() -> Flaw {
+    Reason::TooLarge.because(format!("the event is larger than the limit of {} MiB; split it", MOST_EVENT_BYTES >> 20))
+}
+
+pub(super) fn not_an_object(text: &str) -> Flaw {
+    let found = Json(text).excerpt();
+    Reason::NotJson.because(format!("the event is {found}, not a JSON object; send an object, or a list of them"))
+}
+
+/// The object or list inside a string, however often it was encoded. Anything else stays as it is.
+fn decoded(text: Cow<'_, str>) -> Cow<'_, str> {
+    let inside = |text: &str| text.starts_with('"').then(|| mend::unquoted(text))?;
+    let mut layers = std::iter::successors(inside(&text), |layer| inside(layer.trim_ascii()));
+    let found = layers.find(|layer| layer.trim_ascii_start().starts_with(['{', '[']));
+    found.map_or(text, |layer| layer.trim_ascii().to_owned().into())
+}
+
+/// It stops just past the limit.
+fn elements(list: &str) -> JiterResult<Vec<Range<usize>>> {
+    let (mut json, mut elements) = (Jiter::new(list.as_bytes()).with_allow_inf_nan(), Vec::new());
+    let mut next = json.next_array()?;
+    while let Some(first) = next {
+        let start = json.current_index();
+        json.known_skip(first)?;
+        elements.push(start..json.current_index());
+        if elements.len() > MOST_ELEMENTS {
+            return Ok(elements);
+        }
+        next = json.array_step()?;
+    }
+    json.finish().map(|()| elements)
+}

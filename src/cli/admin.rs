@@ -3,8 +3,9 @@
 use super::output::{Output, printable};
 use crate::cassandra::TableName;
 use crate::config::{find, is_name};
+use crate::kafka::{Broker, Place};
 use crate::query::Queries;
-use crate::worker::{ingest_group, publish_group};
+use crate::worker::{Journal, ingest_group, partial_partitions, publish_group};
 use crate::{Error, Result};
 
 pub async fn check(queries: &Queries, offline: bool) -> Result<()> {
@@ -84,7 +85,7 @@ pub struct Deletion {
 enum What {
     /// A series' items; it fills again with new events only
     Series { name: String },
-    /// A window's stored results; it fills again with new windows only
+    /// A window's stored results and open windows; it fills again with new windows only
     Window { name: String },
     /// An analyzer's keys; it is built again from what Kafka holds
     Analyzer { name: String },
@@ -100,6 +101,15 @@ async fn known(queries: &Queries, name: &str, table: fn(&str) -> TableName, conf
         Err(unknown) if !is_stored().await? => Err(unknown),
         _ => Ok(format!("the {}", table(name).label)),
     }
+}
+
+async fn void_open_windows(queries: &Queries, window: &str) -> Result<()> {
+    let (kafka, partitions) = (&queries.kafka, partial_partitions(&queries.config));
+    if kafka.describe(std::slice::from_ref(&partitions[0].topic)).await?[0].is_none() {
+        return Ok(());
+    }
+    let ends = kafka.offsets(&partitions, Place::End).await?;
+    kafka.write_journal(vec![Journal::window_dropped(window, &ends)]).await
 }
 
 impl Deletion {
@@ -123,7 +133,11 @@ impl Deletion {
         let groups = queries.kafka.stopped_groups(groups).await?;
         match &self.what {
             What::Series { name } => queries.cassandra().await?.drop_tables(&TableName::series(name)).await?,
-            What::Window { name } => queries.cassandra().await?.drop_tables(&TableName::window(name)).await?,
+            What::Window { name } => {
+                // The tables go last, because they are how a window that has left the configuration is known.
+                void_open_windows(queries, name).await?;
+                queries.cassandra().await?.drop_tables(&TableName::window(name)).await?
+            }
             What::Analyzer { name } => queries.analyzer_named(name)?.delete().await?,
             What::Deployment => {
                 // Kafka goes first: its offsets must not outlive the data that they stand for.

@@ -24,10 +24,14 @@ pub fn print(status: &Status) -> Result<()> {
 fn show(status: &Status, output: &mut Output) -> Result<()> {
     for stream in &status.streams {
         output.say(&format!("Stream {}", stream.stream))?;
+        if stream.is_running == Some(false) {
+            output.say("No worker is running, so nothing is read or published; start one with `tidemark run`.")?;
+        }
         let rows = status.partitions.iter().filter(|one| one.stream == stream.stream).map(|one| {
             let Ledger { read, accepted, dead, skipped, too_late, lost, .. } = one.ledger;
             let place = [format!("{}:{}", one.topic, one.partition), or_dash(one.committed), one.lag.to_string()];
-            let time = [or_dash(one.watermark), format!("{:?}", one.silence).to_lowercase()];
+            let state = if one.is_slow { "slow".into() } else { format!("{:?}", one.silence).to_lowercase() };
+            let time = [or_dash(one.watermark), state, or_dash(one.silent_seconds.map(roughly))];
             [&place[..], &time, &[read, accepted, dead, skipped, too_late, lost].map(|count| count.to_string())]
                 .concat()
         });
@@ -37,6 +41,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             "lag",
             "watermark",
             "state",
+            "silent",
             "read",
             "accepted",
             "dead",
@@ -45,6 +50,18 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             "lost",
         ];
         output.table(&heading, rows)?;
+        let is_idle = stream.publishing_held_by.is_none();
+        if let Some(seconds) = stream.silent_seconds.filter(|_| is_idle) {
+            output.say(&format!("The input has been silent for {}.", roughly(seconds)))?;
+        }
+        for slow in &stream.slow {
+            output.say(&format!(
+                "The clock of {}:{} is {} behind, past `max_skew`, so its events come as corrections; check its producer's clock.",
+                slow.topic,
+                slow.partition,
+                roughly(slow.behind_seconds)
+            ))?;
+        }
         for (what, holder, otherwise) in [
             ("Publishing", &stream.publishing_held_by, "follows the wall clock: every partition is idle"),
             ("Finality", &stream.finality_held_by, "is held by no partition: all are dormant"),
@@ -58,7 +75,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
         output.say("")?;
     }
     if let Some(publisher) = &status.publisher {
-        let crowded = if publisher.is_crowded { ", so partitions that lead are waiting" } else { "" };
+        let crowded = if publisher.is_crowded { ", so partitions that lead may wait" } else { "" };
         let size = ByteSize(publisher.state_bytes as u64);
         output
             .say(&format!("Publishing lags by {} messages. Open windows take about {size}{crowded}.", publisher.lag))?;
@@ -69,4 +86,11 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
         output.say(&format!("Analyzer {}: {}.", one.analyzer, printable(&one.problem.clone().unwrap_or_else(fine))))?;
     }
     Ok(())
+}
+
+/// Rounded down to the largest unit that fits twice.
+fn roughly(seconds: i64) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
 }

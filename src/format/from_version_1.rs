@@ -80,6 +80,8 @@ struct Progress {
     accepted: u64,
     accepted_before: u64,
     newest_before: Option<Millis>,
+    #[serde(skip_deserializing)]
+    skew_floor: Option<Millis>,
 }
 
 #[derive(Serialize, Deserialize)]

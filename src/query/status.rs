@@ -31,7 +31,13 @@ pub struct PartitionStatus {
     pub lag: i64,
     pub watermark: Option<Time>,
     pub silence: Silence,
+    /// Since its last event was read. It is unknown while records wait.
+    pub silent_seconds: Option<i64>,
+    /// Whether its clock is more than `max_skew` behind, so that its events come as corrections.
+    pub is_slow: bool,
     pub ledger: Ledger,
+    #[serde(skip)]
+    publishing_watermark: Option<Time>,
     #[serde(skip)]
     findings: Recent,
 }
@@ -39,11 +45,24 @@ pub struct PartitionStatus {
 #[derive(Serialize)]
 pub struct StreamStatus {
     pub stream: String,
+    /// Whether any worker is in its group. It is unknown if a broker does not answer.
+    pub is_running: Option<bool>,
     pub lag: i64,
+    /// The shortest silence of its partitions.
+    pub silent_seconds: Option<i64>,
+    pub slow: Vec<SlowPartition>,
     /// The lowest partition that is not idle. There is none when the whole stream is idle.
     pub publishing_held_by: Option<Holder>,
     /// The lowest partition that is not dormant.
     pub finality_held_by: Option<Holder>,
+}
+
+#[derive(Serialize)]
+pub struct SlowPartition {
+    pub topic: String,
+    pub partition: i32,
+    /// How far its watermark is behind the highest.
+    pub behind_seconds: i64,
 }
 
 #[derive(Serialize)]
@@ -84,6 +103,7 @@ impl PartitionStatus {
     fn holder(&self) -> Holder {
         let reason = match self {
             PartitionStatus { committed: None, .. } => "no worker has read it yet",
+            PartitionStatus { is_slow: true, .. } => "its clock runs slow",
             PartitionStatus { lag: 1.., .. } => "it has records still to be read",
             PartitionStatus { ledger: Ledger { read: 0, .. }, .. } => "it has had no records",
             PartitionStatus { ledger: Ledger { accepted: 0, .. }, .. } => "it has had only unusable records",
@@ -99,14 +119,7 @@ impl Queries {
         let mut status = Status::default();
         for stream in self.config.streams.values() {
             let partitions = self.partitions(stream).await?;
-            let lowest =
-                |below: Silence| partitions.iter().filter(|one| one.silence < below).min_by_key(|one| one.watermark);
-            status.streams.push(StreamStatus {
-                stream: stream.name.clone(),
-                lag: partitions.iter().map(|one| one.lag).sum(),
-                publishing_held_by: lowest(Silence::Idle).map(PartitionStatus::holder),
-                finality_held_by: lowest(Silence::Dormant).map(PartitionStatus::holder),
-            });
+            status.streams.push(self.stream(stream, &partitions).await);
             status.partitions.extend(partitions);
         }
         // Read after the checkpoints, so that it has every entry that they add to.
@@ -132,6 +145,28 @@ impl Queries {
         Ok(status)
     }
 
+    async fn stream(&self, stream: &Stream, partitions: &[PartitionStatus]) -> StreamStatus {
+        let members = self.kafka.members(&ingest_group(&self.config, &stream.name)).await;
+        let less_silent = |than: Silence| partitions.iter().filter(move |one| one.silence < than);
+        let lead = less_silent(Silence::Dormant).filter_map(|one| one.watermark).max();
+        let slow = |one: &PartitionStatus| {
+            let behind_seconds = (lead? - one.watermark?).millis() / 1000;
+            Some(SlowPartition { topic: one.topic.clone(), partition: one.partition, behind_seconds })
+        };
+        StreamStatus {
+            stream: stream.name.clone(),
+            is_running: members.ok().map(|members| members.iter().any(|member| !member.is_foreign)),
+            lag: partitions.iter().map(|one| one.lag).sum(),
+            silent_seconds: partitions.iter().map(|one| one.silent_seconds).min().flatten(),
+            slow: partitions.iter().filter(|one| one.is_slow).filter_map(slow).collect(),
+            publishing_held_by: (less_silent(Silence::Idle).min_by_key(|one| one.publishing_watermark))
+                .map(PartitionStatus::holder),
+            finality_held_by: less_silent(Silence::Dormant)
+                .min_by_key(|one| one.watermark)
+                .map(PartitionStatus::holder),
+        }
+    }
+
     fn problems(&self, stream: &Stream, partitions: &[PartitionStatus], journal: &Journal) -> Vec<ProblemStatus> {
         let mut report = Report::default();
         for one in partitions.iter().filter(|one| one.stream == stream.name) {
@@ -152,8 +187,10 @@ impl Queries {
         let status =
             |(Partition { topic, number }, (committed, end, lag)): (_, (Option<Committed<Checkpoint>>, _, _))| {
                 let next = committed.as_ref().map(|committed| committed.next);
-                let Checkpoint { watermark, silence, ledger, findings, .. } =
-                    committed.map(|committed| committed.state).unwrap_or_default();
+                let checkpoint = committed.map(|committed| committed.state).unwrap_or_default();
+                let (is_slow, publishing_watermark) = (checkpoint.is_slow(), checkpoint.publishing_watermark());
+                let Checkpoint { watermark, silence, ledger, findings, heard_at, .. } = checkpoint;
+                let silent_since = heard_at.filter(|_| lag == 0);
                 PartitionStatus {
                     stream: stream.name.clone(),
                     topic,
@@ -163,6 +200,9 @@ impl Queries {
                     lag,
                     watermark,
                     silence,
+                    silent_seconds: silent_since.map(|since| (Time::now() - since).millis().max(0) / 1000),
+                    is_slow,
+                    publishing_watermark,
                     ledger,
                     findings,
                 }

@@ -29,6 +29,12 @@ pub struct Checkpoint {
     pub leap: Option<Leap>,
     #[serde(default, skip_serializing_if = "Recent::is_empty")]
     pub findings: Recent,
+    /// How far publishing may go whatever the watermark is: `max_skew` behind the partition that leads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skew_floor: Option<Time>,
+    /// The wall clock when the last event was accepted, or else when the partition was first committed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heard_at: Option<Time>,
 }
 
 /// A record that moved the clock far, and so may be why others are too late.
@@ -77,6 +83,15 @@ pub struct Ledger {
 }
 
 impl Checkpoint {
+    pub fn publishing_watermark(&self) -> Option<Time> {
+        self.watermark.max(self.skew_floor)
+    }
+
+    /// Whether publishing has gone past it because of `max_skew`.
+    pub fn is_slow(&self) -> bool {
+        self.silence == Silence::Active && self.skew_floor > self.watermark
+    }
+
     /// Moves the clock for an accepted event. `stamped` is its record's timestamp, capped at the wall clock.
     /// `offsets` are those of the last event's record and of this one's.
     #[inline]

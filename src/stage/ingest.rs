@@ -70,6 +70,8 @@ pub struct Ingest {
     /// When the last tick was sent, unless an event has come since.
     pub(super) ticked: Option<Time>,
     pub(super) tick: Option<Time>,
+    /// The stream's highest watermark when the partitions were last compared.
+    pub(super) lead: Option<Time>,
     /// That of the last event that was accepted.
     pub(super) event_time: Time,
     /// Whether the last record was a list.
@@ -116,6 +118,7 @@ impl Ingest {
             late_limit_bytes: usize::MAX,
             ticked: None,
             tick: None,
+            lead: None,
             event_time: Time::MIN,
             had_list: false,
         }
@@ -202,6 +205,7 @@ impl Ingest {
     }
 
     pub fn seal(&mut self, now: Time) -> Batch {
+        self.sources.iter_mut().for_each(|source| source.note_if_heard(now));
         let mut messages = Vec::new();
         self.take_messages(now, |message| messages.push(message));
         // A transaction with no offset in it would not be fenced by the group.

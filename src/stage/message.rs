@@ -49,6 +49,8 @@ pub struct Progress {
     /// If the publisher last heard another count than this, the window was not defined for the events between.
     pub accepted_before: u64,
     pub newest_before: Option<Time>,
+    /// It holds back no publishing up to this, whatever its watermark is.
+    pub skew_floor: Option<Time>,
 }
 
 impl Message {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::message::{Message, Progress};
 use crate::format::{SNAPSHOT, Unreadable};
 use crate::time::{Span, Time};
-use crate::window::{Assigner, Marks, Rules, Sink, Step, Windows};
+use crate::window::{Assigner, Kind, Marks, Rules, Sink, Step, Windows};
 
 /// Longer than a rolling restart, in which a window may be unknown to this worker and alive in others.
 const FORGET_AFTER: Span = Span::from_seconds(3600);
@@ -35,23 +35,38 @@ struct Tracked {
 }
 
 impl Publisher {
+    /// Sends all that follows from the message at once.
     pub fn apply(&mut self, message: Message, sink: &mut Sink<'_>) {
+        self.begin(message, usize::MAX, sink);
+    }
+
+    /// Sends about `room_bytes` of what follows from the message, and returns whether that is all. If it is not, only
+    /// [`Publisher::carry_on`] may change the publisher, and no snapshot may be taken.
+    pub fn begin(&mut self, message: Message, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
         let rules = &message.heading.rules;
         let is_current = |tracked: &&mut Tracked| tracked.identity == rules.identity;
         match self.windows.get_mut(&rules.name).filter(is_current) {
-            Some(tracked) => tracked.apply(message, sink),
+            Some(tracked) => tracked.begin(message, room_bytes, sink),
             None => {
                 let tracked = Tracked::new(rules, message.at);
                 self.windows.insert(rules.name.clone(), tracked);
-                self.apply(message, sink);
+                self.begin(message, room_bytes, sink)
             }
         }
     }
 
-    /// The Cassandra write timestamp for a message's results. It rises with the log, so an old owner cannot overwrite a
-    /// newer one. Call it once for each message.
+    /// Sends more of the message that has these rules, and returns whether it is finished.
+    pub fn carry_on(&mut self, rules: &Rules, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
+        let Some(Tracked { windows, assigner: Some(assigner), .. }) = self.windows.get_mut(&rules.name) else {
+            return true;
+        };
+        windows.carry_on(Step { rules, assigner, room_bytes, sink })
+    }
+
+    /// The Cassandra write timestamp to which each of a message's results adds its [`Kind::write_order`]. It rises with
+    /// the log, so an old owner cannot overwrite a newer one. Call it once for each message.
     pub fn next_write_micros(&mut self, message: &Message) -> i64 {
-        self.written_micros = (self.written_micros + 1).max(message.at.millis().saturating_mul(1000));
+        self.written_micros = (self.written_micros + Kind::WRITE_ORDERS).max(message.at.millis().saturating_mul(1000));
         self.written_micros
     }
 
@@ -63,6 +78,10 @@ impl Publisher {
     /// When its newest message was sent.
     pub fn heard_at(&self) -> Option<Time> {
         self.windows.values().map(|tracked| tracked.heard_at).max()
+    }
+
+    pub fn forget(&mut self, window: &str) {
+        self.windows.remove(window);
     }
 
     /// Frees the state of windows that `is_defined` denies and that no worker has spoken of for a long time.
@@ -98,7 +117,8 @@ impl Tracked {
         }
     }
 
-    fn apply(&mut self, Message { heading, at, progress, tick, partials }: Message, sink: &mut Sink<'_>) {
+    fn begin(&mut self, message: Message, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
+        let Message { heading, at, progress, tick, partials } = message;
         let rules = &heading.rules;
         self.heard_at = self.heard_at.max(at);
         for progress in progress {
@@ -116,7 +136,7 @@ impl Tracked {
             }
         }
         let assigner = self.assigner.get_or_insert_with(|| Assigner::new(&rules.shape));
-        self.windows.step(Step { rules, assigner, partials, marks }, sink);
+        self.windows.begin(partials, marks, Step { rules, assigner, room_bytes, sink })
     }
 
     fn hear(&mut self, topic: &str, progress: Progress) {
@@ -143,7 +163,8 @@ impl Tracked {
             for source in partitions.values() {
                 lowest.all = lowest.all.min(source.watermark);
                 if !source.is_idle {
-                    lowest.awake = Some(lowest.awake.map_or(source.watermark, |awake| awake.min(source.watermark)));
+                    let own = source.watermark.max(source.skew_floor);
+                    lowest.awake = Some(lowest.awake.map_or(own, |awake| awake.min(own)));
                 }
             }
         }
@@ -154,6 +175,6 @@ impl Tracked {
 /// The lowest watermarks. A partition that has none yet is lower than any.
 struct Lowest {
     all: Option<Time>,
-    /// Of the partitions that are not idle, if there are any.
+    /// Of the partitions that are not idle, if there are any. A slow one counts as its skew floor.
     awake: Option<Option<Time>>,
 }

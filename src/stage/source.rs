@@ -36,6 +36,8 @@ pub struct Source {
     pub probe: Option<(Offset, Time)>,
     /// The first and the last time at which the partition was confirmed to be silent.
     pub silent: Option<(Time, Time)>,
+    /// An end of the log that is not reached yet, and the stream's highest watermark before the log ended there.
+    pub comparison: Option<(Offset, Time)>,
     /// The count of accepted events and the newest of them, when the publishers were last told.
     told: (u64, Option<Time>),
 }
@@ -57,6 +59,7 @@ impl Source {
             has_news: true,
             probe: None,
             silent: None,
+            comparison: None,
             told,
         }
     }
@@ -78,11 +81,18 @@ impl Source {
         }
     }
 
+    /// Call it before the progress is taken.
+    pub fn note_if_heard(&mut self, now: Time) {
+        if self.checkpoint.heard_at.is_none() || self.checkpoint.ledger.accepted != self.told.0 {
+            self.checkpoint.heard_at = Some(now);
+        }
+    }
+
     pub fn take_progress(&mut self, topics: &[(String, u32)]) -> Option<Progress> {
         if !std::mem::take(&mut self.has_news) {
             return None;
         }
-        let Checkpoint { watermark, newest, silence, ledger, .. } = self.checkpoint;
+        let Checkpoint { watermark, newest, silence, ledger, skew_floor, .. } = self.checkpoint;
         let (accepted_before, newest_before) = std::mem::replace(&mut self.told, (ledger.accepted, newest));
         Some(Progress {
             topic: topics.iter().position(|(topic, _)| *topic == self.partition.topic)?,
@@ -92,6 +102,7 @@ impl Source {
             accepted: ledger.accepted,
             accepted_before,
             newest_before,
+            skew_floor,
         })
     }
 }

@@ -1,4 +1,7 @@
 //! When windows are published, corrected and made final. The same logic serves every kind.
+//!
+//! One message can concern every window of every key. So what it causes is sent a little at a time, in an order that
+//! does not depend on where the pauses fall.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::keys::{KeyId, Keys};
-use super::{Assigner, Extent, Key, KeyWindows, Kind, Outlet, Partial, Sink, Step};
+use super::{Assigner, Extent, Key, KeyWindows, Kind, Outlet, Partial, Step};
 use crate::time::Time;
 
 /// Few, because a publisher may hold many windows in each of its partitions.
@@ -52,6 +55,17 @@ impl Timers {
     }
 }
 
+/// What the last message has still to send, in this order.
+struct Agenda {
+    /// The ends of each key's windows that may need a correction. The next is last.
+    revised: Vec<(KeyId, Extent)>,
+    marks: Marks,
+    /// Whether the keys that these marks concern have been brought into the cache.
+    is_warm: bool,
+    /// The keys whose timers for this end are yet to fire. The next is last.
+    expired: (Time, KeyIds),
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Firing<W> {
     keys: Keys<W>,
@@ -63,30 +77,52 @@ pub struct Firing<W> {
     frontier: Option<Time>,
     /// The ends of each key's windows that changed since running values were last sent.
     changed: BTreeMap<Key, Extent>,
+    /// Snapshots are only taken between messages.
+    #[serde(skip)]
+    agenda: Option<Agenda>,
     #[serde(skip)]
     scratch: String,
 }
 
 impl<W: KeyWindows> Firing<W> {
-    pub(super) fn step(&mut self, Step { rules, assigner, partials, marks }: Step<'_>, sink: &mut Sink<'_>) {
+    pub(super) fn begin(&mut self, partials: Vec<Partial>, marks: Marks, step: Step<'_, '_>) -> bool {
+        assert!(self.agenda.is_none(), "the last message is not finished");
         let mut values = std::mem::take(&mut self.scratch);
-        let mut outlet = Outlet { rules, assigner, missed_until: marks.missed_until, sink, values: &mut values };
+        let mut outlet = Outlet::new(step, marks.missed_until, &mut values);
         let mut revised = Vec::new();
-        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), assigner);
+        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), outlet.assigner);
         for partial in partials {
             self.merge(partial, &mut revised, &mut outlet);
         }
-        self.correct(revised, &mut outlet);
-        self.advance(marks, &mut outlet);
-        if marks.early {
-            self.send_running_values(&mut outlet);
-        }
-        if let Some(moves) = self.keys.compact() {
+        self.put_in_order(&mut revised);
+        let agenda = Agenda { revised, marks, is_warm: false, expired: (Time::MIN, KeyIds::new()) };
+        let is_finished = self.work_through(agenda, &mut outlet);
+        self.scratch = values;
+        is_finished
+    }
+
+    pub(super) fn carry_on(&mut self, step: Step<'_, '_>) -> bool {
+        let Some(agenda) = self.agenda.take() else { return true };
+        let mut values = std::mem::take(&mut self.scratch);
+        let mut outlet = Outlet::new(step, agenda.marks.missed_until, &mut values);
+        let is_finished = self.work_through(agenda, &mut outlet);
+        self.scratch = values;
+        is_finished
+    }
+
+    /// This and each of its parts return whether they finished before the outlet was full.
+    fn work_through(&mut self, mut agenda: Agenda, outlet: &mut Outlet<'_, '_>) -> bool {
+        let is_finished = self.correct(&mut agenda.revised, outlet)
+            && self.advance(&mut agenda, outlet)
+            && (!agenda.marks.early || self.send_running_values(outlet));
+        if !is_finished {
+            self.agenda = Some(agenda);
+        } else if let Some(moves) = self.keys.compact() {
             for ids in self.unpublished.0.values_mut().chain(self.published.0.values_mut()) {
                 *ids = ids.iter().filter_map(|id| moves.get(*id).copied()).collect();
             }
         }
-        self.scratch = values;
+        is_finished
     }
 
     /// With many keys, each look-up waits for memory. In a loop that does nothing else, those waits overlap.
@@ -117,8 +153,8 @@ impl<W: KeyWindows> Firing<W> {
         }
     }
 
-    /// Sends one correction for each changed window that is published or due, however many partials changed it.
-    fn correct(&mut self, mut revised: Vec<(KeyId, Extent)>, outlet: &mut Outlet<'_, '_>) {
+    /// Joins the ranges that overlap, so that a window gets one correction however many partials changed it.
+    fn put_in_order(&self, revised: &mut Vec<(KeyId, Extent)>) {
         revised.sort_unstable_by_key(|(id, ends)| (self.keys.name(*id), *ends));
         revised.dedup_by(|(id, later), (same, earlier)| {
             let overlaps = id == same && later.from <= earlier.to;
@@ -127,10 +163,18 @@ impl<W: KeyWindows> Firing<W> {
             }
             overlaps
         });
-        for (id, ends) in revised {
+        revised.reverse();
+    }
+
+    /// Sends a correction for each changed window that is published or due.
+    fn correct(&mut self, revised: &mut Vec<(KeyId, Extent)>, outlet: &mut Outlet<'_, '_>) -> bool {
+        while let Some((id, mut ends)) = revised.pop() {
             let (key, windows) = self.keys.get_mut(id).expect("it was just merged into");
-            let mut from = ends.from;
-            while let Some(end) = windows.end_from(from, outlet.assigner).filter(|end| *end <= ends.to) {
+            while let Some(end) = windows.end_from(ends.from, outlet.assigner).filter(|end| *end <= ends.to) {
+                if !outlet.take_turn() {
+                    revised.push((id, ends));
+                    return false;
+                }
                 let was_published = is_published(windows, end);
                 if was_published || Some(end) <= self.due {
                     outlet.send(Kind::Correction, key, windows, end);
@@ -143,29 +187,40 @@ impl<W: KeyWindows> Firing<W> {
                         break;
                     }
                 }
-                from = end.next();
+                ends.from = end.next();
             }
         }
+        true
     }
 
     /// Goes in order of end, because closing a window frees panes that an earlier one may need.
-    fn advance(&mut self, marks: Marks, outlet: &mut Outlet<'_, '_>) {
+    fn advance(&mut self, agenda: &mut Agenda, outlet: &mut Outlet<'_, '_>) -> bool {
+        let Agenda { marks, is_warm, expired: (end, ids), .. } = agenda;
         self.closed = self.closed.max(marks.closed);
         self.due = self.due.max(marks.due).max(self.closed);
         self.frontier = self.frontier.max(self.due);
         let publish_by = self.due.max(marks.tick);
-        self.warm(self.unpublished.keys_by(publish_by).chain(self.published.keys_by(self.closed)), outlet.assigner);
-        while let Some(end) =
-            [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)].into_iter().flatten().min()
-        {
-            let mut ids = self.unpublished.take(end);
-            if Some(end) <= self.closed {
-                ids.append(&mut self.published.take(end));
+        if !std::mem::replace(is_warm, true) {
+            self.warm(self.unpublished.keys_by(publish_by).chain(self.published.keys_by(self.closed)), outlet.assigner);
+        }
+        loop {
+            while let Some(&id) = ids.last() {
+                if !outlet.take_turn() {
+                    return false;
+                }
+                ids.pop();
+                self.fire(id, *end, outlet);
+            }
+            let firsts = [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)];
+            let Some(next) = firsts.into_iter().flatten().min() else { return true };
+            (*end, *ids) = (next, self.unpublished.take(next));
+            if Some(next) <= self.closed {
+                ids.append(&mut self.published.take(next));
             }
             ids.sort_unstable_by_key(|id| self.keys.name(*id));
             ids.dedup();
-            self.frontier = self.frontier.max(Some(end));
-            ids.into_iter().for_each(|id| self.fire(id, end, outlet));
+            ids.reverse();
+            self.frontier = self.frontier.max(Some(next));
         }
     }
 
@@ -198,17 +253,22 @@ impl<W: KeyWindows> Firing<W> {
         }
     }
 
-    fn send_running_values(&mut self, outlet: &mut Outlet<'_, '_>) {
-        for (key, ends) in std::mem::take(&mut self.changed) {
+    fn send_running_values(&mut self, outlet: &mut Outlet<'_, '_>) -> bool {
+        while let Some((key, mut ends)) = self.changed.pop_first() {
             let Some((_, windows)) = self.keys.find(&key).and_then(|id| self.keys.get_mut(id)) else { continue };
-            let mut from = self.due.map_or(ends.from, |due| ends.from.max(due.next()));
-            while let Some(end) = windows.end_from(from, outlet.assigner).filter(|end| *end <= ends.to) {
+            ends.from = self.due.map_or(ends.from, |due| ends.from.max(due.next()));
+            while let Some(end) = windows.end_from(ends.from, outlet.assigner).filter(|end| *end <= ends.to) {
+                if !outlet.take_turn() {
+                    self.changed.insert(key, ends);
+                    return false;
+                }
                 if !is_published(windows, end) {
                     outlet.send(Kind::Early, &key, windows, end);
                 }
-                from = end.next();
+                ends.from = end.next();
             }
         }
+        true
     }
 
     pub(super) fn heap_bytes(&self) -> usize {

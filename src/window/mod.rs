@@ -116,12 +116,13 @@ enum Store {
     Overlapping(Firing<Overlapping>),
 }
 
-/// One message's worth of news for a [`Windows`].
-pub struct Step<'a> {
+/// A bounded share of what one message causes.
+pub struct Step<'a, 'b> {
     pub rules: &'a Rules,
     pub assigner: &'a Assigner,
-    pub partials: Vec<Partial>,
-    pub marks: Marks,
+    /// The step ends once its results weigh about this much.
+    pub room_bytes: usize,
+    pub sink: &'a mut Sink<'b>,
 }
 
 impl Windows {
@@ -133,10 +134,19 @@ impl Windows {
         })
     }
 
-    pub fn step(&mut self, step: Step<'_>, sink: &mut Sink<'_>) {
+    /// Takes one message's news. Returns whether this step has sent all that follows from it.
+    pub fn begin(&mut self, partials: Vec<Partial>, marks: Marks, step: Step<'_, '_>) -> bool {
         match &mut self.0 {
-            Store::Disjoint(firing) => firing.step(step, sink),
-            Store::Overlapping(firing) => firing.step(step, sink),
+            Store::Disjoint(firing) => firing.begin(partials, marks, step),
+            Store::Overlapping(firing) => firing.begin(partials, marks, step),
+        }
+    }
+
+    /// Goes on where the last step ended. Returns whether the message is finished.
+    pub fn carry_on(&mut self, step: Step<'_, '_>) -> bool {
+        match &mut self.0 {
+            Store::Disjoint(firing) => firing.carry_on(step),
+            Store::Overlapping(firing) => firing.carry_on(step),
         }
     }
 

@@ -2,9 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assigner, Extent, KeyWindows, Partial, Rules};
+use super::{Assigner, Extent, KeyWindows, Partial, Rules, Step};
 use crate::config::Corrections;
 use crate::time::{Span, Time};
+
+/// What a window costs beside its key and values: the rest of its record, or the time to find that it has none.
+const BYTES_FOR_EACH_WINDOW: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -21,6 +24,19 @@ impl Kind {
     /// In the order of their discriminants.
     pub const ALL: [Kind; 6] =
         [Kind::Early, Kind::OnTime, Kind::Correction, Kind::Retraction, Kind::Final, Kind::TooLatePartial];
+
+    /// How many values [`Kind::write_order`] has.
+    pub const WRITE_ORDERS: i64 = 3;
+
+    /// The order of the records that one message can cause for one key and start. They may be stored by separate
+    /// requests, so each needs a write timestamp of its own.
+    pub fn write_order(self) -> i64 {
+        match self {
+            Kind::Retraction | Kind::TooLatePartial => 0,
+            Kind::Early | Kind::OnTime | Kind::Correction => 1,
+            Kind::Final => 2,
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -67,12 +83,25 @@ pub struct Outlet<'a, 'b> {
     pub rules: &'a Rules,
     pub assigner: &'a Assigner,
     /// Events up to this time passed before the window was defined. Windows that could hold one are left out.
-    pub missed_until: Option<Time>,
-    pub sink: &'a mut Sink<'b>,
-    pub values: &'a mut String,
+    missed_until: Option<Time>,
+    sink: &'a mut Sink<'b>,
+    values: &'a mut String,
+    room_bytes: usize,
 }
 
-impl Outlet<'_, '_> {
+impl<'a, 'b> Outlet<'a, 'b> {
+    pub fn new(step: Step<'a, 'b>, missed_until: Option<Time>, values: &'a mut String) -> Self {
+        let Step { rules, assigner, room_bytes, sink } = step;
+        Outlet { rules, assigner, missed_until, sink, values, room_bytes }
+    }
+
+    /// Returns whether there is room for one more window.
+    pub fn take_turn(&mut self) -> bool {
+        let has_room = self.room_bytes > 0;
+        self.room_bytes = self.room_bytes.saturating_sub(BYTES_FOR_EACH_WINDOW);
+        has_room
+    }
+
     fn emit(&mut self, kind: Kind, key: &str, (start, end): (Time, Time), revision: u32, old: Option<&str>) {
         if self.missed_until.is_some_and(|missed| self.assigner.could_reach(missed, start)) {
             return;
@@ -81,6 +110,7 @@ impl Outlet<'_, '_> {
             (Kind::Retraction | Kind::Final, Some(old)) => (old, None),
             _ => (self.values.as_str(), old),
         };
+        self.room_bytes = self.room_bytes.saturating_sub(key.len() + values.len() + previous.map_or(0, str::len));
         (self.sink)(Output { rules: self.rules, kind, key, start, end, revision, values, previous });
     }
 

@@ -91,6 +91,16 @@ pub trait Tenure {
         true
     }
 
+    /// Takes a bounded step in what the last record has left to do, if anything. No record is read until that is done.
+    fn carry_on(&mut self, _: Time) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// How many of those steps only repeated what is committed.
+    fn replayed_steps(&self) -> u64 {
+        0
+    }
+
     fn accept(&mut self, index: usize, record: &Fetched<'_>, now: Time) -> Result<()>;
 
     fn reached(&mut self, index: usize, offset: Offset);
@@ -230,6 +240,8 @@ impl<T: Tenure> Running<T> {
             self.pending_since = since.map(|(batch, _)| (batch, Instant::now()));
         } else if matches!(pending, Pending::Rows | Pending::Full) {
             // It has waited above.
+        } else if self.tenure.carry_on(services.now())? {
+            tokio::task::yield_now().await;
         } else if !self.tenure.wants_records() {
             tokio::time::sleep(IDLE_WAIT / 2).await;
         } else {
@@ -350,7 +362,7 @@ impl<S: Stage> Driver<S> {
             if running.turn(self.membership.member(), &self.services).await? {
                 self.patience.succeeded();
             }
-            self.health.running(running.activity(), running.continuity.replayed());
+            self.health.running(running.activity(), running.continuity.replayed() + running.tenure.replayed_steps());
         } else if !self.partitions.is_empty() && self.resume_at <= Instant::now() {
             let stop = self.services.stop.clone();
             self.running = stop.run_until_cancelled(self.resume()).await.transpose()?;

@@ -170,8 +170,8 @@ impl IngestTenure {
             (self.brief.stream.idle_after.millis() / 4).clamp(25, 1000)
         };
         if self.survey.is_none() && (now - self.surveyed).millis().abs() >= period {
-            let (services, brief, needs_others) =
-                (self.services.clone(), self.brief.clone(), self.ingest.has_dormant());
+            let (services, brief) = (self.services.clone(), self.brief.clone());
+            let needs_others = self.ingest.has_dormant() || services.config.windows_of(&brief.stream).next().is_some();
             let task = tokio::spawn(async move { survey(&services, &brief, needs_others).await });
             (self.survey, self.surveyed) = (Some((AbortOnDropHandle::new(task), needs_others)), now);
         }
@@ -195,15 +195,9 @@ impl IngestTenure {
         self.ingest.probed(Some(&survey.ends), survey.at);
         if has_others {
             self.ingest.follow(&survey.others);
+            self.ingest.bound_skew(&survey.ends, &survey.others);
         }
-        // Only the lowest watermark can make windows final and free their state, so the others wait for it.
-        let all = self.ingest.checkpoints().chain(&survey.others);
-        let lowest = all.filter(|one| one.silence != Silence::Dormant).map(|one| one.watermark).min();
-        let slack = self.brief.stream.watermark_delay.max(Span::from_seconds(1));
-        let leads = |own: &Checkpoint| {
-            survey.is_crowded && lowest.is_some_and(|lowest| own.watermark > lowest.map(|at| at + slack))
-        };
-        let paused: Vec<bool> = self.ingest.checkpoints().map(leads).collect();
+        let paused = self.ingest.must_wait(&survey.others, survey.pressure);
         if paused != self.paused {
             tracing::debug!("holding back {} partitions", paused.iter().filter(|paused| **paused).count());
             (self.paused, self.must_seek) = (paused, true);

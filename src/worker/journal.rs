@@ -7,9 +7,11 @@ use super::driver::recreated;
 use crate::format::findings::Findings;
 use crate::format::{JOURNAL_VERSION, too_new};
 use crate::kafka::{Broker, TopicFacts};
-use crate::position::Partition;
+use crate::position::{Offset, Partition};
 use crate::stage::Reset;
 use crate::{Error, Result};
+
+const DROPPED_WINDOW_PREFIX: &str = "dropped-window/";
 
 pub struct Journal(BTreeMap<String, String>);
 
@@ -70,6 +72,21 @@ impl Journal {
         let founders: BTreeMap<_, _> = topics.iter().map(|topic| (topic.name.clone(), topic.partitions)).collect();
         broker.write_journal(vec![(key, serde_json::json!(founders).to_string())]).await?;
         Ok(founders)
+    }
+
+    /// The entry that voids a window's state, and its messages up to these `ends` of the internal partitions.
+    pub fn window_dropped(window: &str, ends: &[Offset]) -> (String, String) {
+        (format!("{DROPPED_WINDOW_PREFIX}{window}"), serde_json::json!(ends).to_string())
+    }
+
+    /// Each window that was ever dropped, and where this internal partition ended at the last time.
+    pub fn dropped_windows(&self, partition: &Partition) -> BTreeMap<String, Offset> {
+        let dropped = |(key, json): (&String, &String)| {
+            let window = key.strip_prefix(DROPPED_WINDOW_PREFIX)?;
+            let ends: Vec<Offset> = serde_json::from_str(json).ok()?;
+            Some((window.to_owned(), *ends.get(partition.number as usize)?))
+        };
+        self.0.iter().filter_map(dropped).collect()
     }
 
     pub fn resets(&self, analyzer: &str) -> Vec<Reset> {

@@ -11,6 +11,7 @@ mod driver;
 mod health;
 mod ingest;
 mod journal;
+mod lane;
 mod membership;
 mod metrics;
 mod patience;

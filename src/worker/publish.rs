@@ -12,21 +12,23 @@ use serde::{Deserialize, Serialize};
 use super::commit::START_AFRESH;
 use super::driver::{Assignment, Flush, Pending, Stage, Tenure};
 use super::journal::Journal;
+use super::lane::{Lane, NewResults, OutputPlace, Snapshot};
 use super::membership::off_thread;
 use super::services::{Destination, Services, publish_group};
 use crate::cassandra::TableName;
+use crate::config::Config;
 use crate::format::Unreadable;
 use crate::kafka::{Fetched, Place, Seat};
-use crate::position::{Offset, Partition};
-use crate::stage::{Layout, Message, Outbox, PARTIAL_PARTITIONS, Publisher, RecordWriter, Row, Rows, Topic};
+use crate::position::Offset;
+use crate::stage::{
+    Layout, MemoryPressure, Message, Outbox, PARTIAL_PARTITIONS, Publisher, RecordWriter, Row, Rows, Topic,
+};
 use crate::time::{Span, Time};
-use crate::window::{Kind, Output};
+use crate::window::{Kind, Output, Rules};
 use crate::{Error, Result};
 
-const MOST_BATCH_BYTES: usize = 8 << 20;
+const MOST_BATCH_BYTES: usize = if cfg!(test) { 2 << 10 } else { 8 << 20 };
 const FETCH_BYTES: usize = 2 << 20;
-/// A snapshot is saved once a replay would read this much, and twice what the last snapshot weighs.
-const LEAST_BYTES_BETWEEN_SNAPSHOTS: usize = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 const WEIGH_EVERY: Span = Span::from_seconds(1);
 
 /// What is committed with an offset of the internal topic.
@@ -36,25 +38,24 @@ pub struct PublishState {
     pub state_bytes: usize,
     /// Whether its worker's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
     pub is_crowded: bool,
+    /// Whether it is past three quarters.
+    #[serde(default)]
+    pub is_nearly_full: bool,
     /// When the last message that it read was sent.
     pub heard_at: Option<Time>,
+    /// How many results of the message at the offset are committed already.
+    #[serde(default)]
+    pub results: u64,
 }
 
-/// One internal partition.
-struct Lane {
-    partition: Partition,
-    /// Names its snapshots, so that none is taken for another topic's.
-    log: String,
-    publisher: Publisher,
-    position: Offset,
-    /// Messages before this have had their effects, and are only replayed.
-    committed: Offset,
-    is_changed: bool,
-    last_snapshot: Option<Offset>,
-    snapshot_bytes: usize,
-    bytes_since_snapshot: usize,
-    state_bytes: usize,
-    bytes_since_weighing: usize,
+impl PublishState {
+    pub fn pressure(&self) -> MemoryPressure {
+        match self {
+            PublishState { is_nearly_full: true, .. } => MemoryPressure::NearlyFull,
+            PublishState { is_crowded: true, .. } => MemoryPressure::Crowded,
+            _ => MemoryPressure::Low,
+        }
+    }
 }
 
 /// The bytes of state in each of a worker's publishers, by rank. They share one budget.
@@ -75,14 +76,42 @@ pub struct PublishTenure {
     lanes: Vec<Lane>,
     beginnings: Vec<(String, String)>,
     must_seek: bool,
+    batch: ResultBatch,
+    replayed_steps: u64,
+    weighed: Time,
+    pressure: MemoryPressure,
+}
+
+/// The results since the last flush.
+#[derive(Default)]
+struct ResultBatch {
     writer: RecordWriter,
     outbox: Outbox,
     /// By window name and identity.
-    results: BTreeMap<(String, u64), (Destination, Rows)>,
+    rows: BTreeMap<(String, u64), (Destination, Rows)>,
     /// For each window of the configuration, how many records of each kind the batch has.
     sent: Vec<[u64; Kind::ALL.len()]>,
-    weighed: Time,
-    is_crowded: bool,
+}
+
+impl ResultBatch {
+    fn for_window(&mut self, rules: &Rules, config: &Config) -> impl NewResults {
+        let layout = Layout::of_results(&rules.shape);
+        let destination =
+            || Destination { table: TableName::window(&rules.name), layout, identity: Some(rules.identity) };
+        let ResultBatch { writer, outbox, rows, sent } = self;
+        let (_, rows) =
+            rows.entry((rules.name.clone(), rules.identity)).or_insert_with(|| (destination(), Rows::default()));
+        let mut sent = config.windows.get_index_of(&rules.name).map(|window| &mut sent[window]);
+        move |output: Output<'_>, written_micros: i64| {
+            sent.iter_mut().for_each(|counts| counts[output.kind as usize] += 1);
+            let record = writer.send(&output, outbox);
+            if output.rules.store && output.kind != Kind::TooLatePartial {
+                let item = (output.kind != Kind::Retraction).then_some(record);
+                let address = layout.address("", output.start, output.key);
+                rows.push(Row { address, item, written_micros, ttl_seconds: 0 });
+            }
+        }
+    }
 }
 
 impl PublishStage {
@@ -98,26 +127,14 @@ impl PublishStage {
         })
     }
 
-    async fn load(&self, partition: &Partition, log: String, committed: Offset, log_start: Offset) -> Result<Lane> {
-        let tables = self.services.tables();
-        let lane = |publisher, last_snapshot: Option<Offset>, snapshot_bytes| Lane {
-            partition: partition.clone(),
-            log: log.clone(),
-            publisher,
-            position: last_snapshot.unwrap_or_default(),
-            committed,
-            is_changed: true,
-            last_snapshot,
-            snapshot_bytes,
-            bytes_since_snapshot: 0,
-            state_bytes: 0,
-            bytes_since_weighing: snapshot_bytes,
-        };
-        for id in tables.snapshots(&log).await?.into_iter().filter(|id| (log_start..=committed).contains(&id.offset)) {
-            let bytes = tables.load_snapshot(&log, id).await?;
+    async fn load(&self, lane: Lane, log_start: Offset) -> Result<Lane> {
+        let (tables, Lane { partition, log, committed, .. }) = (self.services.tables(), &lane);
+        let usable = log_start..=committed.offset;
+        for id in tables.snapshots(log).await?.into_iter().filter(|id| usable.contains(&id.offset)) {
+            let bytes = tables.load_snapshot(log, id).await?;
             let length = bytes.len();
             match off_thread(move || Publisher::restore(&bytes)).await {
-                Ok(publisher) => return Ok(lane(publisher, Some(id.offset), length)),
+                Ok(publisher) => return Ok(lane.restored(publisher, id.offset, length)),
                 Err(cause @ Unreadable::TooNew { .. }) => {
                     return Err(Error::Refused(format!("the snapshot of {partition} cannot be read: {cause}")));
                 }
@@ -132,7 +149,7 @@ impl PublishStage {
                  lost; restore the table `snapshots`, or {START_AFRESH}"
             )));
         }
-        Ok(lane(Publisher::default(), None, 0))
+        Ok(lane)
     }
 }
 
@@ -164,33 +181,38 @@ impl Stage for PublishStage {
             if committed.is_none() {
                 journal.ensure_never_begun(&group, topics, partition)?;
             }
-            let (log, next) = (
-                format!("{}:{}", topics[0].id, partition.number),
-                committed.map_or(Offset(0), |committed| committed.next),
-            );
-            let kept = retired.extract_if(.., |lane| lane.log == log && lane.position == next).next();
+            let log = format!("{}:{}", topics[0].id, partition.number);
+            let place = committed.map(|commit| OutputPlace { offset: commit.next, results: commit.state.results });
+            let committed = place.unwrap_or_default();
+            let kept = retired.extract_if(.., |lane| lane.log == log && lane.place() == committed).next();
             let stage = &*self;
             loads.push(async move {
                 match kept {
-                    Some(lane) => Ok(Lane { committed: next, is_changed: true, ..lane }),
-                    None => stage.load(partition, log, next, log_start).await,
+                    Some(mut lane) => {
+                        (lane.committed, lane.is_changed) = (committed, true);
+                        Ok(lane)
+                    }
+                    None => stage.load(Lane::new(partition.clone(), log, committed), log_start).await,
                 }
             });
         }
         drop(retired);
+        let mut lanes = try_join_all(loads).await?;
+        lanes.iter_mut().for_each(|lane| lane.honour_drops(journal.dropped_windows(&lane.partition)));
         Ok(PublishTenure {
             services: self.services.clone(),
             rank: self.seat.rank,
             weights: self.weights.clone(),
-            lanes: try_join_all(loads).await?,
+            lanes,
             beginnings: journal.beginnings(&group, topics, partitions),
             must_seek: true,
-            writer: RecordWriter::default(),
-            outbox: Outbox::default(),
-            results: BTreeMap::new(),
-            sent: vec![Default::default(); self.services.config.windows.len()],
+            batch: ResultBatch {
+                sent: vec![Default::default(); self.services.config.windows.len()],
+                ..ResultBatch::default()
+            },
+            replayed_steps: 0,
             weighed: Time::MIN,
-            is_crowded: false,
+            pressure: MemoryPressure::Low,
         })
     }
 
@@ -227,17 +249,29 @@ impl PublishTenure {
         if total > budget && 2 * own * self.weights.len() as u64 >= total.as_u64() {
             let windows = self.lanes.iter().flat_map(|lane| lane.publisher.heap_bytes());
             let largest = windows.max_by_key(|(_, bytes)| *bytes).map_or("", |(name, _)| name);
+            let drop = format!("run `tidemark drop window {largest} --yes`");
+            let way_out = if self.services.config.windows.contains_key(largest) {
+                format!(
+                    "raise the budget or run more workers, and give that window fewer keys, a sketch or less \
+                     `allowed_lateness`; or remove it and {drop}"
+                )
+            } else {
+                format!("it has left the configuration and its state has not, so {drop}")
+            };
             return Err(Error::Refused(format!(
                 "open windows take about {total}, past the `state_budget` of {budget} in [worker], and `{largest}` is the largest; \
-                 raise the budget or run more workers, and give that window fewer keys, a sketch or less `allowed_lateness`"
+                 {way_out}"
             )));
         }
-        let is_crowded = total.as_u64() > budget.as_u64() / 4;
-        if std::mem::replace(&mut self.is_crowded, is_crowded) != is_crowded {
-            tracing::info!(
-                "open windows take about {total} of {budget}; partitions that lead {}",
-                if is_crowded { "now wait" } else { "go on" }
-            );
+        let (pressure, effect) = match total.as_u64() {
+            bytes if bytes > budget.as_u64() / 4 * 3 => {
+                (MemoryPressure::NearlyFull, "now wait, even for idle or slow ones")
+            }
+            bytes if bytes > budget.as_u64() / 4 => (MemoryPressure::Crowded, "now wait for those that can catch up"),
+            _ => (MemoryPressure::Low, "go on"),
+        };
+        if std::mem::replace(&mut self.pressure, pressure) != pressure {
+            tracing::info!("open windows take about {total} of {budget}; partitions that lead {effect}");
             self.lanes.iter_mut().for_each(|lane| lane.is_changed = true);
         }
         Ok(())
@@ -247,11 +281,23 @@ impl PublishTenure {
 impl Tenure for PublishTenure {
     type State = PublishState;
 
-    /// One message can fire many thousands of windows.
+    /// A message may need further steps before the next can begin.
     const RECORDS_A_TURN: usize = 1;
 
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
         std::mem::take(&mut self.must_seek).then(|| self.lanes.iter().map(|lane| Some(lane.position)).collect())
+    }
+
+    fn carry_on(&mut self, now: Time) -> Result<bool> {
+        let busy = self.lanes.iter_mut().find_map(|lane| Some((lane.unfinished()?, lane)));
+        let Some((heading, lane)) = busy else { return Ok(false) };
+        self.replayed_steps += u64::from(lane.place() < lane.committed);
+        lane.carry_on(&heading.rules, self.batch.for_window(&heading.rules, &self.services.config));
+        self.weigh(now).map(|()| true)
+    }
+
+    fn replayed_steps(&self) -> u64 {
+        self.replayed_steps
     }
 
     fn accept(&mut self, index: usize, record: &Fetched<'_>, now: Time) -> Result<()> {
@@ -265,51 +311,20 @@ impl Tenure for PublishTenure {
                 record.offset, lane.partition
             ))
         })?;
-        let (written_micros, heading) = (lane.publisher.next_write_micros(&message), message.heading.clone());
-        let rules = &heading.rules;
-        if record.offset < lane.committed {
-            lane.publisher.apply(message, &mut |_| {});
-        } else {
-            let layout = Layout::of_results(&rules.shape);
-            let destination = || {
-                (
-                    Destination { table: TableName::window(&rules.name), layout, identity: Some(rules.identity) },
-                    Rows::default(),
-                )
-            };
-            let (_, rows) = self.results.entry((rules.name.clone(), rules.identity)).or_insert_with(destination);
-            let mut sent = self.services.config.windows.get_index_of(&rules.name).map(|window| &mut self.sent[window]);
-            lane.publisher.apply(message, &mut |output: Output<'_>| {
-                sent.iter_mut().for_each(|counts| counts[output.kind as usize] += 1);
-                let record = self.writer.send(&output, &mut self.outbox);
-                if rules.store && output.kind != Kind::TooLatePartial {
-                    let item = (output.kind != Kind::Retraction).then_some(record);
-                    rows.push(Row {
-                        address: layout.address("", output.start, output.key),
-                        item,
-                        written_micros,
-                        ttl_seconds: 0,
-                    });
-                }
-            });
-        }
-        lane.bytes_since_snapshot += bytes.len();
-        lane.bytes_since_weighing += bytes.len();
-        self.reached(index, record.offset.next());
+        let heading = message.heading.clone();
+        lane.begin(record.offset, message, bytes.len(), self.batch.for_window(&heading.rules, &self.services.config));
         self.weigh(now)
     }
 
     fn reached(&mut self, index: usize, offset: Offset) {
-        let lane = &mut self.lanes[index];
-        lane.is_changed |= offset > lane.position.max(lane.committed);
-        lane.position = lane.position.max(offset);
+        self.lanes[index].reach(offset);
     }
 
     fn tend(&mut self, now: Time) -> Result<Pending> {
         self.weigh(now)?;
-        Ok(if self.outbox.bytes() >= MOST_BATCH_BYTES {
+        Ok(if self.batch.outbox.bytes() >= MOST_BATCH_BYTES || self.lanes.iter().any(Lane::needs_batch_to_end) {
             Pending::Full
-        } else if !self.outbox.is_empty() {
+        } else if !self.batch.outbox.is_empty() {
             Pending::Something
         } else if self.lanes.iter().any(|lane| lane.is_changed) {
             Pending::Progress
@@ -319,41 +334,24 @@ impl Tenure for PublishTenure {
     }
 
     fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
-        Box::pin(self.services.clone().store_rows(std::mem::take(&mut self.results).into_values().collect()))
+        Box::pin(self.services.clone().store_rows(std::mem::take(&mut self.batch.rows).into_values().collect()))
     }
 
     fn seal(&mut self, _: Time) -> Result<Flush<PublishState>> {
         let (mut offsets, mut snapshot) = (Vec::new(), None);
+        let [is_crowded, is_nearly_full] =
+            [MemoryPressure::Crowded, MemoryPressure::NearlyFull].map(|level| self.pressure >= level);
         for lane in self.lanes.iter_mut().filter(|lane| lane.is_changed) {
-            (lane.is_changed, lane.committed) = (false, lane.committed.max(lane.position));
-            offsets.push((
-                lane.partition.clone(),
-                lane.committed,
-                PublishState {
-                    state_bytes: lane.state_bytes,
-                    is_crowded: self.is_crowded,
-                    heard_at: lane.publisher.heard_at(),
-                },
-            ));
+            let OutputPlace { offset, results } = lane.seal();
+            let (state_bytes, heard_at) = (lane.state_bytes, lane.publisher.heard_at());
+            let state = PublishState { state_bytes, is_crowded, is_nearly_full, heard_at, results };
+            offsets.push((lane.partition.clone(), offset, state));
             // One a batch, so that only one is in memory.
-            if snapshot.is_none()
-                && lane.bytes_since_snapshot >= (2 * lane.snapshot_bytes).max(LEAST_BYTES_BETWEEN_SNAPSHOTS)
-            {
-                lane.publisher.forget_removed(|window| self.services.config.windows.contains_key(window));
-                let bytes = lane.publisher.snapshot();
-                (lane.snapshot_bytes, lane.bytes_since_snapshot) = (bytes.len(), 0);
-                let previous = lane.last_snapshot.replace(lane.position);
-                snapshot = Some(Snapshot {
-                    partition: lane.partition.clone(),
-                    log: lane.log.clone(),
-                    offset: lane.position,
-                    bytes,
-                    previous,
-                });
-            }
+            snapshot = snapshot.or_else(|| lane.snapshot(|window| self.services.config.windows.contains_key(window)));
         }
-        let (outbox, beginnings) = (self.outbox.take(), std::mem::take(&mut self.beginnings));
-        let (services, sent) = (self.services.clone(), self.sent.iter_mut().map(std::mem::take).collect::<Vec<_>>());
+        let (outbox, beginnings) = (self.batch.outbox.take(), std::mem::take(&mut self.beginnings));
+        let (services, sent) =
+            (self.services.clone(), self.batch.sent.iter_mut().map(std::mem::take).collect::<Vec<_>>());
         Ok(Flush {
             analyzers: Box::pin(async { Ok(()) }),
             outbox: Box::new(move || outbox),
@@ -375,15 +373,6 @@ impl Tenure for PublishTenure {
             }),
         })
     }
-}
-
-/// A lane's state at `offset`. It is saved once that offset is committed.
-struct Snapshot {
-    partition: Partition,
-    log: String,
-    offset: Offset,
-    bytes: Vec<u8>,
-    previous: Option<Offset>,
 }
 
 impl Snapshot {

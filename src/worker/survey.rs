@@ -6,7 +6,7 @@ use super::{Committed, PublishState};
 use crate::config::Stream;
 use crate::kafka::{Place, TopicFacts};
 use crate::position::{Offset, Partition};
-use crate::stage::{Checkpoint, Topic};
+use crate::stage::{Checkpoint, MemoryPressure, Topic};
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 
@@ -34,8 +34,8 @@ pub struct Survey {
     pub journal_end: Offset,
     /// The checkpoints of the stream's partitions that other workers own.
     pub others: Vec<Checkpoint>,
-    /// Whether some publisher's state is near its budget.
-    pub is_crowded: bool,
+    /// The highest of the publishers'.
+    pub pressure: MemoryPressure,
     /// Whether some publisher has old messages still to read.
     pub is_publisher_behind: bool,
 }
@@ -68,14 +68,14 @@ pub async fn survey(services: &Services, brief: &Brief, needs_others: bool) -> R
         }
     }
 
-    let (mut is_crowded, mut is_publisher_behind) = (false, false);
+    let (mut pressure, mut is_publisher_behind) = (MemoryPressure::Low, false);
     if config.windows_of(&brief.stream).next().is_some() {
         let partitions = partial_partitions(config);
         let publishers = Committed::<PublishState>::decode_all(
             &partitions,
             &broker.committed(&publish_group(config), &partitions).await?,
         )?;
-        is_crowded = publishers.iter().flatten().any(|committed| committed.state.is_crowded);
+        pressure = publishers.iter().flatten().map(|committed| committed.state.pressure()).max().unwrap_or_default();
         if brief.has_backlog {
             let lags = |(committed, end): (&Option<Committed<PublishState>>, Offset)| {
                 committed.as_ref().is_some_and(|committed| {
@@ -88,7 +88,7 @@ pub async fn survey(services: &Services, brief: &Brief, needs_others: bool) -> R
     let mut others = Vec::new();
     let mut partitions = TopicFacts::all_partitions(&brief.topics);
     partitions.retain(|partition| !brief.partitions.contains(partition));
-    if (needs_others || is_crowded) && !partitions.is_empty() {
+    if needs_others && !partitions.is_empty() {
         let commits = broker.committed(&ingest_group(config, &brief.stream.name), &partitions).await?;
         let committed = Committed::<Checkpoint>::decode_all(&partitions, &commits)?;
         others = committed
@@ -96,5 +96,5 @@ pub async fn survey(services: &Services, brief: &Brief, needs_others: bool) -> R
             .map(|committed| committed.map(|committed| committed.state).unwrap_or_default())
             .collect();
     }
-    Ok(Survey { at, ends, journal_end, others, is_crowded, is_publisher_behind })
+    Ok(Survey { at, ends, journal_end, others, pressure, is_publisher_behind })
 }

@@ -12,6 +12,7 @@ mod harness;
 mod heavy_reads;
 mod http;
 mod judge;
+mod large_state;
 #[path = "../support/naive.rs"]
 mod naive;
 mod proxy;

@@ -99,6 +99,43 @@ fn a_worker_is_not_ready_while_another_program_is_in_its_group() {
 }
 
 #[test]
+fn status_says_when_no_worker_runs_and_for_how_long_the_input_has_been_silent() {
+    let deployment = Deployment::new(2, "");
+    let stream = || deployment.status("stream").remove(0);
+    let silence = || stream()["silent_seconds"].as_i64();
+    assert_eq!((&stream()["is_running"], silence()), (&json!(false), None));
+
+    let worker = deployment.start();
+    until("it has been silent for a while", || silence() >= Some(5));
+    assert_eq!(stream()["is_running"], true);
+    deployment.send_all([json!({})]);
+    deployment.await_read(1);
+    let partitions = deployment.status("partition");
+    assert!(partitions[0]["silent_seconds"].as_i64() < partitions[1]["silent_seconds"].as_i64(), "{partitions:?}");
+
+    worker.stop();
+    assert_eq!(stream()["is_running"], false);
+    deployment.send_all([json!({})]);
+    assert_eq!(silence(), None, "a record waits");
+}
+
+#[test]
+fn status_names_a_partition_whose_slow_clock_no_longer_holds_back_publishing() {
+    let tables = "time = 'ts'\nidle_after = '1h'\n[window.w]\ntumbling = '1m'\n[worker]\nconsumers = 2";
+    let deployment = Deployment::new(2, tables);
+    let at = |partition: usize, time: &str| vec![(partition, json!({ "ts": format!("2019-09-30T{time}:00Z") })); 2];
+    deployment.send([at(0, "10:00"), at(0, "10:30"), at(1, "10:00")].concat());
+    let _worker = deployment.start();
+    assert_eq!(deployment.await_record("results", "on_time")["values"]["count"], 4);
+    let slow = json!([{ "topic": deployment.topic, "partition": 1, "behind_seconds": 1800 }]);
+    assert_eq!(deployment.status("stream")[0]["slow"], slow);
+    deployment.send(at(1, "10:00"));
+    until("its events correct the window", || {
+        deployment.records("results").iter().any(|one| one["kind"] == "correction" && one["values"]["count"] == 6)
+    });
+}
+
+#[test]
 fn logs_are_json_on_request() {
     let deployment = Deployment::new(1, "");
     let output = deployment.call(&["run", "--until-caught-up", "--log-format", "json"]);

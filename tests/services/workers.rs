@@ -159,6 +159,7 @@ fn near_its_budget_a_partition_that_leads_waits_for_the_one_behind() {
     throughout(2, || assert_eq!(deployment.read(), 1000));
     deployment.send((0..2).map(|id| (1, heavy(id, 3_000_000))));
     deployment.await_read(1902);
-    until("all but the last window are final", || deployment.records("results").len() == 1899);
+    let finals = || deployment.records("results").iter().filter(|record| record["kind"] == "final").count();
+    until("all but the last window are final", || finals() == 1899);
     assert_eq!(deployment.records("late").len(), 0);
 }

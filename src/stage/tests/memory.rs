@@ -32,3 +32,26 @@ fn a_burst_of_keys_leaves_no_weight_and_its_survivors_still_fire() {
     assert!(afterwards < burst / 50, "{afterwards} of {burst}");
     assert_eq!(weight_after(0..2, 40).0, 50);
 }
+
+#[test]
+fn running_values_results_and_corrections_all_come_in_bounded_steps() {
+    let window = "[window.w]\nhopping = { size = '100s', every = '1s' }\nkey = 'k'\nearly = '1ms'";
+    let mut pipeline = Pipeline::new(config("time_unit = 's'\nwatermark_delay = '0s'", window), 1);
+    let (mut publisher, mut kinds) = (Publisher::default(), std::collections::BTreeMap::<_, usize>::new());
+    for time in [0, 200, 0, 9000] {
+        (0..20).for_each(|key| pipeline.send(0, &json!({ "ts": time, "k": key })));
+        let message = pipeline.ingests[0].seal(NOW + crate::Span::from_seconds(time)).messages.remove(0);
+        let (heading, mut message, mut is_finished) = (message.heading.clone(), Some(message), false);
+        while !is_finished {
+            let mut step = Vec::new();
+            let sink = &mut |output: Output<'_>| step.push(output.kind.name());
+            is_finished = match message.take() {
+                Some(message) => publisher.begin(message, 2500, sink),
+                None => publisher.carry_on(&heading.rules, 2500, sink),
+            };
+            assert!(step.len() <= 10, "{step:?}");
+            step.into_iter().for_each(|kind| *kinds.entry(kind).or_default() += 1);
+        }
+    }
+    assert_eq!(kinds, [("early", 6000), ("on_time", 2000), ("correction", 2000), ("final", 4000)].into());
+}

@@ -7,6 +7,7 @@ mod inputs;
 mod memory;
 mod pitfalls;
 mod properties;
+mod skew;
 mod stored;
 mod timelines;
 
@@ -17,6 +18,7 @@ use crate::config::Config;
 use crate::format::findings::Findings;
 use crate::position::{Offset, Partition};
 use crate::time::Time;
+use crate::window::Output;
 
 /// Later than every event of these tests, unless one says otherwise.
 const NOW: Time = Time::from_millis(1_800_000_000_000);
@@ -36,6 +38,8 @@ struct Pipeline {
     /// Each partition's entry.
     journal: Vec<Findings>,
     now: Time,
+    /// For each step of a publisher.
+    room_bytes: usize,
 }
 
 impl Pipeline {
@@ -51,6 +55,7 @@ impl Pipeline {
             late: Vec::new(),
             journal: Vec::new(),
             now: NOW,
+            room_bytes: usize::MAX,
         };
         pipeline.restart_ingest();
         pipeline
@@ -90,9 +95,14 @@ impl Pipeline {
         let (mut published, mut writer) = (Outbox::default(), RecordWriter::default());
         for record in outbox.iter() {
             if let Topic::Partials(number) = record.topic {
-                self.publishers[number as usize].apply(Message::decode(record.value).unwrap(), &mut |output| {
-                    writer.send(&output, &mut published);
-                });
+                let (publisher, message) =
+                    (&mut self.publishers[number as usize], Message::decode(record.value).unwrap());
+                let heading = message.heading.clone();
+                let sink = &mut |output: Output<'_>| _ = writer.send(&output, &mut published);
+                let mut is_finished = publisher.begin(message, self.room_bytes, sink);
+                while !is_finished {
+                    is_finished = publisher.carry_on(&heading.rules, self.room_bytes, sink);
+                }
             }
         }
         for record in outbox.iter().chain(published.iter()) {
@@ -129,7 +139,9 @@ impl Pipeline {
                 let others = self.committed.iter().enumerate().filter(|(other, _)| *other != partition);
                 let others: Vec<_> = others.map(|(_, (_, checkpoint))| checkpoint.clone()).collect();
                 let ingest = &mut self.ingests[partition];
-                ingest.probed(Some(&ingest.positions().collect::<Vec<_>>()), self.now);
+                let ends: Vec<_> = ingest.positions().collect();
+                ingest.probed(Some(&ends), self.now);
+                ingest.bound_skew(&ends, &others);
                 ingest.follow(&others);
                 self.flush(partition);
             }

@@ -24,48 +24,68 @@ fn random_case(random: &mut Rng, partitions: usize) -> (Config, Window, i64, Vec
     let events = Traffic { count, partitions, pages, start, spacing: random.i64(0..6), disorder: random.i64(0..80) }
         .events(random);
     let delay = random.i64(0..10);
-    (config(&format!("time_unit = 'ms'\nwatermark_delay = '{delay}ms'"), &window.toml()), window, delay, events)
+    (
+        config(
+            &format!("time_unit = 'ms'\nwatermark_delay = '{delay}ms'\nmax_skew = '20ms'\ndormant_after = '1d'"),
+            &window.toml(),
+        ),
+        window,
+        delay,
+        events,
+    )
+}
+
+fn random_run(seed: u64, room_bytes: usize) -> (Pipeline, Window, i64, Vec<Event>) {
+    let random = &mut Rng::with_seed(seed);
+    let partitions = random.usize(1..5);
+    let (config, window, delay, events) = random_case(random, partitions);
+    let mut pipeline = Pipeline { room_bytes, ..Pipeline::new(config, partitions) };
+    let mut logs: Vec<_> =
+        (0..partitions).map(|number| events.iter().filter(move |event| event.partition == number).peekable()).collect();
+    let most_run = random.usize(1..30);
+    while logs.iter_mut().any(|log| log.peek().is_some()) {
+        let partition = random.usize(0..partitions);
+        let run: Vec<_> = logs[partition].by_ref().take(random.usize(1..=most_run)).map(Event::json).collect();
+        if random.u8(..4) == 0 {
+            pipeline.send(partition, &run.into());
+        } else {
+            run.iter().for_each(|event| pipeline.send(partition, event));
+        }
+        pipeline.now = pipeline.now + crate::Span::from_millis(random.i64(0..5));
+        match random.u8(0..12) {
+            0 => pipeline.restart_publishers(),
+            1 => {
+                pipeline.flush_all();
+                pipeline.restart_ingest();
+            }
+            // Idleness and ticks publish sooner, and must change no final value.
+            2 => {
+                pipeline.ingests.iter_mut().for_each(|ingest| ingest.settle(Time::from_millis(random.i64(-200..600))));
+                pipeline.flush_all();
+            }
+            3..=8 => pipeline.flush(partition),
+            // So does passing the partitions that seem slow.
+            9 => pipeline.stay_silent(1),
+            _ => {}
+        }
+    }
+    pipeline.flush_all();
+    (pipeline, window, delay, events)
+}
+
+#[test]
+fn no_record_depends_on_where_the_steps_of_a_firing_end() {
+    for seed in 0..200 {
+        let room_bytes = Rng::with_seed(seed).usize(1..1500);
+        let [(whole, ..), (stepped, ..)] = [usize::MAX, room_bytes].map(|room_bytes| random_run(seed, room_bytes));
+        assert_eq!((whole.results, whole.late), (stepped.results, stepped.late), "seed {seed}");
+    }
 }
 
 #[test]
 fn final_values_and_the_too_late_set_follow_from_the_log_alone() {
     for seed in 0..600 {
-        let random = &mut Rng::with_seed(seed);
-        let partitions = random.usize(1..5);
-        let (config, window, delay, events) = random_case(random, partitions);
-        let mut pipeline = Pipeline::new(config, partitions);
-        let mut logs: Vec<_> = (0..partitions)
-            .map(|number| events.iter().filter(move |event| event.partition == number).peekable())
-            .collect();
-        let most_run = random.usize(1..30);
-        while logs.iter_mut().any(|log| log.peek().is_some()) {
-            let partition = random.usize(0..partitions);
-            let run: Vec<_> = logs[partition].by_ref().take(random.usize(1..=most_run)).map(Event::json).collect();
-            if random.u8(..4) == 0 {
-                pipeline.send(partition, &run.into());
-            } else {
-                run.iter().for_each(|event| pipeline.send(partition, event));
-            }
-            pipeline.now = pipeline.now + crate::Span::from_millis(random.i64(0..5));
-            match random.u8(0..12) {
-                0 => pipeline.restart_publishers(),
-                1 => {
-                    pipeline.flush_all();
-                    pipeline.restart_ingest();
-                }
-                // Idleness and ticks publish sooner, and must change no final value.
-                2 => {
-                    pipeline
-                        .ingests
-                        .iter_mut()
-                        .for_each(|ingest| ingest.settle(Time::from_millis(random.i64(-200..600))));
-                    pipeline.flush_all();
-                }
-                3..=8 => pipeline.flush(partition),
-                _ => {}
-            }
-        }
-        pipeline.flush_all();
+        let (pipeline, window, delay, events) = random_run(seed, usize::MAX);
         window
             .judge(&events, delay, &pipeline.results, &pipeline.late)
             .unwrap_or_else(|error| panic!("seed {seed}, {window:?}: {error}"));

@@ -152,6 +152,7 @@ impl Broker for Link {
             id: None,
             held: None,
             positions: Vec::new(),
+            was_cut_short: false,
         }))
     }
 
@@ -247,6 +248,8 @@ struct Consumer {
     held: Option<(u32, Vec<Partition>)>,
     /// For each partition that is being read: the next offset, and whether its end has been reported.
     positions: Vec<Option<(usize, bool)>>,
+    /// Whether the last read left records that were fetched, which the next need not wait for.
+    was_cut_short: bool,
 }
 
 #[async_trait(?Send)]
@@ -331,10 +334,11 @@ impl Member for Consumer {
         Ok(())
     }
 
-    async fn read(&mut self, wait: Duration, _: usize, receiver: &mut Receiver<'_>) -> Result<()> {
+    async fn read(&mut self, wait: Duration, mut most: usize, receiver: &mut Receiver<'_>) -> Result<()> {
         // Longer than asked for, which is allowed, and makes for fewer turns.
         let pause = self.link.world().random.u32(5..10);
-        sleep((wait * pause).min(Duration::from_millis(200))).await;
+        let has_fetched = std::mem::take(&mut self.was_cut_short);
+        sleep((wait * pause).min(Duration::from_millis(if has_fetched { 1 } else { 200 }))).await;
         if !self.link.reaches("Kafka") {
             return Ok(());
         }
@@ -363,8 +367,13 @@ impl Member for Consumer {
                         headers: &Vec::new,
                     };
                     receiver(index, Delivery::Record(record))?;
+                    most -= 1;
                 }
                 (*next, *has_ended) = (*next + 1, false);
+                if most == 0 {
+                    self.was_cut_short = true;
+                    return Ok(());
+                }
             }
             if is_end && !std::mem::replace(has_ended, true) {
                 receiver(index, Delivery::End(Offset(*next as i64)))?;

@@ -5,6 +5,7 @@
 //! `SEEDS=7..8 cargo test --lib simulation` runs that history again.
 
 mod broker;
+mod long_firings;
 mod stalls;
 mod stores;
 mod world;
@@ -94,7 +95,7 @@ impl Worker {
 fn config(window: &Window) -> Arc<Config> {
     let config = format!(
         "name = 'sim'
-         stream.s = {{ topics = 'input', time = 'ts', id = 'id', time_unit = 'ms', watermark_delay = '{DELAY}ms', idle_after = '4s', dormant_after = '1d' }}
+         stream.s = {{ topics = 'input', time = 'ts', id = 'id', time_unit = 'ms', watermark_delay = '{DELAY}ms', idle_after = '4s', dormant_after = '1d', max_skew = '30ms' }}
          series.items.bucket = '1h'
          analyzer.views = {{ key = 'page', keep = '1d' }}
          {}",
@@ -210,6 +211,12 @@ fn judge(world: &World, window: &Window, events: &[Event], records: usize) -> Re
         return Err(format!("the ledgers and the findings add up to {totals:?}"));
     }
     Ok(xxhash_rust::xxh3::xxh3_64(format!("{results:?} {} {}", world.requests, world.now()).as_bytes()))
+}
+
+fn calm_world() -> Shared {
+    let world = World::shared(Rng::with_seed(1), None);
+    world.lock().unwrap().is_calm = true;
+    world
 }
 
 fn in_simulated_time<T>(story: impl Future<Output = T>) -> T {

@@ -67,12 +67,6 @@ impl Tenure for Faulty {
     }
 }
 
-fn calm_world() -> Shared {
-    let world = World::shared(Rng::with_seed(1), None);
-    world.lock().unwrap().is_calm = true;
-    world
-}
-
 fn any_config() -> Arc<Config> {
     config(&Window::all_kinds(10).swap_remove(0))
 }

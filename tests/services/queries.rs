@@ -1,5 +1,7 @@
 //! What people type into a query, on the command line and over HTTP.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -60,4 +62,29 @@ fn a_range_shorter_than_the_windows_says_why_it_is_empty() {
     let (_, advised) = page["hint"].as_str().unwrap().split_once("try --from ").unwrap();
     let (_, page) = get_json(&worker, &format!("window/w?from={advised}"));
     assert!(page["items"][0]["values"]["count"] == 1 && page.get("hint").is_none(), "{page}");
+}
+
+#[test]
+fn a_number_in_a_compound_key_is_found_however_it_is_spelt() {
+    let deployment = Deployment::new(1, "time = 'ts'\n[window.w]\ntumbling = '1m'\nkey = ['a', 'b']");
+    let event = |b| json!({ "ts": 1_569_801_600, "a": "x", "b": b });
+    let values = [json!(10), json!(10.0), json!("10.0")];
+    deployment.send_all(values.map(event).into_iter().chain([json!({ "ts": 1_569_901_600 })]));
+    deployment.catch_up();
+    for (key, count) in [(r#"["x",10]"#, 2), (r#"["x", 10.00]"#, 2), (r#"["\u0078",1e1]"#, 2), (r#"["x","10.0"]"#, 1)] {
+        assert_eq!(deployment.lines(&["query", "window", "w", "--key", key])[0]["values"]["count"], count, "{key}");
+    }
+    assert!(deployment.refusal(&["query", "window", "w", "--key", r#"["x",[10]]"#]).contains("JSON list"));
+}
+
+#[test]
+fn a_table_keeps_its_cells_whole_on_a_terminal_with_no_width() {
+    let deployment = Deployment::new(1, "time = 'ts'\nid = 'id'\n[series.s]\nbucket = '1d'");
+    deployment.send_all([json!({ "ts": 1_569_801_600, "id": "first" })]);
+    deployment.catch_up();
+    let (program, file) = (env!("CARGO_BIN_EXE_tidemark"), deployment.config_file());
+    let query = format!("stty cols 0 rows 0 && '{program}' query series s --config '{}'", file.display());
+    let shown = Command::new("script").args(["-qec", &query, "/dev/null"]).output().unwrap().stdout;
+    let shown = String::from_utf8_lossy(&shown);
+    assert!(shown.contains("│ 2019-09-30T00:00:00Z ┆ first ┆"), "{shown}");
 }

@@ -140,7 +140,7 @@ fn every_answer_equals_a_recomputation_over_the_range_that_it_reports() {
     deployment.catch_up();
 
     for round in 0..12 {
-        let (from, page) = (random.i64(0..250_000), Some(format!("/{}", round % 4)).filter(|_| round % 3 > 0));
+        let (from, page) = (random.i64(0..250_000), (round % 3 > 0).then(|| format!("/{}", round % 4)));
         let between = Question::between(
             Some(Time::from_millis(START + from)),
             Some(Time::from_millis(START + from + random.i64(1..200_000))),

@@ -31,6 +31,7 @@ def parse_options() -> argparse.Namespace:
     options.add_argument("--rfc3339", action="store_true", help="times as text")
     options.add_argument("--wide", action="store_true", help="700 bytes an event, with nested fields")
     options.add_argument("--changes", action="store_true", help="a change feed, in which every other item is moved")
+    options.add_argument("--lists", type=int, default=1, help="events in a record")
     return options.parse_args()
 
 
@@ -40,6 +41,7 @@ def main() -> None:
     weights = list(itertools.accumulate(rank**-args.skew for rank in range(1, args.pages + 1)))
     start_ms = int(time.time() * 1000) - 60_000 - args.count * 1000 // args.rate
     context, before = CONTEXT if args.wide else "", "null"
+    gathered: list[str] = []
     for number, page in enumerate(draw.choices(range(args.pages), cum_weights=weights, k=args.count)):
         delay_ms = draw.uniform(0, 40_000) if draw.random() < args.stragglers else draw.expovariate(1) * args.jitter
         millis = start_ms + number * 1000 // args.rate - int(delay_ms)
@@ -53,6 +55,11 @@ def main() -> None:
         )
         if args.changes:
             event, before = f'{{"ts":{stamp},"before":{before},"after":{event}}}', "null" if number % 2 else event
+        if args.lists > 1:
+            gathered.append(event)
+            if len(gathered) < args.lists and number + 1 < args.count:
+                continue
+            event, gathered = f"[{','.join(gathered)}]", []
         sys.stdout.write(f"{user}\t{event}\n")
 
 

@@ -24,7 +24,10 @@ CASES = {
     "hopping": ("", window("w", "hopping = { size = '5m', every = '1m' }")),
     "sliding": ("--stragglers 0", window("w", "sliding = '10s'", "0s") + "store = false"),
     "twenty windows": ("", "".join(window(f"w{size}", f"tumbling = '{size}m'") for size in range(1, 21))),
-    "dead letters": ("", "[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
+    "lists": ("--lists 20", window("w", "tumbling = '1m'")),
+    "decimal weights": ("", "[analyzer.a]\nkey = 'page'\nweight = 'latency_ms'"),
+    "unusable values": ("", "[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
+    "dead letters": ("", "strict = true\n[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
     "too late": ("--jitter 600000", window("w", "tumbling = '10s'", "0s")),
     "full, then a rebuild of Redis, then a start": ("", FULL.removeprefix(STREAM)),
 }

@@ -16,6 +16,7 @@ KINDS = {
 }
 VALUES = {
     "count, sum": "n = 'count'\nsum.sum = 'bytes'",
+    "decimal sum": "sum.sum = 'latency_ms'",
     "min, max, mean": "min.min = 'bytes'\nmax.max = 'bytes'\nmean.mean = 'latency_ms'",
     "distinct": "v.distinct = 'user'",
     "distinct sketch": "v = { distinct = 'user', sketch = 0.02 }",

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::change_feed::{Change, ChangeFeed, Previous, incomplete, is_blank};
 use super::{Layout, Row, Rows};
 use crate::config::{Field, Series, Stream, TimeSettings, Ttl};
-use crate::event::{Event, Flaw, Json, Picker, Predicate, Reason, Slot};
+use crate::event::{Event, Flaw, Json, MOST_KEY_BYTES, Picker, Predicate, Reason, Slot};
 use crate::position::Origin;
 use crate::time::{Span, Time};
 
@@ -151,11 +151,11 @@ impl Placer {
         };
         let id = match (paths.id, fallback) {
             (Some(slot), _) if is_feed => event.vital(slot, Reason::Unstorable, Json::name)?,
-            (slot, fallback) => (slot.and_then(|slot| event.usable(slot, Json::name)))
+            (slot, fallback) => (slot.map_or(Ok(None), |slot| row_name(event, slot))?)
                 .or_else(|| fallback.map(|fallback| fallback.origin.to_string().into())),
         };
         let identity = Identity {
-            index: paths.index.map_or("".into(), |slot| event.usable(slot, Json::name).unwrap_or(NULL_INDEX.into())),
+            index: paths.index.map_or(Ok(Some("".into())), |slot| row_name(event, slot))?.unwrap_or(NULL_INDEX.into()),
             time: time.ok_or_else(|| missing(paths.time, "time"))?,
             id: id.ok_or_else(|| missing(paths.id, "id"))?,
         };
@@ -176,4 +176,13 @@ impl Placer {
         });
         seconds.unwrap_or(0)
     }
+}
+
+/// An id or an index value. One that is only too long does name a row, which cannot be stored under any other name.
+#[inline]
+fn row_name<'a>(event: &Event<'a>, slot: Slot) -> Result<Option<Cow<'a, str>>, Flaw> {
+    if event.get(slot).is_some_and(|value| value.0.len() > MOST_KEY_BYTES && value.text().is_ok()) {
+        return event.vital(slot, Reason::Unstorable, Json::name);
+    }
+    Ok(event.usable(slot, Json::name))
 }

@@ -2,6 +2,7 @@
 //! in the script that applies it, so a write that is repeated, or comes from an old owner, changes nothing.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 
@@ -28,7 +29,13 @@ pub struct Adoption {
     pub start: Offset,
     /// While the fence is below this, the analyzer is being rebuilt.
     pub committed: Offset,
-    /// Set where Kafka no longer holds all that the rebuild needs.
+}
+
+/// The partitions of topics that were taken out of the stream, and that no rebuild reads.
+#[derive(Default)]
+pub struct Removed {
+    pub partitions: Vec<Partition>,
+    /// Set where the analyzer lacks events of theirs.
     pub complete_from: Option<Time>,
 }
 
@@ -39,7 +46,7 @@ pub trait Fenced: Send + Sync {
     async fn fences(&self, topics: &[TopicFacts], partitions: &[Partition], resets: u64)
     -> Result<Vec<Option<Offset>>>;
 
-    async fn adopt(&self, adoptions: &[Adoption]) -> Result<()>;
+    async fn adopt(&self, adoptions: &[Adoption], removed: &Removed) -> Result<()>;
 
     /// Safe to repeat. Fails as stale if the fence is neither at the slice's start nor at its end.
     async fn apply(&self, slice: &Slice, resets: u64) -> Result<()>;
@@ -83,17 +90,19 @@ impl Fenced for Analyzer {
         partitions: &[Partition],
         resets: u64,
     ) -> Result<Vec<Option<Offset>>> {
-        let Inner { redis, scripts, settings, keys, definition_text, .. } = &*self.0;
+        let Inner { redis, scripts, settings, keys, definition_text, has_opened, .. } = &*self.0;
         redis.check().await?;
         let mut call = scripts.open.call(keys);
         let count: u32 = topics.iter().map(|topic| topic.partitions).sum();
         call.arg(FORMAT_VERSION).arg(definition_text).arg(settings.bucket.millis()).arg(count).arg(resets);
+        call.arg(settings.keep.millis()).arg(has_opened.load(Ordering::Relaxed));
         let fence = loop {
             match redis.run::<HashMap<String, String>>(&scripts.open, call.clone()).await? {
                 fence if fence.is_empty() => self.sweep().await?,
                 fence => break fence,
             }
         };
+        has_opened.store(true, Ordering::Relaxed);
         let field = |name: &str| fence.get(name).map_or("", String::as_str);
         self.0.check_stored(field("version"), field("definition"))?;
         if let Some(topic) =
@@ -108,16 +117,15 @@ impl Fenced for Analyzer {
         Ok(partitions.iter().map(|partition| field(&format!("next:{partition}")).parse().ok().map(Offset)).collect())
     }
 
-    async fn adopt(&self, adoptions: &[Adoption]) -> Result<()> {
+    async fn adopt(&self, adoptions: &[Adoption], removed: &Removed) -> Result<()> {
         let mut call = self.0.scripts.adopt.call(&self.0.keys);
-        for Adoption { partition, topic_id, found, start, committed, complete_from } in adoptions {
+        call.arg(or_empty(removed.complete_from)).arg(removed.partitions.len());
+        call.arg(removed.partitions.iter().map(Partition::to_string).collect::<Vec<_>>());
+        for Adoption { partition, topic_id, found, start, committed } in adoptions {
             let [found, goal] =
                 [*found, Some(*committed).filter(|goal| goal > start)].map(|at| at.map(|at| at.to_string()));
             call.arg(partition.to_string()).arg(&partition.topic).arg(topic_id);
-            call.arg(found.unwrap_or_default())
-                .arg(start.0)
-                .arg(goal.unwrap_or_default())
-                .arg(or_empty(*complete_from));
+            call.arg(found.unwrap_or_default()).arg(start.0).arg(goal.unwrap_or_default());
         }
         if self.0.redis.run(&self.0.scripts.adopt, call).await? { Ok(()) } else { Err(self.0.moved()) }
     }
@@ -129,7 +137,7 @@ impl Fenced for Analyzer {
         for (number, cells) in parts.iter().enumerate() {
             let mut call = scripts.write.call(keys);
             call.arg(resets).arg(settings.keep.millis()).arg(or_empty(oldest_kept)).arg(or_empty(slice.newest));
-            call.arg(number + 1 == parts.len()).arg(slice.moves.len());
+            call.arg(number + 1 == parts.len()).arg(or_empty(slice.complete_from)).arg(slice.moves.len());
             for step in &slice.moves {
                 call.arg(step.partition.to_string()).arg(step.from.0).arg(step.to.0);
             }

@@ -29,8 +29,10 @@ mod topk;
 mod uv;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-pub(crate) use fence::{Adoption, Fenced};
+pub(crate) use fence::{Adoption, Fenced, Removed};
+pub(crate) use query::incomplete_before;
 pub use query::{Answer, Question, Ranked, Value};
 pub(crate) use reset::journal_prefix;
 
@@ -55,6 +57,8 @@ struct Inner {
     keys: Vec<String>,
     redis: Arc<Redis>,
     kafka: Arc<Cluster>,
+    /// Whether this process has opened the fence before.
+    has_opened: AtomicBool,
 }
 
 impl Analyzer {
@@ -93,6 +97,7 @@ impl Analyzer {
             kind,
             redis,
             kafka,
+            has_opened: AtomicBool::new(false),
         }))
     }
 }

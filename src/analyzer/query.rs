@@ -126,6 +126,24 @@ pub struct State {
     pub left_out: u64,
 }
 
+impl State {
+    /// Just after the newest event, also if a rebuild did not find that one again.
+    fn end(self) -> Time {
+        self.newest.map(Time::next).max(self.complete_from).unwrap_or_else(Time::now)
+    }
+
+    /// Why some of what is kept cannot be asked for.
+    pub fn gap(self) -> Option<String> {
+        self.complete_from.filter(|from| Some(*from) > self.kept_from).map(incomplete_before)
+    }
+}
+
+pub(crate) fn incomplete_before(time: Time) -> String {
+    format!(
+        "is incomplete before {time}, because Kafka no longer held those events, or the stream no longer reads them as it did"
+    )
+}
+
 impl Analyzer {
     /// Fails as [`Error::Incomplete`] during a rebuild, and as [`Error::NotKept`] for a range that has expired.
     pub async fn query(&self, question: &Question) -> Result<Answer> {
@@ -136,7 +154,7 @@ impl Analyzer {
             When::At(at) => (None, inner.rolling(at.unwrap_or_else(Time::now))),
             When::Latest => {
                 let state = self.state().await?;
-                (Some(state), inner.rolling(state.newest.map_or_else(Time::now, Time::next)))
+                (Some(state), inner.rolling(state.end()))
             }
             When::Between(from, to) => {
                 let state = self.state().await?;
@@ -208,7 +226,7 @@ impl Inner {
     }
 
     async fn between(&self, from: Option<Time>, to: Option<Time>, state: State) -> Result<(Time, Time)> {
-        let end = to.unwrap_or_else(|| state.newest.map_or_else(Time::now, Time::next).max(from.unwrap_or(Time::MIN)));
+        let end = to.unwrap_or_else(|| state.end().max(from.unwrap_or(Time::MIN)));
         let start = match from.or(state.kept_from.max(state.complete_from.map(|from| from.ceil(self.settings.bucket))))
         {
             Some(start) => start,
@@ -226,7 +244,8 @@ impl Inner {
         }
         if let Some(complete) = state.complete_from.filter(|complete| from < *complete) {
             return Err(Error::Incomplete(format!(
-                "the analyzer `{name}` is incomplete before {complete}, because Kafka no longer held those events; ask for a later range"
+                "the analyzer `{name}` {}; ask for a later range",
+                incomplete_before(complete)
             )));
         }
         Ok(())

@@ -63,6 +63,7 @@ fn describe_dead(record: &Fetched<'_>) -> serde_json::Value {
     let number = |name| header(name).and_then(|text| text.parse::<i64>().ok());
     let mut line = json!({
         "reason": header("reason"),
+        "stream": header("stream"),
         "source": { "topic": header("topic"), "partition": number("partition"), "offset": number("offset") },
         "key": record.key.map(String::from_utf8_lossy),
         "value": record.value.map(String::from_utf8_lossy),

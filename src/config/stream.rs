@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::source::one_or_more;
 use super::{Field, TimeFormat};
-use crate::time::Span;
+use crate::time::{Span, Time};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -81,6 +81,12 @@ impl Default for Stream {
 impl Stream {
     pub fn dormant_after(&self) -> Span {
         self.dormant_after.unwrap_or(Span::from_seconds(300).max(self.idle_after))
+    }
+
+    /// No clock is so fast that a true event lies further ahead.
+    #[inline]
+    pub fn horizon(&self, now: Time) -> Time {
+        now + self.max_future + Span::DAY
     }
 
     pub fn time_settings(&self) -> TimeSettings {

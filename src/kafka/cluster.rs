@@ -214,17 +214,22 @@ impl Broker for Cluster {
         checked.map_err(|error| self.settings.failed(error))
     }
 
-    async fn dead_letters(&self, among: Vec<(Partition, Range<Offset>)>, from: Place) -> Result<Vec<DeadLetters>> {
+    async fn dead_letters(
+        &self,
+        stream: &str,
+        among: Vec<(Partition, Range<Offset>)>,
+        from: Place,
+    ) -> Result<Vec<DeadLetters>> {
         let partitions =
             TopicFacts::all_partitions(&self.topics(&[Topic::Dead.name(&self.settings.deployment)]).await?);
         let (starts, firsts) =
             tokio::try_join!(self.offsets(&partitions, Place::Start), self.offsets(&partitions, from))?;
         let are_all = starts.into_iter().zip(firsts).all(|(start, first)| start == Offset(0) || start < first);
-        let open = self.reader(partitions, from).await?;
+        let (open, stream) = (self.reader(partitions, from).await?, stream.to_owned());
         blocking(move || {
             let mut found = vec![DeadLetters { places: Vec::new(), are_all }; among.len()];
             open()?.read_all(|letter| {
-                if let Some((from, offset, element)) = origin_of_dead_letter(&(letter.headers)())
+                if let Some((from, offset, element)) = origin_of_dead_letter(&(letter.headers)(), &stream)
                     && let Some(index) =
                         among.iter().position(|(partition, range)| *partition == from && range.contains(&offset))
                 {

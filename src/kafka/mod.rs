@@ -143,7 +143,12 @@ pub trait Broker: Send + Sync {
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()>;
 
     /// For each range of input records, which are in the dead-letter topic from `from` on.
-    async fn dead_letters(&self, among: Vec<(Partition, Range<Offset>)>, from: Place) -> Result<Vec<DeadLetters>>;
+    async fn dead_letters(
+        &self,
+        stream: &str,
+        among: Vec<(Partition, Range<Offset>)>,
+        from: Place,
+    ) -> Result<Vec<DeadLetters>>;
 
     /// The keys and values of the deployment's journal, oldest first.
     async fn journal(&self) -> Result<Vec<(String, String)>>;

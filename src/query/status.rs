@@ -95,7 +95,7 @@ pub struct AnalyzerStatus {
     pub kept_from: Option<Time>,
     /// Events that were older than `keep` when they came.
     pub left_out: Option<u64>,
-    /// Why it cannot answer now.
+    /// Why it cannot answer now, or not for all that it keeps.
     pub problem: Option<String>,
 }
 
@@ -134,6 +134,7 @@ impl Queries {
         for (name, analyzer) in &self.analyzers {
             let state = analyzer.state().await;
             let (problem, state) = (state.as_ref().err().map(ToString::to_string), state.ok());
+            let problem = problem.or_else(|| Some(format!("it {}", state?.gap()?)));
             status.analyzers.push(AnalyzerStatus {
                 analyzer: name.clone(),
                 newest: state.and_then(|state| state.newest),

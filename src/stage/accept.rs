@@ -14,10 +14,11 @@ impl Ingest {
     /// Takes the next record of the partition with this index, and returns what of it is to be a dead letter.
     #[inline]
     pub fn accept(&mut self, index: usize, record: &Record<'_>, now: Time) -> Vec<Rejected> {
-        let (source, mut rejected) = (&self.sources[index], Vec::new());
+        let (source, mut rejected) = (&mut self.sources[index], Vec::new());
         if record.offset < source.position {
             return rejected;
         }
+        source.audit.pass(record.offset);
         let is_new = record.offset >= source.next;
         let value = record.value.filter(|value| !value.trim_ascii_start().is_empty());
         self.had_list = false;
@@ -40,6 +41,7 @@ impl Ingest {
         let source = &mut self.sources[index];
         source.reach(record.offset.next());
         if is_new {
+            source.checkpoint.history.mark_if_due(source.next);
             let ledger = &mut source.checkpoint.ledger;
             ledger.read += 1;
             ledger.dead_elements += rejected.len() as u64;
@@ -85,6 +87,7 @@ impl Ingest {
         if !is_new && source.dead.are_all {
             // It was accepted, whatever a window or series that was added since would say.
             self.tallies.iter_mut().for_each(|tally| tally.add(index, origin, time));
+            source.audit.add(origin, time, self.stream.horizon(now));
             return Ok(());
         }
         let stamped = record.timestamp.map_or(now, |timestamp| timestamp.min(now));
@@ -113,7 +116,11 @@ impl Ingest {
             self.tallies.iter_mut().for_each(|tally| tally.add(index, origin, time));
         }
         if !is_new {
+            source.audit.add(origin, time, self.stream.horizon(now));
             return Ok(());
+        }
+        if self.feeds_stores {
+            source.checkpoint.history.digest.add(origin, time, self.stream.horizon(now));
         }
         let (mut was_too_late, mut leap) = (false, None);
         for fold in &mut self.folds {

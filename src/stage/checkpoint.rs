@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::History;
 use crate::config::Stream;
 use crate::format::findings::Recent;
 use crate::position::Offset;
@@ -29,6 +30,8 @@ pub struct Checkpoint {
     pub leap: Option<Leap>,
     #[serde(default, skip_serializing_if = "Recent::is_empty")]
     pub findings: Recent,
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    pub history: History,
     /// How far publishing may go whatever the watermark is: `max_skew` behind the partition that leads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skew_floor: Option<Time>,

@@ -1,6 +1,8 @@
 //! The first stage: its partitions, and the batch that their records are folded into.
 
+use super::audit::Audit;
 use super::fold::Fold;
+use super::history::Milestone;
 use super::source::{DeadLetters, Source};
 use super::tally::Tally;
 use super::{Checkpoint, Message, Outbox, Placer, Reset, Rows, Slice};
@@ -33,6 +35,8 @@ pub struct Claim {
     pub checkpoint: Checkpoint,
     /// The next offset that each of the stream's analyzers expects.
     pub fences: Vec<Offset>,
+    /// The first offset that Kafka still has.
+    pub log_start: Offset,
     pub dead: DeadLetters,
     /// As the journal has them.
     pub findings: Findings,
@@ -42,12 +46,29 @@ impl Claim {
     /// With no analyzer to catch up and no findings.
     pub fn new(partition: Partition, committed: Offset, checkpoint: Checkpoint) -> Claim {
         let dead = DeadLetters { places: Vec::new(), are_all: true };
-        Claim { partition, committed, checkpoint, fences: Vec::new(), dead, findings: Findings::default() }
+        let (fences, findings) = (Vec::new(), Findings::default());
+        Claim { partition, committed, checkpoint, fences, log_start: Offset(0), dead, findings }
     }
 
-    /// The committed records that some analyzer has yet to get.
+    /// The lowest fence, if some analyzer has yet to get committed records.
+    fn lagging_fence(&self) -> Option<Offset> {
+        self.fences.iter().copied().min().filter(|fence| *fence < self.committed)
+    }
+
+    /// Only a whole stretch of the history can be checked, so a rebuild begins at a milestone.
+    pub fn rebuild_start(&self) -> Option<Milestone> {
+        self.checkpoint.history.before(self.lagging_fence()?)
+    }
+
+    /// The committed records that are read again.
     pub fn rebuilt(&self) -> std::ops::Range<Offset> {
-        self.fences.iter().copied().fold(self.committed, Offset::min)..self.committed
+        let start = |_| self.rebuild_start().map_or(self.checkpoint.first, |start| start.next).max(self.log_start);
+        self.lagging_fence().map_or(self.committed, start).min(self.committed)..self.committed
+    }
+
+    pub(super) fn audit(&self) -> Audit {
+        let audit = |_| Audit::new(&self.checkpoint.history, self.rebuild_start(), self.committed);
+        self.lagging_fence().map(audit).unwrap_or_default()
     }
 }
 

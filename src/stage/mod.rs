@@ -5,10 +5,12 @@
 
 mod accept;
 mod advice;
+mod audit;
 mod change_feed;
 mod checkpoint;
 mod findings;
 mod fold;
+mod history;
 mod ingest;
 mod message;
 mod open;
@@ -28,6 +30,7 @@ mod tally;
 
 pub use advice::{Advice, Advisor};
 pub use checkpoint::{Checkpoint, Ledger, Silence};
+pub use history::History;
 pub use ingest::{Batch, Claim, Ingest, Record};
 pub use message::{Heading, Message, PARTIAL_PARTITIONS};
 pub use outbox::{Header, Outbox, Outgoing, Topic};

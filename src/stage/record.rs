@@ -128,6 +128,7 @@ pub struct Rejected {
 #[cold]
 pub fn dead_letter(
     record: &Outgoing<'_>,
+    stream: &str,
     from: (&Partition, Offset),
     Rejected { flaw, element }: &Rejected,
     most_bytes: usize,
@@ -139,6 +140,7 @@ pub fn dead_letter(
         header("topic", &from.0.topic),
         header("partition", &from.0.number),
         header("offset", &from.1),
+        header("stream", &stream),
     ];
     ours.extend(element.as_ref().map(|(index, _)| header("element", index)));
     let weigh = |key: Option<&[u8]>, headers: &[Header]| {
@@ -164,9 +166,13 @@ pub fn dead_letter(
     outbox.push_with_headers(Topic::Dead, key, value, headers);
 }
 
-/// The record that a dead letter with these headers was made from, and which of its elements.
-pub fn origin_of_dead_letter(headers: &[Header]) -> Option<(Partition, Offset, Option<u32>)> {
+/// The record that a dead letter with these headers was made from, and which of its elements. It is `None` for a letter of
+/// another stream, which may read the same topic.
+pub fn origin_of_dead_letter(headers: &[Header], stream: &str) -> Option<(Partition, Offset, Option<u32>)> {
     let header = |wanted| str::from_utf8(headers.iter().find(|(name, _)| name == wanted)?.1.as_ref()?).ok();
+    if header("tidemark.stream").is_some_and(|named| named != stream) {
+        return None;
+    }
     let partition = Partition::new(header("tidemark.topic")?, header("tidemark.partition")?.parse().ok()?);
     let element = header("tidemark.element").and_then(|index| index.parse().ok());
     Some((partition, Offset(header("tidemark.offset")?.parse().ok()?), element))

@@ -1,5 +1,6 @@
 //! One input partition while this worker owns it.
 
+use super::audit::Audit;
 use super::findings::FindingCounter;
 use super::message::Progress;
 use super::{Checkpoint, Claim, Silence};
@@ -25,6 +26,7 @@ pub struct Source {
     pub next: Offset,
     pub checkpoint: Checkpoint,
     pub dead: DeadLetters,
+    pub audit: Audit,
     pub findings: FindingCounter,
     /// That of the record with the last accepted event.
     pub last_offset: Option<Offset>,
@@ -44,7 +46,8 @@ pub struct Source {
 
 impl Source {
     pub fn new(claim: Claim, picker: &Picker) -> Source {
-        let position = claim.rebuilt().start;
+        let (position, mut audit) = (claim.rebuilt().start, claim.audit());
+        audit.pass(position);
         let Claim { partition, committed: next, checkpoint, dead, findings, .. } = claim;
         let told = (checkpoint.ledger.accepted, checkpoint.newest);
         Source {
@@ -55,6 +58,7 @@ impl Source {
             last_offset: None,
             checkpoint,
             dead,
+            audit,
             is_changed: true,
             has_news: true,
             probe: None,
@@ -66,6 +70,7 @@ impl Source {
 
     pub fn reach(&mut self, position: Offset) {
         self.position = self.position.max(position);
+        self.audit.pass(position);
         if position > self.next {
             (self.next, self.is_changed) = (position, true);
         }

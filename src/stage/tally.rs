@@ -255,6 +255,8 @@ impl Tally {
 
     pub fn cut(&mut self, sources: &[Source]) {
         self.add_waiting();
+        let audits = sources.iter().zip(&self.fences).map(|(source, fence)| source.audit.complete_from(*fence));
+        let complete_from = audits.max().flatten();
         let moves = sources.iter().zip(&mut self.fences).map(|(source, fence)| {
             let to = source.position.max(*fence);
             Move { partition: source.partition.clone(), from: std::mem::replace(fence, to), to }
@@ -263,6 +265,7 @@ impl Tally {
             moves: moves.collect(),
             clock: sources.iter().filter_map(|source| source.checkpoint.clock).max(),
             newest: self.newest.take(),
+            complete_from,
             cells: std::mem::take(&mut self.cells),
         });
         self.table.clear();

@@ -15,6 +15,7 @@ use super::patience::Patience;
 use super::recover::Recovery;
 use super::services::{Destination, Services, ingest_group};
 use super::survey::{Brief, Survey, survey};
+use crate::analyzer::incomplete_before;
 use crate::cassandra::TableName;
 use crate::config::Stream;
 use crate::format::findings::Sightings;
@@ -222,7 +223,8 @@ impl Tenure for IngestTenure {
         if !rejected.is_empty() {
             let letter = Outgoing { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers() };
             let (from, most_bytes) = ((&self.brief.partitions[index], offset), self.services.limits.dead_bytes);
-            rejected.iter().for_each(|one| dead_letter(&letter, from, one, most_bytes, self.ingest.outbox()));
+            let stream = &self.brief.stream.name;
+            rejected.iter().for_each(|one| dead_letter(&letter, stream, from, one, most_bytes, self.ingest.outbox()));
         }
         Ok(())
     }
@@ -299,6 +301,9 @@ async fn apply(services: Arc<Services>, stream: String, slices: Vec<Vec<Slice>>,
         analyzers.push(async move {
             for slice in slices {
                 services.store("Redis", || services.analyzers[&settings.name].apply(&slice, resets)).await?;
+                if let Some(time) = slice.complete_from {
+                    tracing::warn!("the analyzer `{}` {}", settings.name, incomplete_before(time));
+                }
             }
             Ok(())
         });

@@ -9,9 +9,13 @@ use crate::format::{JOURNAL_VERSION, too_new};
 use crate::kafka::{Broker, TopicFacts};
 use crate::position::{Offset, Partition};
 use crate::stage::Reset;
+use crate::time::Time;
 use crate::{Error, Result};
 
 const DROPPED_WINDOW_PREFIX: &str = "dropped-window/";
+
+/// The next offset, and the newest event before it.
+pub type Ending = (Offset, Option<Time>);
 
 pub struct Journal(BTreeMap<String, String>);
 
@@ -56,6 +60,34 @@ impl Journal {
             .iter()
             .map(|partition| (begun_key(group, partition), TopicFacts::id_of(topics, partition).to_owned()));
         entries.filter(|(key, _)| !self.0.contains_key(key)).collect()
+    }
+
+    /// The partitions that the group has committed and that are in none of `topics`.
+    pub fn removed(&self, group: &str, topics: &[TopicFacts]) -> Vec<Partition> {
+        let prefix = format!("begun/{group}/");
+        let begun = self.0.keys().filter_map(|key| {
+            let (topic, number) = key.strip_prefix(&prefix)?.split_once(':')?;
+            Some(Partition::new(topic, number.parse().ok()?))
+        });
+        begun.filter(|partition| topics.iter().all(|topic| topic.name != partition.topic)).collect()
+    }
+
+    /// Where a removed partition ended, and its newest event. Its committed offset expires, so the journal keeps both.
+    /// `seen` is what that offset says, if it is still there, and `otherwise` serves if nothing is known.
+    pub async fn ending(
+        &self,
+        broker: &dyn Broker,
+        (group, partition): (&str, &Partition),
+        seen: Option<Ending>,
+        otherwise: Ending,
+    ) -> Result<Ending> {
+        let key = format!("ended/{group}/{partition}");
+        let known = self.0.get(&key).and_then(|json| serde_json::from_str(json).ok());
+        let ending = seen.or(known).unwrap_or(otherwise);
+        if known != Some(ending) {
+            broker.write_journal(vec![(key, serde_json::json!(ending).to_string())]).await?;
+        }
+        Ok(ending)
     }
 
     /// Each topic's partition count when the group first ran. It is written now if this is that time.

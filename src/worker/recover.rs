@@ -1,14 +1,14 @@
 //! Works out where ingest starts, from the checkpoints in Kafka and the fences in Redis.
 
 use super::driver::Assignment;
-use super::journal::Journal;
+use super::journal::{Ending, Journal};
 use super::services::{Services, ingest_group};
 use super::{Committed, commit};
-use crate::analyzer::Adoption;
+use crate::analyzer::{Adoption, Removed};
 use crate::config::{Analyzer, Start, Stream};
 use crate::kafka::{Place, TopicFacts};
 use crate::position::{Offset, Partition};
-use crate::stage::{Checkpoint, Claim, Ledger, Silence};
+use crate::stage::{Checkpoint, Claim, History, Ledger, Silence};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -30,7 +30,7 @@ impl Recovery<'_> {
         for (index, (partition, committed)) in partitions.iter().zip(committed).enumerate() {
             let (start, end) = (starts[index], ends[index]);
             let (next, checkpoint) = match committed {
-                Some(Committed { next, state, .. }) => self.carry_on(partition, next, state, (start, end))?,
+                Some(Committed { next, state, .. }) => self.carry_on(partition, next, state, (start, end)).await?,
                 None => {
                     self.journal.ensure_never_begun(&group, topics, partition)?;
                     let is_added = partition.number as u32 >= founders.get(&partition.topic).copied().unwrap_or(0);
@@ -40,10 +40,11 @@ impl Recovery<'_> {
                 }
             };
             let findings = self.journal.findings(&self.stream.name, partition);
-            claims.push(Claim { findings, ..Claim::new(partition.clone(), next, checkpoint) });
+            claims.push(Claim { findings, log_start: start, ..Claim::new(partition.clone(), next, checkpoint) });
         }
+        let removed = self.removed(&group, topics).await?;
         for analyzer in self.services.config.analyzers_of(self.stream) {
-            self.adopt(analyzer, topics, &mut claims, &starts).await?;
+            self.adopt(analyzer, topics, &mut claims, &removed).await?;
         }
         self.recall_dead_letters(&mut claims).await?;
         Ok(claims)
@@ -55,21 +56,41 @@ impl Recovery<'_> {
             .iter_mut()
             .filter(|claim| has_dead(claim.checkpoint.ledger) && !claim.rebuilt().is_empty())
             .collect();
-        let Some(clock) = claims.iter().map(|claim| claim.checkpoint.clock).min() else { return Ok(()) };
-        let analyzers = self.services.config.analyzers_of(self.stream);
-        let since = clock.and_then(|clock| analyzers.map(|analyzer| self.needed_since(analyzer, clock)).min());
+        // A letter is written after the events before it were read, and none of those was far ahead of its time.
+        let newest_before = claims.iter().map(|claim| claim.rebuild_start()?.digest.newest);
+        let Some(newest_before) = newest_before.min() else { return Ok(()) };
+        let since = newest_before.map_or(Place::Start, |newest| Place::Time(newest - self.stream.max_future));
         let among = claims.iter().map(|claim| (claim.partition.clone(), claim.rebuilt())).collect();
-        let found = self.services.broker.dead_letters(among, since.map_or(Place::Start, Place::Time)).await?;
+        let found = self.services.broker.dead_letters(&self.stream.name, among, since).await?;
         claims.iter_mut().zip(found).for_each(|(claim, dead)| claim.dead = dead);
         Ok(())
     }
 
-    /// No event is later than its record's timestamp by more than `max_future`, so older records hold none that is kept.
-    fn needed_since(&self, analyzer: &Analyzer, clock: Time) -> Time {
-        clock - analyzer.keep - analyzer.bucket - self.stream.max_future
+    /// The partitions of topics that were taken out of the stream.
+    async fn removed(&self, group: &str, topics: &[TopicFacts]) -> Result<Vec<(Partition, Ending)>> {
+        let (broker, partitions) = (&*self.services.broker, self.journal.removed(group, topics));
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let commits = Committed::<Checkpoint>::decode_all(&partitions, &broker.committed(group, &partitions).await?)?;
+        let (unknown, mut removed) =
+            ((Offset(i64::MAX), Some(self.services.now() + self.stream.max_future)), Vec::new());
+        for (partition, committed) in partitions.into_iter().zip(commits) {
+            let seen = committed.map(|Committed { next, state, .. }| (next, self.history(next, &state).digest.newest));
+            let ending = self.journal.ending(broker, (group, &partition), seen, unknown).await?;
+            removed.push((partition, ending));
+        }
+        Ok(removed)
     }
 
-    fn carry_on(
+    /// A checkpoint of version 1 has none.
+    fn history(&self, next: Offset, checkpoint: &Checkpoint) -> History {
+        let newest = checkpoint.newest.filter(|_| checkpoint.history.is_empty());
+        let newest = newest.map(|newest| newest.min(self.stream.horizon(self.services.now())));
+        newest.map_or(checkpoint.history.clone(), |newest| History::of_count(next, checkpoint.ledger.accepted, newest))
+    }
+
+    async fn carry_on(
         &self,
         partition: &Partition,
         next: Offset,
@@ -82,6 +103,7 @@ impl Recovery<'_> {
                 commit::START_AFRESH
             )));
         }
+        checkpoint.history = self.history(next, &checkpoint);
         if next < start {
             let lost = format!("offsets {next} to {} of {partition} were deleted before they were read", start.0 - 1);
             if !self.services.options.accept_loss {
@@ -89,6 +111,8 @@ impl Recovery<'_> {
             }
             tracing::warn!("{lost}; going on without them");
             checkpoint.ledger.lost += (start.0 - next.0) as u64;
+            let stamp = self.services.broker.oldest_timestamp(partition).await?.unwrap_or_else(|| self.services.now());
+            checkpoint.history.note_loss(start, stamp + self.stream.max_future);
         }
         // A backlog must hold the windows back before any other partition's can publish them.
         if next < end {
@@ -113,62 +137,28 @@ impl Recovery<'_> {
         analyzer: &Analyzer,
         topics: &[TopicFacts],
         claims: &mut [Claim],
-        starts: &[Offset],
+        removed: &[(Partition, Ending)],
     ) -> Result<()> {
         let fenced = &self.services.analyzers[&analyzer.name];
-        let partitions: Vec<_> = claims.iter().map(|claim| claim.partition.clone()).collect();
+        let own = claims.iter().map(|claim| &claim.partition);
+        let partitions: Vec<_> = own.chain(removed.iter().map(|(partition, _)| partition)).cloned().collect();
         let fences = fenced.fences(topics, &partitions, self.journal.last_reset(&analyzer.name)).await?;
         let mut adoptions = Vec::new();
-        for ((claim, found), log_start) in claims.iter_mut().zip(fences).zip(starts) {
-            let applied = found.unwrap_or(claim.checkpoint.first);
-            let (start, complete_from) = if applied >= claim.committed {
-                (applied, None)
-            } else {
-                self.replay_from(analyzer, claim, applied, *log_start).await?
-            };
-            let topic_id = TopicFacts::id_of(topics, &claim.partition).to_owned();
-            adoptions.push(Adoption {
-                partition: claim.partition.clone(),
-                topic_id,
-                found,
-                start,
-                committed: claim.committed,
-                complete_from,
-            });
+        for (claim, &found) in claims.iter_mut().zip(&fences) {
+            let Checkpoint { first, clock, history, .. } = &claim.checkpoint;
+            let needed = clock.and_then(|clock| history.start_for((clock - analyzer.keep).floor(analyzer.bucket)));
+            let start = found.max(needed).unwrap_or(*first);
+            let (partition, topic_id) = (claim.partition.clone(), TopicFacts::id_of(topics, &claim.partition).into());
+            adoptions.push(Adoption { partition, topic_id, found, start, committed: claim.committed });
             claim.fences.push(start);
         }
-        fenced.adopt(&adoptions).await?;
+        let lacking = removed.iter().zip(&fences[claims.len()..]).filter(|((_, (end, _)), fence)| **fence < Some(*end));
+        let complete_from = lacking.filter_map(|((_, (_, newest)), _)| newest.map(Time::next)).max();
+        fenced.adopt(&adoptions, &Removed { partitions: partitions[claims.len()..].to_vec(), complete_from }).await?;
         let behind: i64 = adoptions.iter().map(|adoption| (adoption.committed.0 - adoption.start.0).max(0)).sum();
         if behind > 0 {
             tracing::info!("rebuilding the analyzer `{}` from {behind} records", analyzer.name);
         }
         Ok(())
-    }
-
-    /// Also returns the time from which the replay is complete, if records that it needs may be gone.
-    async fn replay_from(
-        &self,
-        analyzer: &Analyzer,
-        claim: &Claim,
-        applied: Offset,
-        log_start: Offset,
-    ) -> Result<(Offset, Option<Time>)> {
-        let (broker, max_future) = (&self.services.broker, self.stream.max_future);
-        let needed = match claim.checkpoint.clock {
-            Some(clock) => {
-                let since = self.needed_since(analyzer, clock);
-                broker.offsets(std::slice::from_ref(&claim.partition), Place::Time(since)).await?[0]
-            }
-            None => log_start,
-        };
-        let start = needed.max(applied).min(claim.committed);
-        if applied >= log_start || needed > log_start {
-            return Ok((start, None));
-        }
-        let by_stamp =
-            broker.oldest_timestamp(&claim.partition).await?.unwrap_or_else(|| self.services.now()) + max_future;
-        let by_events =
-            if claim.checkpoint.ledger.lost > 0 { Some(Time::MAX) } else { claim.checkpoint.newest.map(Time::next) };
-        Ok((start, by_events.map(|by_events| by_events.min(by_stamp))))
     }
 }

@@ -18,6 +18,7 @@ mod naive;
 mod proxy;
 mod queries;
 mod reading;
+mod rebuilds;
 mod records;
 mod secured;
 mod series;

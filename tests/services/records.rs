@@ -46,6 +46,7 @@ fn each_unusable_record_is_a_dead_letter_unchanged_and_the_partition_goes_on() {
             ("tidemark.topic", deployment.topic.as_str()),
             ("tidemark.partition", "0"),
             ("tidemark.offset", &offset.to_string()),
+            ("tidemark.stream", "s"),
         ];
         assert_eq!((headers[0], &headers[2..]), (("trace", "abc"), &place[..]));
     }
@@ -99,7 +100,10 @@ fn each_element_of_a_list_is_an_event_and_a_dead_one_stays_dead_in_a_rebuild() {
     deployment.lines(&["feed", file.path().to_str().unwrap()]);
     deployment.catch_up();
     let letters = deployment.lines(&["watch", "dead", "--from-start", "--until-end"]);
-    assert_eq!(json!([letters.len(), letters[0]["source"]["element"], letters[0]["value"]]), json!([1, 1, zoneless.to_string()]));
+    assert_eq!(
+        json!([letters.len(), letters[0]["source"]["element"], letters[0]["value"]]),
+        json!([1, 1, zoneless.to_string()])
+    );
     assert_eq!(deployment.lines(&["query", "window", "views"])[0]["values"]["views"], 2);
 
     deployment.tables.insert_str(0, "time_zone = 'UTC'\n");

@@ -39,9 +39,17 @@ fn open_windows_of_every_kind_end_exact_through_a_rolling_upgrade() {
     for event in &mut job.events[..3000] {
         (event.amount, event.has_dash) = (event.amount.map(|cents| cents / 25 * 25), false);
     }
+    // Only several mebibytes of partials make a publisher save a snapshot.
+    job.events[..1000].iter_mut().for_each(|event| event.user += &".".repeat(8000));
     deployment.tables = job.tables();
     deployment.send_events(&job.events[..1000]);
     let (answers, cursor) = as_first_release(&mut deployment, |old| {
+        let worker = old.start();
+        old.await_read(1000);
+        until("it has saved a snapshot", || {
+            !old.cql::<(i64,)>("SELECT next_offset FROM KEYSPACE.snapshots").is_empty()
+        });
+        worker.stop();
         old.catch_up();
         let mut page = old.lines(&["query", "series", "packed", "--limit", "400"]);
         (every_answer(old, &job), page.pop().unwrap()["cursor"].take())
@@ -53,7 +61,6 @@ fn open_windows_of_every_kind_end_exact_through_a_rolling_upgrade() {
     );
     assert_eq!(deployment.read(), 1000);
     assert!(answers[..4].iter().all(|results| results.iter().any(|result| result["kind"] != "final")));
-    assert!(!deployment.cql::<(i64,)>("SELECT next_offset FROM KEYSPACE.snapshots").is_empty());
 
     let mut old = as_first_release(&mut deployment, Deployment::start);
     deployment.send_events(&job.events[1000..2000]);
@@ -74,6 +81,12 @@ fn open_windows_of_every_kind_end_exact_through_a_rolling_upgrade() {
     deployment.catch_up();
     assert!(as_first_release(&mut deployment, Deployment::refusal_to_run).contains("version"));
     job.judge(&deployment);
+
+    // Version 1 kept only a count by which to check this rebuild.
+    let answers = every_answer(&deployment, &job);
+    deployment.lines(&["drop", "analyzer", "counter", "--yes"]);
+    deployment.catch_up();
+    assert_eq!(every_answer(&deployment, &job), answers);
 }
 
 #[test]

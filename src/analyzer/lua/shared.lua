@@ -27,6 +27,12 @@ local function live_until(key, deadline)
   if call('PEXPIREAT', key, deadline, 'NX') == 0 then call('PEXPIREAT', key, deadline, 'GT') end
 end
 
+-- Sets a field of the fence, unless it is higher already or the value is ''.
+local function raise(field, value)
+  local number = tonumber(value)
+  if number and number > (tonumber(call('HGET', fence, field)) or -math.huge) then call('HSET', fence, field, value) end
+end
+
 -- Whether the fence describes the data: it is there, and no script has failed half way since.
 local function is_sound()
   local state = call('HMGET', fence, 'definition', 'torn')

@@ -1,11 +1,11 @@
 -- Compares the fence, applies one slice, and moves the fence. Returns false if the fence is elsewhere.
 -- ARGV: number of the last reset, keep, oldest bucket that the clock keeps or '', newest event or '';
---       1 if this is the slice's last part; the count of moves, each a partition, from and to;
+--       1 if this is the slice's last part; complete from or ''; the count of moves, each a partition, from and to;
 --       then buckets, each its start, its counts of cells and of events, and each cell with its change.
 if not is_sound() or tonumber(call('HGET', fence, 'resets')) < tonumber(ARGV[1]) then return false end
-local first_bucket = 7 + 3 * ARGV[6]
+local first_bucket = 8 + 3 * ARGV[7]
 local is_next, is_applied = true, true
-for at = 7, first_bucket - 1, 3 do
+for at = 8, first_bucket - 1, 3 do
   local found, checked_on = unpack(call('HMGET', fence, 'next:' .. ARGV[at], 'server:' .. ARGV[at]))
   if checked_on ~= server then return false end
   is_next, is_applied = is_next and found == ARGV[at + 1], is_applied and found == ARGV[at + 2]
@@ -53,9 +53,8 @@ for _, bucket in ipairs(buckets) do
     deadline = string.format('%.0f', math.max(time, bucket.start + width) + ARGV[2])
     call('ZADD', deadlines, deadline, bucket.start)
     live_until(deadlines, deadline)
-    for field, value in pairs({ last_bucket = bucket.start, last_deadline = deadline }) do
-      if tonumber(value) > (tonumber(call('HGET', fence, field)) or -math.huge) then call('HSET', fence, field, value) end
-    end
+    raise('last_bucket', bucket.start)
+    raise('last_deadline', deadline)
   end
   local new_cells, new_keys = {}, {}
   for cell, place in ipairs(bucket.places) do
@@ -80,16 +79,15 @@ for _, bucket in ipairs(buckets) do
   end
 end
 
-for move = 7, ARGV[5] == '1' and first_bucket - 1 or 0, 3 do
+for move = 8, ARGV[5] == '1' and first_bucket - 1 or 0, 3 do
   call('HSET', fence, 'next:' .. ARGV[move], ARGV[move + 2])
   local goal = call('HGET', fence, 'goal:' .. ARGV[move])
   if goal and tonumber(ARGV[move + 2]) >= tonumber(goal) then
     call('HINCRBY', fence, 'behind', -call('HDEL', fence, 'goal:' .. ARGV[move]))
   end
 end
-if (tonumber(ARGV[4]) or -math.huge) > (tonumber(call('HGET', fence, 'newest')) or -math.huge) then
-  call('HSET', fence, 'newest', ARGV[4])
-end
+raise('newest', ARGV[4])
+raise('complete_from', ARGV[6])
 if left_out > 0 then call('HINCRBY', fence, 'left_out', left_out) end
 call('HDEL', fence, 'torn')
 return true

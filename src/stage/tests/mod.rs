@@ -7,6 +7,7 @@ mod inputs;
 mod memory;
 mod pitfalls;
 mod properties;
+mod rebuilds;
 mod skew;
 mod stored;
 mod timelines;

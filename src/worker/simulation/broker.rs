@@ -222,7 +222,12 @@ impl Broker for Link {
     }
 
     /// As if they had all expired.
-    async fn dead_letters(&self, among: Vec<(Partition, Range<Offset>)>, _: Place) -> Result<Vec<DeadLetters>> {
+    async fn dead_letters(
+        &self,
+        _: &str,
+        among: Vec<(Partition, Range<Offset>)>,
+        _: Place,
+    ) -> Result<Vec<DeadLetters>> {
         Ok(vec![DeadLetters::default(); among.len()])
     }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::world::{Link, Sabotage, World};
-use crate::analyzer::{Adoption, Fenced};
+use crate::analyzer::{Adoption, Fenced, Removed};
 use crate::cassandra::SnapshotId;
 use crate::kafka::TopicFacts;
 use crate::position::{Offset, Partition};
@@ -133,7 +133,7 @@ impl Fenced for Link {
         .await
     }
 
-    async fn adopt(&self, adoptions: &[Adoption]) -> Result<()> {
+    async fn adopt(&self, adoptions: &[Adoption], _: &Removed) -> Result<()> {
         let adoptions = adoptions.to_vec();
         self.request("Redis", move |world| {
             let fences = &mut world.redis.live.fences;
@@ -149,6 +149,9 @@ impl Fenced for Link {
     async fn apply(&self, slice: &Slice, _: u64) -> Result<()> {
         let slice = slice.clone();
         self.request("Redis", move |world| {
+            world
+                .violations
+                .extend(slice.complete_from.map(|time| format!("a whole rebuild is in doubt before {time}")));
             let Counter { fences, counts } = &mut world.redis.live;
             if world.sabotage != Some(Sabotage::NoFence) || fences.len() < super::PARTITIONS {
                 if slice.moves.iter().all(|one| fences.get(&one.partition) == Some(&one.to)) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{from_version_1, too_new};
 
@@ -36,9 +36,9 @@ impl From<postcard::Error> for Unreadable {
     }
 }
 
-/// The version is the seed, so that a damaged version cannot send the body to another version's decoder.
-fn checksum(version: u8, body: &[u8]) -> [u8; 8] {
-    xxh3_64_with_seed(body, u64::from(version - 1)).to_le_bytes()
+/// It leaves the version out, so that an earlier build can tell a later format from damage.
+fn checksum(body: &[u8]) -> [u8; 8] {
+    xxh3_64(body).to_le_bytes()
 }
 
 impl Sealed {
@@ -51,7 +51,7 @@ impl Sealed {
         let mut bytes = vec![self.version(); FRAME_BYTES];
         postcard::to_io(head, &mut bytes).expect("a vector takes any bytes");
         bytes.extend_from_slice(tail);
-        let checksum = checksum(self.version(), &bytes[FRAME_BYTES..]);
+        let checksum = checksum(&bytes[FRAME_BYTES..]);
         bytes[1..FRAME_BYTES].copy_from_slice(&checksum);
         bytes
     }
@@ -59,7 +59,7 @@ impl Sealed {
     /// Returns the body as the current version has it. Damaged bytes never reach a decoder that would trust their lengths.
     pub fn open<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, Unreadable> {
         let (&[found, ref stored @ ..], body) = bytes.split_first_chunk::<FRAME_BYTES>().ok_or(Unreadable::Damaged)?;
-        if found == 0 || *stored != checksum(found, body) {
+        if found == 0 || *stored != checksum(body) {
             return Err(Unreadable::Damaged);
         }
         let due = self.migrations.get(usize::from(found) - 1..);
@@ -77,7 +77,7 @@ mod tests {
         const LATER: Sealed = Sealed { migrations: &[from_version_1::snapshot, |body| Ok(body.into())] };
         let mut bytes = LATER.seal(&7, b"");
         assert_eq!(SNAPSHOT.open(&bytes), Err(Unreadable::TooNew { found: 3, known: 2 }));
-        bytes[0] = 2;
+        bytes[FRAME_BYTES] = 8;
         assert_eq!(SNAPSHOT.open(&bytes), Err(Unreadable::Damaged));
     }
 }

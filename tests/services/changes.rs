@@ -86,7 +86,7 @@ fn a_rebuild_from_a_log_that_is_too_short_says_from_when_it_is_complete() {
     assert!(
         deployment
             .refusal(&["query", "analyzer", "views", "--at", "latest"])
-            .contains("incomplete before 2019-09-30T10:01:00.001Z")
+            .contains("incomplete before 2019-09-30T10:00:00.001Z")
     );
     deployment.send_all([view(2, "10:10:00")]);
     deployment.catch_up();

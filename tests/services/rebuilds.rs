@@ -81,7 +81,9 @@ fn a_compacted_topic_gives_only_what_it_still_has_whole() {
         let sent = send(b"same", 0);
         deployment.messages("compacted").len() < sent
     });
-    (0..5_u8).for_each(|key| drop(send(&[key], 600 + 60 * i64::from(key))));
+    for key in 0..5_u8 {
+        send(&[key], 600 + 60 * i64::from(key));
+    }
     worker.stop();
     deployment.catch_up();
     let log = count_and_rebuild(&deployment, &redis, deployment.read() as u64);

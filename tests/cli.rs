@@ -178,6 +178,16 @@ fn init_leaves_open_what_the_sample_does_not_settle_and_says_so() {
 }
 
 #[test]
+fn init_takes_the_time_of_the_event_and_not_that_of_its_arrival_or_an_id() {
+    let event = |n: i64| {
+        let millis = 1_790_809_200_000 + 1000 * n;
+        format!("{}\n", json!({ "order": millis, "received_ms": millis + 70, "event_ms": millis }))
+    };
+    let proposed = call("", &["init", "-"], (0..20).map(event).collect::<String>().as_bytes()).stdout;
+    assert!(String::from_utf8(proposed).unwrap().contains("\ntime = \"event_ms\"\n"));
+}
+
+#[test]
 fn replay_ends_with_a_summary_of_what_it_left_out() {
     let config = format!("{CONFIG}key = 'campaing'\nvalues = {{ a.sum = 'bytes', b.sum = 'items.price' }}");
     let input = br#"{"ts":1790809200,"campaign":"x","bytes":"-","items":[{"price":1}]}

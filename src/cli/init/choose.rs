@@ -8,6 +8,8 @@ use super::sample::{Sample, Seen};
 pub type Choice = Result<String, String>;
 
 const TIME_WORDS: &[&str] = &["ts", "time", "timestamp", "datetime", "dt", "date", "at", "when", "created", "epoch"];
+const UNIT_WORDS: &[&str] = &["t", "unix", "sec", "secs", "seconds", "ms", "millis", "us", "micros", "ns", "nanos"];
+const EVENT_WORDS: &[&str] = &["event", "occurred", "happened"];
 /// These times are about something that the event mentions.
 const OTHER_TIME_WORDS: &[&str] = &[
     "expires",
@@ -77,14 +79,15 @@ impl Sample {
     pub fn time(&self) -> Choice {
         // Many an id is in the range of epoch times, so a number needs a telling name.
         let is_time = |path: &str, seen: &Seen| {
-            self.mostly(seen.times.len()) && (seen.numbers.is_empty() || has_word(name(path), TIME_WORDS))
+            let is_named = [TIME_WORDS, UNIT_WORDS, &EVENT_WORDS[1..]].iter().any(|words| has_word(name(path), words));
+            self.mostly(seen.times.len()) && (seen.numbers.is_empty() || is_named)
         };
         let moving = || self.fitting(is_time).filter(|(path, seen)| seen.moves() && !has_word(path, OTHER_TIME_WORDS));
         let finest = moving().map(|(_, seen)| seen.distinct.len()).max().unwrap_or(0);
         let best = moving().min_by_key(|(path, seen)| {
             let is_coarse = seen.distinct.len() * 10 < finest;
             let is_plain = words(path).iter().all(|word| TIME_WORDS.contains(&word.as_str()) || word.len() <= 2);
-            let tells = has_word(path, &["event", "occurred", "happened"]);
+            let tells = has_word(path, EVENT_WORDS);
             (is_coarse, has_word(path, ARRIVAL_WORDS), !tells, !is_plain, Reverse(seen.distinct.len()))
         });
         best.map(|(path, _)| path.clone()).ok_or_else(|| match self.fitting(is_time).next() {

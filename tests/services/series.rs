@@ -204,17 +204,18 @@ fn a_read_passes_over_expired_buckets_and_writes_leave_no_tombstones() {
     let ids = || {
         deployment.lines(&["query", "series", "own"]).iter().map(|item| item["item"]["id"].clone()).collect::<Vec<_>>()
     };
-    until("two items have expired", || ids() == [1, 3, 4]);
-    assert_eq!(deployment.messages("dead").len(), 2);
+    until("two items have expired", || ids() == [1, 3, 4, 5, 6]);
+    let problem = deployment.status("problem").remove(0);
+    assert_eq!(json!([problem["problem"], problem["subject"], problem["count"]]), json!(["unusable", "ttl", 2]));
 
     let ttls = deployment.cql::<(i32,)>("SELECT TTL(item) FROM KEYSPACE.series_fixed");
-    assert!(ttls.len() == 5 && ttls.iter().all(|(ttl,)| (86_000..=86_400).contains(ttl)));
+    assert!(ttls.len() == 7 && ttls.iter().all(|(ttl,)| (86_000..=86_400).contains(ttl)));
     let mut scan = scylla::statement::Statement::new(format!("SELECT * FROM {}.series_fixed", deployment.name));
     scan.set_tracing(true);
     let trace = block_on(CASSANDRA.query_unpaged(scan, ())).unwrap().tracing_id().unwrap();
     let steps = block_on(CASSANDRA.get_tracing_info(&trace)).unwrap().events;
     assert!(
-        steps.iter().any(|step| step.activity.as_deref() == Some("Read 5 live rows and 0 tombstone cells")),
+        steps.iter().any(|step| step.activity.as_deref() == Some("Read 7 live rows and 0 tombstone cells")),
         "{steps:?}"
     );
 }

@@ -140,7 +140,18 @@ struct Open {
 struct Panes {
     panes: Map<(Millis, Millis), Vec<Accumulator>>,
     entries: Vec<(Millis, Millis)>,
-    sent: Map<Millis, Option<Sent>>,
+    sent: Runs,
+}
+
+/// By the end of each run's first window: the end of its last, and what all of them sent. Version 1 had no runs.
+#[derive(Serialize, Deserialize)]
+#[serde(from = "Map<Millis, Option<Sent>>")]
+struct Runs(Map<Millis, (Millis, Sent)>);
+
+impl From<Map<Millis, Option<Sent>>> for Runs {
+    fn from(windows: Map<Millis, Option<Sent>>) -> Runs {
+        Runs(windows.into_iter().filter_map(|(end, sent)| Some((end, (end, sent?)))).collect())
+    }
 }
 
 #[derive(Serialize, Deserialize)]

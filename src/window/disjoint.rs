@@ -17,6 +17,7 @@ struct Open {
     start: Time,
     end: Time,
     values: Accumulators,
+    /// It is boxed, because most open windows have sent nothing yet.
     sent: Option<Box<Sent>>,
 }
 
@@ -93,8 +94,12 @@ impl KeyWindows for Disjoint {
         rules.write_values(to, |index, function, to| values[index].write(function, to));
     }
 
-    fn sent(&mut self, end: Time) -> &mut Option<Box<Sent>> {
-        &mut self.at(end).sent
+    fn sent(&self, end: Time) -> Option<&Sent> {
+        self.0[self.index_from(end)].sent.as_deref()
+    }
+
+    fn set_sent(&mut self, end: Time, sent: Sent, _: &Assigner) {
+        self.at(end).sent = Some(Box::new(sent));
     }
 
     fn close(&mut self, end: Time, _: &Assigner) -> Option<Time> {

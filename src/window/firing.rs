@@ -178,7 +178,7 @@ impl<W: KeyWindows> Firing<W> {
                 let was_published = is_published(windows, end);
                 if was_published || Some(end) <= self.due {
                     outlet.send(Kind::Correction, key, windows, end);
-                    if !was_published {
+                    if !was_published && needs_closing_timer(windows, end, outlet.assigner) {
                         self.published.set(end, id);
                     }
                 } else {
@@ -231,10 +231,10 @@ impl<W: KeyWindows> Firing<W> {
         let was_published = exists && is_published(windows, end);
         // A hopping pane sets a timer for its first window only; each window sets that of the next.
         if let Assigner::Hopping(_) = assigner
-            && (!was_published || Some(end) > self.closed)
             && let Some(next) = windows.end_from(end.next(), assigner)
         {
-            self.unpublished.set(next, id);
+            let is_closing = was_published && Some(end) <= self.closed;
+            if is_closing { &mut self.published } else { &mut self.unpublished }.set(next, id);
         }
         if Some(end) <= self.closed {
             if exists {
@@ -249,7 +249,9 @@ impl<W: KeyWindows> Firing<W> {
             }
         } else if exists && !was_published {
             outlet.send(Kind::OnTime, key, windows, end);
-            self.published.set(end, id);
+            if needs_closing_timer(windows, end, assigner) {
+                self.published.set(end, id);
+            }
         }
     }
 
@@ -278,6 +280,11 @@ impl<W: KeyWindows> Firing<W> {
     }
 }
 
-fn is_published(windows: &mut impl KeyWindows, end: Time) -> bool {
-    windows.sent(end).as_ref().is_some_and(|sent| sent.is_published)
+/// For a window that was just published. In a run of hopping windows, each gets its timer as the one before closes.
+fn needs_closing_timer(windows: &impl KeyWindows, end: Time, assigner: &Assigner) -> bool {
+    !matches!(assigner, Assigner::Hopping(_)) || !windows.repeats_previous(end)
+}
+
+fn is_published(windows: &impl KeyWindows, end: Time) -> bool {
+    windows.sent(end).is_some_and(|sent| sent.is_published)
 }

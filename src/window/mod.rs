@@ -10,6 +10,7 @@ mod grid;
 mod keys;
 mod outlet;
 mod overlapping;
+mod runs;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
@@ -95,8 +96,15 @@ trait KeyWindows: Default {
 
     fn write_values(&mut self, end: Time, rules: &Rules, assigner: &Assigner, to: &mut String);
 
-    /// What was last sent for the window. It is boxed, because most open windows have sent nothing yet.
-    fn sent(&mut self, end: Time) -> &mut Option<Box<Sent>>;
+    /// What was last sent for the window.
+    fn sent(&self, end: Time) -> Option<&Sent>;
+
+    fn set_sent(&mut self, end: Time, sent: Sent, assigner: &Assigner);
+
+    /// Whether the window shares what was last sent with the one just before it.
+    fn repeats_previous(&self, _: Time) -> bool {
+        false
+    }
 
     /// Frees all that no window after `end` needs. Returns when to call again, if no window's own close will.
     fn close(&mut self, end: Time, assigner: &Assigner) -> Option<Time>;

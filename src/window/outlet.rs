@@ -65,7 +65,7 @@ pub struct Output<'a> {
 pub type Sink<'a> = dyn FnMut(Output<'_>) + 'a;
 
 /// The last record of a window.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sent {
     revision: u32,
     values: Box<str>,
@@ -126,28 +126,30 @@ impl<'a, 'b> Outlet<'a, 'b> {
         let is_published = kind != Kind::Early;
         // With no lateness allowed, nothing but the final value may pass for a published one.
         let kind = if self.rules.allowed_lateness == Span::ZERO { Kind::Early } else { kind };
-        let slot = windows.sent(end);
-        if let Some(sent) = slot.as_mut().filter(|sent| kind != Kind::OnTime && *sent.values == **self.values) {
-            sent.is_published |= is_published;
+        let last = windows.sent(end);
+        if let Some(sent) = last.filter(|sent| kind != Kind::OnTime && *sent.values == **self.values) {
+            if is_published && !sent.is_published {
+                windows.set_sent(end, Sent { is_published, ..sent.clone() }, self.assigner);
+            }
             return;
         }
-        let mut revision = slot.as_ref().map_or(0, |sent| sent.revision + 1);
-        let previous = slot.as_ref().filter(|_| kind == Kind::Correction).map(|sent| &*sent.values);
+        let mut revision = last.map_or(0, |sent| sent.revision + 1);
+        let previous = last.filter(|_| kind == Kind::Correction).map(|sent| &*sent.values);
         if previous.is_some() && self.rules.corrections == Corrections::Retract {
             self.emit(Kind::Retraction, key, bounds, revision, previous);
             revision += 1;
         }
         self.emit(kind, key, bounds, revision, previous);
-        *slot = Some(Box::new(Sent { revision, values: self.values.as_str().into(), is_published }));
+        windows.set_sent(end, Sent { revision, values: self.values.as_str().into(), is_published }, self.assigner);
     }
 
     pub fn send_final(&mut self, key: &str, windows: &mut impl KeyWindows, end: Time) {
-        let sent = windows.sent(end).take();
-        let current = sent.as_ref().filter(|sent| sent.is_published).map(|sent| &*sent.values);
-        if current.is_none() {
+        if !windows.sent(end).is_some_and(|sent| sent.is_published) {
             self.read(windows, end);
         }
-        let revision = sent.as_ref().map_or(0, |sent| sent.revision + 1);
+        let sent = windows.sent(end);
+        let current = sent.filter(|sent| sent.is_published).map(|sent| &*sent.values);
+        let revision = sent.map_or(0, |sent| sent.revision + 1);
         self.emit(Kind::Final, key, (windows.start(end, self.assigner), end), revision, current);
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::runs::Runs;
 use super::{Assigner, Extent, KeyWindows, Rules, Sent};
 use crate::aggregate::{Accumulator, Accumulators, Rolling};
 use crate::time::{Span, Time};
@@ -16,7 +17,7 @@ pub struct Overlapping {
     panes: BTreeMap<(Time, Time), Box<[Accumulator]>>,
     /// (first, last) of the same panes: the order in which they enter.
     entries: BTreeSet<(Time, Time)>,
-    sent: BTreeMap<Time, Option<Box<Sent>>>,
+    sent: Runs,
     #[serde(skip)]
     cursor: Option<Cursor>,
 }
@@ -116,12 +117,20 @@ impl KeyWindows for Overlapping {
         self.cursor = Some(cursor);
     }
 
-    fn sent(&mut self, end: Time) -> &mut Option<Box<Sent>> {
-        self.sent.entry(end).or_default()
+    fn sent(&self, end: Time) -> Option<&Sent> {
+        self.sent.get(end)
+    }
+
+    fn set_sent(&mut self, end: Time, sent: Sent, assigner: &Assigner) {
+        self.sent.set(end, sent, assigner);
+    }
+
+    fn repeats_previous(&self, end: Time) -> bool {
+        self.sent.repeats_previous(end)
     }
 
     fn close(&mut self, end: Time, assigner: &Assigner) -> Option<Time> {
-        self.sent.remove(&end);
+        self.sent.close(end, assigner);
         while let Some(oldest) = self.panes.first_entry().filter(|oldest| oldest.key().0 <= end) {
             let ((last, first), pane) = oldest.remove_entry();
             self.entries.remove(&(first, last));
@@ -144,7 +153,7 @@ impl KeyWindows for Overlapping {
             |pane: &[Accumulator]| 80 + size_of_val(pane) + pane.iter().map(Accumulator::heap_bytes).sum::<usize>();
         let cursor =
             self.cursor.iter().flat_map(|cursor| &cursor.values).map(|value| size_of_val(value) + value.heap_bytes());
-        let sent = self.sent.values().map(|sent| 32 + sent.as_deref().map_or(0, Sent::heap_bytes));
-        TREE_ROOTS + self.panes.values().map(|values| pane(values)).chain(cursor).chain(sent).sum::<usize>()
+        let panes = self.panes.values().map(|values| pane(values));
+        TREE_ROOTS + panes.chain(cursor).sum::<usize>() + self.sent.heap_bytes()
     }
 }

@@ -55,3 +55,21 @@ fn running_values_results_and_corrections_all_come_in_bounded_steps() {
     }
     assert_eq!(kinds, [("early", 6000), ("on_time", 2000), ("correction", 2000), ("final", 4000)].into());
 }
+
+#[test]
+fn hopping_windows_that_say_the_same_are_remembered_once() {
+    let window = "[window.w]\nhopping = { size = '1000s', every = '1s' }\nkey = 'k'";
+    let mut pipeline = Pipeline::new(config("time_unit = 's'\nwatermark_delay = '0s'", window), 1);
+    let mut weight_after = |time: i64, kind: &str| {
+        (0..2).for_each(|_| pipeline.send(0, &json!({ "ts": time, "k": time / 9000 })));
+        // An idle stream publishes all of its old windows, and makes none final.
+        pipeline.ingests[0].settle(Time::from_millis(2_000_000));
+        let count = pipeline.news().iter().filter(|record| record.starts_with(kind)).count();
+        let weights = pipeline.publishers.iter().flat_map(Publisher::heap_bytes);
+        (count, weights.map(|(_, bytes)| bytes).sum::<usize>())
+    };
+    for (time, kind, expected) in [(0, "on_time", 1000), (300, "correction", 700), (9000, "final", 1300)] {
+        let (count, weight) = weight_after(time, kind);
+        assert!(count == expected && weight < 5000, "{count} {kind} records leave {weight} bytes");
+    }
+}

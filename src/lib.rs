@@ -11,13 +11,13 @@
 //!                      offsets and checkpoints
 //! ```
 //!
-//! Other programs use [`series`] and [`analyzer`], with a [`Config`]. The rest is the daemon; each line of modules
+//! Other programs use [`series`], [`results`] and [`analyzer`], with a [`Config`]. The rest is the daemon; each line of modules
 //! below depends only on the lines after it.
 
 #![warn(missing_docs)]
 
 // What people and probes call.
-pub mod cli;
+mod cli;
 mod http;
 mod query;
 
@@ -26,6 +26,7 @@ mod worker;
 
 // The stores, then the clients that they are built on.
 pub mod analyzer;
+pub mod results;
 pub mod series;
 
 mod cassandra;
@@ -49,6 +50,9 @@ mod error;
 mod position;
 mod time;
 
+/// The entry point of the `tidemark` binary, which is no part of the library's interface.
+#[doc(hidden)]
+pub use cli::main as run_command_line;
 pub use config::Config;
 pub use error::{Error, Result};
 pub use time::{Span, Time};

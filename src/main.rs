@@ -13,5 +13,5 @@ static ALLOCATOR_SETTINGS: Option<&u8> =
     c"narenas:1,bin_shards:1-512:16,dirty_decay_ms:500,background_thread:true".to_bytes().first();
 
 fn main() -> std::process::ExitCode {
-    tidemark::cli::main()
+    tidemark::run_command_line()
 }

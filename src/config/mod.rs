@@ -32,28 +32,43 @@ pub use window::{Corrections, Shape, Window};
 use crate::{Error, Result};
 
 /// A deployment: its services, its streams, and what is made of them.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug)]
 pub struct Config {
     pub(crate) name: String,
-    #[serde(default)]
     pub(crate) kafka: Kafka,
-    #[serde(default)]
     pub(crate) cassandra: Cassandra,
-    #[serde(default)]
     pub(crate) redis: Redis,
-    #[serde(default)]
     pub(crate) http: Http,
-    #[serde(default)]
     pub(crate) worker: Worker,
-    #[serde(default, rename = "stream")]
     pub(crate) streams: IndexMap<String, Stream>,
-    #[serde(default)]
     pub(crate) series: IndexMap<String, Series>,
-    #[serde(default, rename = "window")]
     pub(crate) windows: IndexMap<String, Window>,
-    #[serde(default, rename = "analyzer")]
     pub(crate) analyzers: IndexMap<String, Analyzer>,
+}
+
+/// The keys of the file. It is private, so that no [`Config`] can be made without its checks.
+#[derive(Deserialize)]
+#[serde(remote = "Config", deny_unknown_fields)]
+struct UncheckedConfig {
+    name: String,
+    #[serde(default)]
+    kafka: Kafka,
+    #[serde(default)]
+    cassandra: Cassandra,
+    #[serde(default)]
+    redis: Redis,
+    #[serde(default)]
+    http: Http,
+    #[serde(default)]
+    worker: Worker,
+    #[serde(default, rename = "stream")]
+    streams: IndexMap<String, Stream>,
+    #[serde(default)]
+    series: IndexMap<String, Series>,
+    #[serde(default, rename = "window")]
+    windows: IndexMap<String, Window>,
+    #[serde(default, rename = "analyzer")]
+    analyzers: IndexMap<String, Analyzer>,
 }
 
 impl Config {

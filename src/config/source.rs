@@ -7,7 +7,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IntoDeseriali
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, names, wording};
+use super::{Config, UncheckedConfig, names, wording};
 use crate::{Error, Result};
 
 const MOST_BYTES: u64 = 1 << 20;
@@ -42,7 +42,7 @@ fn build(text: &str, environment: Environment<'_>) -> Result<Config, Located> {
     let start = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
     let mut root = DeTable::parse(text).map_err(|error| Located(start(&error), error.message().to_owned()))?;
     root.get_mut().iter_mut().try_for_each(|(_, value)| fill_in(value, environment))?;
-    let mut config = Config::deserialize(root.clone().into_deserializer())
+    let mut config = UncheckedConfig::deserialize(root.clone().into_deserializer())
         .map_err(|error| Located(start(&error), wording::explain(&error, &root)))?;
     names::resolve(&mut config).map_err(|(path, cause)| Located(position(root.get_ref(), &path), cause))?;
     Ok(config)

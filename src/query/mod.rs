@@ -20,7 +20,8 @@ use crate::cassandra::Cassandra;
 use crate::config::{Config, find};
 use crate::event::write_json_string;
 use crate::kafka::Cluster;
-use crate::series::{Item, Items, Results, Series};
+use crate::results::Results;
+use crate::series::{Item, Items, Series};
 use crate::time::Time;
 
 /// The answer to a query of a series or a window.
@@ -82,12 +83,7 @@ impl Queries {
 
     /// Each item's JSON is a result record.
     pub async fn window(&self, name: &str, query: &WindowQuery) -> Result<Listing> {
-        let window = find("window", &self.config.windows, name)?;
-        if !window.store {
-            return Err(crate::Error::Invalid(format!(
-                "the window `{name}` has store = false; read it with `tidemark watch results`"
-            )));
-        }
+        let window = Results::stored_window(&self.config, name)?;
         let range = query.range(&self.config.streams[&window.stream], &window.shape)?;
         // A later page, or one of no items, is empty for a reason that its caller knows.
         let from = range.from.filter(|_| range.after.is_none() && range.limit != Some(0));

@@ -109,7 +109,7 @@ pub struct Items {
 }
 
 impl Items {
-    pub(super) fn new(table: Arc<Table>, range: Range) -> Items {
+    pub(crate) fn new(table: Arc<Table>, range: Range) -> Items {
         let runs = Scan::start(table.clone(), &range);
         Items { last: range.after.clone(), table, range, runs, run: Vec::new().into_iter() }
     }

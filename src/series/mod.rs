@@ -36,7 +36,6 @@ mod packed;
 mod pages;
 mod plan;
 mod requests;
-mod results;
 mod sizes;
 mod table;
 mod walk;
@@ -46,8 +45,8 @@ use std::sync::Arc;
 
 pub use cursor::Cursor;
 pub use edit::Location;
+pub(crate) use items::OneId;
 pub use items::{Item, Items, Range};
-pub(crate) use results::Results;
 pub(crate) use table::Table;
 
 use crate::cassandra::{Cassandra, TableName};

@@ -36,6 +36,29 @@ fn a_date_is_the_day_of_the_windows_zone() {
 }
 
 #[test]
+fn the_library_reads_the_results_that_the_command_prints() {
+    use futures::TryStreamExt;
+    use tidemark::results::{ResultKind, Results, WindowResult};
+    use tidemark::series::Range;
+
+    let deployment = Deployment::new(1, "time = 'ts'\n[window.w]\ntumbling = '1h'\nkey = 'page'");
+    let views = [("10", "/a"), ("10", "/b"), ("10", "/b"), ("13", "/b"), ("13", "/b"), ("13", "/b")];
+    deployment.send_all(views.map(|(hour, page)| json!({ "ts": format!("2019-09-30T{hour}:00:00Z"), "page": page })));
+    deployment.catch_up();
+    let results = block_on(Results::open(&deployment.config(), "w")).unwrap();
+    let read = |key, range| -> Vec<WindowResult> {
+        block_on(results.read(key, range).unwrap().parsed().try_collect()).unwrap()
+    };
+    let printed: Vec<WindowResult> =
+        serde_json::from_value(deployment.lines(&["query", "window", "w"]).into()).unwrap();
+    assert_eq!(read(None, Range::all()), printed);
+    assert_eq!(read(None, Range::all().reversed().limit(1)), printed[2..]);
+    let of_one_key = read(Some("/b"), Range::all()).into_iter().map(|one| (one.kind, one.values["count"].clone()));
+    assert_eq!(of_one_key.collect::<Vec<_>>(), [(ResultKind::Final, json!(2)), (ResultKind::OnTime, json!(3))]);
+    assert!(results.read(Some("/b"), Range::all().reversed()).is_err());
+}
+
+#[test]
 fn a_percentage_for_a_quantile_is_refused_with_its_fraction() {
     let deployment = Deployment::new(1, "[analyzer.a]\nkind = 'quantile'\nof = 'v'");
     let worker = deployment.start();

@@ -68,14 +68,23 @@ fn fill_in(value: &mut Spanned<DeValue<'_>>, environment: Environment<'_>) -> Re
 }
 
 /// Only the braced form counts, because passwords hold bare dollar signs.
-fn expand(mut text: &str, environment: Environment<'_>) -> Result<String, String> {
-    let mut expanded = String::new();
+fn expand(whole: &str, environment: Environment<'_>) -> Result<String, String> {
+    const IF_LITERAL: &str = "a value that really holds `${`, such as a password, must come from a variable";
+    let (mut text, mut expanded) = (whole, String::new());
     while let Some((before, rest)) = text.split_once("${") {
-        let (inside, after) = rest.split_once('}').ok_or("a `${` has no closing `}`")?;
+        let (inside, after) =
+            rest.split_once('}').ok_or_else(|| format!("a `${{` has no closing `}}`; {IF_LITERAL}"))?;
         let value = match inside.split_once(":-") {
             Some((name, default)) => environment(name).filter(|value| !value.is_empty()).unwrap_or(default.into()),
             None => environment(inside).ok_or_else(|| {
-                format!("the environment variable {inside:?} is not set; set it, or write ${{NAME:-default}}")
+                // Any other text between the braces may be part of a password.
+                let is_plainly_a_name = whole.len() == inside.len() + "${}".len()
+                    && inside.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+                if is_plainly_a_name {
+                    format!("the environment variable {inside:?} is not set; set it, or write ${{NAME:-default}}")
+                } else {
+                    format!("this value names an environment variable that is not set; {IF_LITERAL}")
+                }
             })?,
         };
         expanded.extend([before, &value]);

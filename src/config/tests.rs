@@ -109,6 +109,13 @@ fn variables_are_filled_in_and_bare_dollars_stay() {
 #[test]
 fn secrets_stay_out_of_errors_and_debug_output() {
     assert!(!error("[redis]\nurl = \"http://:hunter2@host\"").contains("hunter2"));
+    for password in ["a${hunter2}b", "${hunter2}", "a${HUNTER2}", "a${hunter2"] {
+        let error = error(&format!("[cassandra]\npassword = '{password}'"));
+        assert!(error.ends_with("must come from a variable") && !error.to_lowercase().contains("hunter2"), "{error}");
+    }
+    let text = format!("{HEAD}[http]\ntoken = '${{TOKEN}}'");
+    let config = source::parse(&text, "file", &|_| Some("a${b}".into())).unwrap();
+    assert_eq!(config.http.token.unwrap().expose(), "a${b}");
     assert!(!error("[cassandra]\npassword = hunter2").contains("hunter2"));
     assert!(!error("[kafka]\nproperties = \"sasl.password=hunter2\"").contains("hunter2"));
     let config = parse("[cassandra]\nusername = \"u\"\npassword = \"hunter2\"\n[redis]\nurl = \"redis://:hunter2@h\"");

@@ -15,6 +15,7 @@ use redis::{
 use tokio::sync::Mutex;
 
 use super::kind::Script;
+use super::server;
 use crate::failure::{Failure, Service, UNRESOLVED};
 use crate::{Error, Result, config};
 
@@ -102,10 +103,15 @@ impl Redis {
         self.service.error(failure.into())
     }
 
+    /// The next request finds the server anew.
+    pub async fn disconnect(&self) {
+        self.connection.lock().await.take();
+    }
+
     /// Neither a timeout nor a demoted master closes a connection by itself.
     async fn checked<T>(&self, outcome: Result<T, RedisError>) -> Result<T> {
         if outcome.is_err() {
-            self.connection.lock().await.take();
+            self.disconnect().await;
         }
         outcome.map_err(|error| self.failed(error))
     }
@@ -135,17 +141,7 @@ impl Redis {
 
     pub async fn check(&self) -> Result<String> {
         let info: InfoDict = self.command(&redis::cmd("INFO")).await?;
-        let field = |name| info.get::<String>(name).unwrap_or_default();
-        let (version, policy, address) = (field("redis_version"), field("maxmemory_policy"), self.settings.address());
-        if version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|major: u32| major < 7) {
-            return Err(Error::Refused(format!("Redis at {address} is version {version}; upgrade it to 7.0 or later")));
-        }
-        if info.get::<u64>("maxmemory").is_some_and(|limit| limit > 0) && !["", "noeviction"].contains(&policy.as_str())
-        {
-            return Err(Error::Refused(format!(
-                "Redis at {address} evicts keys ({policy}), which would lower counts in silence; set maxmemory-policy to noeviction"
-            )));
-        }
-        Ok(version)
+        server::judge(&info).map_err(|flaw| Error::Refused(format!("Redis at {} {flaw}", self.settings.address())))?;
+        Ok(server::version(&info))
     }
 }

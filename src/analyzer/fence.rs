@@ -72,7 +72,7 @@ impl Inner {
 
     fn moved(&self) -> Error {
         Error::Stale(format!(
-            "Redis has restarted, or the fence of the analyzer `{}` is not where this worker left it",
+            "Redis has restarted or evicted keys, or the fence of the analyzer `{}` is not where this worker left it",
             self.settings.name
         ))
     }

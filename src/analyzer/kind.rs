@@ -153,6 +153,7 @@ pub struct Scripts {
     pub sweep: Script,
     pub state: Script,
     pub reset: Script,
+    pub distrust: Script,
 }
 
 impl Scripts {
@@ -160,8 +161,9 @@ impl Scripts {
         // With a shebang, a script is refused before it starts when memory is full, unless its flags say otherwise.
         let script = |flags: &str, body: &str| {
             let (shared, own) = (include_str!("lua/shared.lua"), kind.lua());
+            let writable = if flags.contains("no-writes") { "" } else { include_str!("lua/writable.lua") };
             let source = format!(
-                "#!lua {flags}\nlocal STAMP_SHIFT, TYPES, apply, trim = {STAMP_SHIFT}\n{shared}\n{own}\n{body}"
+                "#!lua {flags}\nlocal STAMP_SHIFT, TYPES, apply, trim = {STAMP_SHIFT}\n{shared}\n{writable}\n{own}\n{body}"
             );
             Script { hash: redis::Script::new(&source).get_hash().to_owned(), source }
         };
@@ -171,6 +173,7 @@ impl Scripts {
             write: script("", include_str!("lua/write.lua")),
             sweep: script("flags=allow-oom", include_str!("lua/sweep.lua")),
             state: script("flags=no-writes", include_str!("lua/state.lua")),
+            distrust: script("flags=allow-oom", include_str!("lua/distrust.lua")),
             reset: script("flags=allow-oom", include_str!("lua/reset.lua")),
         }
     }

@@ -25,6 +25,7 @@ mod quantile;
 mod query;
 mod reset;
 mod samples;
+mod server;
 mod topk;
 mod uv;
 
@@ -36,9 +37,9 @@ pub(crate) use query::incomplete_before;
 pub use query::{Answer, Question, Ranked, Value};
 pub(crate) use reset::journal_prefix;
 
-use crate::Result;
 use crate::config::{self, Config};
 use crate::kafka::Cluster;
+use crate::{Error, Result};
 use connection::Redis;
 use kind::{Kind, Scripts};
 
@@ -76,6 +77,15 @@ impl Analyzer {
     /// Refuses a server that could not keep the promises, and returns its version.
     pub(crate) async fn check_server(&self) -> Result<String> {
         self.0.redis.check().await
+    }
+
+    /// If the server is refused, the fence remembers that. No worker will be there to see what it evicts.
+    pub(crate) async fn distrust_refused_server(&self) -> Result<()> {
+        let Inner { redis, scripts, keys, .. } = &*self.0;
+        match redis.check().await {
+            Err(Error::Refused(_)) => redis.run(&scripts.distrust, scripts.distrust.call(keys)).await,
+            other => other.map(drop),
+        }
     }
 
     fn defined(

@@ -178,13 +178,22 @@ impl Analyzer {
     }
 
     pub(crate) async fn state(&self) -> Result<State> {
+        let state = self.read_state().await;
+        // After a failover behind one address, this connection may lead to a server that no worker writes to any more.
+        if let Err(Error::Incomplete(_)) = state {
+            self.0.redis.disconnect().await;
+        }
+        state
+    }
+
+    async fn read_state(&self) -> Result<State> {
         type Reply = Option<(String, String, bool, Option<i64>, Option<i64>, Option<i64>, Option<u64>)>;
         let Inner { redis, scripts, keys, settings, .. } = &*self.0;
         let incomplete = |why| Error::Incomplete(format!("the analyzer `{}` is incomplete: {why}", settings.name));
-        let (version, definition, is_rebuilding, kept_from, newest, complete_from, left_out) = redis
-            .run::<Reply>(&scripts.state, scripts.state.call(keys))
-            .await?
-            .ok_or_else(|| incomplete("it is new, or Redis has lost it; `tidemark run` builds it from Kafka"))?;
+        let (version, definition, is_rebuilding, kept_from, newest, complete_from, left_out) =
+            redis.run::<Reply>(&scripts.state, scripts.state.call(keys)).await?.ok_or_else(|| {
+                incomplete("it is new, or Redis has lost or evicted it; `tidemark run` builds it from Kafka")
+            })?;
         self.0.check_stored(&version, &definition)?;
         if is_rebuilding {
             return Err(incomplete(

@@ -12,11 +12,16 @@ if ARGV[7] == '0' and tonumber(ARGV[6]) > kept_for and call('HGET', fence, 'defi
 end
 if not is_sound() then
   if call('EXISTS', cells) == 1 then return {} end
+  -- If the index of cells was evicted, the sweep has missed their keys.
+  local has_orphans = evicted ~= '0' or call('HEXISTS', fence, 'orphans') == 1
   call('DEL', fence, deadlines)
+  if has_orphans then call('HSET', fence, 'orphans', 1) end
   call('HSET', fence, 'version', ARGV[1], 'definition', ARGV[2], 'bucket', ARGV[3], 'resets', ARGV[5], 'behind', 0)
   kept_for = math.huge
 end
 if call('HGET', fence, 'server') ~= server then call('HSET', fence, 'server', server, 'adopted', 0) end
+call('HSET', fence, 'evicted', evicted)
+call('HDEL', fence, 'may_evict')
 if call('HGET', fence, 'definition') == ARGV[2] then
   call('HSET', fence, 'partitions', ARGV[4], 'keep', math.min(kept_for, ARGV[6]))
 end

@@ -33,10 +33,20 @@ local function raise(field, value)
   if number and number > (tonumber(call('HGET', fence, field)) or -math.huge) then call('HSET', fence, field, value) end
 end
 
--- Whether the fence describes the data: it is there, and no script has failed half way since.
+-- The policy can change at any time, so every script looks at how many keys the server has evicted.
+local evicted = string.match(call('INFO', 'stats'), '\nevicted_keys:(%d+)') or '0'
+
+-- Whether keys were evicted since the fence was checked. Another process than the one it names has counted from 0.
+local function has_evicted()
+  local state = call('HMGET', fence, 'server', 'evicted', 'may_evict')
+  if state[1] == server then return state[2] and state[2] ~= evicted end
+  return state[3] or (state[2] and evicted ~= '0')
+end
+
+-- Whether the fence describes the data: it is there, no script has failed half way since, and nothing was evicted.
 local function is_sound()
   local state = call('HMGET', fence, 'definition', 'torn')
-  return state[1] and not state[2]
+  return state[1] and not state[2] and not has_evicted()
 end
 
 -- All before this has expired, by the stream's clock or by TTL.

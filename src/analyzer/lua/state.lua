@@ -1,4 +1,6 @@
 -- What a query must know before it trusts the data.
+-- A master that was demoted keeps its connections and its run id, and may have taken an older copy of the data.
+if string.find(call('INFO', 'replication'), '\nrole:slave', 1, true) then return redis.error_reply('READONLY it is a replica') end
 local state = call('HMGET', fence, 'version', 'definition', 'partitions', 'adopted', 'behind', 'newest', 'complete_from', 'left_out', 'server')
 if not is_sound() then return false end
 local from = kept_from(now())

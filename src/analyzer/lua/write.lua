@@ -17,6 +17,11 @@ if not is_next then return false end
 local time, width, names = now(), tonumber(call('HGET', fence, 'bucket')), #TYPES
 local from = raise_kept_from(time, tonumber(ARGV[3]) or -math.huge)
 
+-- An eviction can leave a cell's own key behind without its entry in the index. Every such key has a TTL.
+local function delete_orphan(key, wanted_type)
+  return wanted_type == 'none' and call('HEXISTS', fence, 'orphans') == 1 and call('PTTL', key) >= 0 and call('UNLINK', key)
+end
+
 -- Nothing is rolled back if a script fails, so all that could fail is checked before the first change.
 local buckets, left_out, at = {}, 0, first_bucket
 while at <= #ARGV do
@@ -36,7 +41,7 @@ while at <= #ARGV do
     for cell, place in ipairs(bucket.places) do
       for name = 1, bucket.is_new[cell] and names or 0 do
         local found = call('TYPE', ARGV[place + name]).ok
-        if found ~= 'none' and found ~= TYPES[name] then
+        if found ~= 'none' and found ~= TYPES[name] and not delete_orphan(ARGV[place + name], TYPES[name]) then
           return redis.error_reply('FOREIGN another program wrote the key ' .. cjson.encode(ARGV[place + name]) ..
             '; delete it, or give the analyzer another prefix')
         end

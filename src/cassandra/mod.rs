@@ -20,6 +20,7 @@ use scylla::serialize::row::SerializeRow;
 use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
 
+pub use failure::is_invalid;
 pub use snapshots::SnapshotId;
 pub use tables::{TableName, TablePlan};
 
@@ -152,6 +153,18 @@ impl Cassandra {
         let mut statement = self.request(|| async { Ok(self.session.prepare(cql.as_str()).await?) }).await?;
         statement.set_is_idempotent(true);
         Ok(statement)
+    }
+
+    /// `None` if Cassandra calls the statement invalid, as a guardrail does.
+    pub async fn prepare_if_allowed(&self, cql: String) -> Result<Option<PreparedStatement>> {
+        match self.session.prepare(cql).await.map_err(ExecutionError::from) {
+            Ok(mut statement) => {
+                statement.set_is_idempotent(true);
+                Ok(Some(statement))
+            }
+            Err(error) if is_invalid(&error) => Ok(None),
+            Err(error) => Err(self.failed(error)),
+        }
     }
 
     async fn run(&self, cql: String, values: impl SerializeRow) -> Result<()> {

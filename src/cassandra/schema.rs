@@ -103,6 +103,18 @@ impl Cassandra {
         self.ensure_own_keyspace().await
     }
 
+    /// Rows carry the write timestamps of their records, and index entries ones from 1970. This finds a guardrail that
+    /// forbids them before the first batch does, with a deletion that is older than anything it could delete.
+    pub async fn check_write_timestamps(&self) -> Result<()> {
+        let cql = format!("DELETE FROM {} USING TIMESTAMP 1 WHERE name = ?", self.qualified("definitions"));
+        self.run(cql, (OWNER,)).await.map_err(|error| match error {
+            Error::Refused(cause) => Error::Refused(format!(
+                "{cause}; Tidemark must be allowed to write with timestamps of its own, back to 1970"
+            )),
+            other => other,
+        })
+    }
+
     async fn ensure_own_keyspace(&self) -> Result<()> {
         match self.stored(OWNER).await? {
             Some(owner) if owner != self.deployment => Err(Error::Refused(format!(

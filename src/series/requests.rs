@@ -9,6 +9,7 @@ use super::gathering::Gathering;
 use super::items::OneId;
 use super::walk::{Bounds, Walk};
 use super::{Cursor, Item, Range, Table, packed};
+use crate::cassandra::is_invalid;
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -34,6 +35,8 @@ pub struct Place {
     walk: Walk,
     /// Only a packed series has one.
     slice: Option<Gathering>,
+    /// A guardrail can forbid ALLOW FILTERING. Then the rows of all ids come, and the one id is picked out here.
+    filters_here: bool,
 }
 
 pub struct Page {
@@ -87,13 +90,19 @@ impl Query {
                 Walk::new(Cursor::at(earliest)..Cursor::at(end.time), Bounds::Times, false)
             }
         };
-        Place { bucket, shard, walk, slice: None }
+        Place { bucket, shard, walk, slice: None, filters_here: false }
     }
 
     fn packed_place(&self, bucket: Time, shard: i16, range: std::ops::Range<Cursor>, keep_bytes: usize) -> Place {
         let blocks = Cursor::at(packed::slice(self.table.layout, range.start.time))..Cursor::at(range.end.time.next());
         let walk = Walk::new(blocks, Bounds::TimesAndIds, self.is_reversed);
-        Place { bucket, shard, walk, slice: Some(Gathering::new(range, self.is_reversed, keep_bytes)) }
+        Place {
+            bucket,
+            shard,
+            walk,
+            slice: Some(Gathering::new(range, self.is_reversed, keep_bytes)),
+            filters_here: false,
+        }
     }
 
     pub async fn page(self: Arc<Self>, mut place: Place, size: PageSize) -> Result<Page> {
@@ -103,8 +112,12 @@ impl Query {
             return self.unpack(blocks, slice, place);
         }
         let rows = self.rows::<String>(&mut place, size.rows).await?.into_iter();
-        let items: Vec<_> = rows.map(|(time, id, json)| Item { time: Time::from_millis(time.0), id, json }).collect();
+        let mut items: Vec<_> =
+            rows.map(|(time, id, json)| Item { time: Time::from_millis(time.0), id, json }).collect();
         let row_bytes = items.iter().map(|item| item.id.len() + item.json.len()).max();
+        if let Some(one) = self.id.as_ref().filter(|_| place.filters_here) {
+            items.retain(|item| item.id == one.id);
+        }
         Ok(Page { items, row_bytes, more: (!place.walk.is_done()).then_some(place) })
     }
 
@@ -143,7 +156,7 @@ impl Query {
             statement
         };
         let (from, to) = (stamp(start.time), stamp(end.time));
-        let answer = match &self.id {
+        let answer = match self.id.as_ref().filter(|_| !place.filters_here) {
             None => {
                 let statement = sized(&table.list_rows[usize::from(self.is_reversed)]);
                 let values = (index, bucket, shard, from, &start.id, to, &end.id);
@@ -156,7 +169,19 @@ impl Query {
             }
             Some(OneId { id, step: None }) => {
                 let values = (index, bucket, shard, from, to, id);
-                session.execute_single_page(&sized(&table.rows_of_id), values, paging).await
+                let is_first_page = paging.as_bytes_slice().is_none();
+                let answer = match table.rows_of_id().await? {
+                    Some(statement) => Some(session.execute_single_page(&sized(statement), values, paging).await),
+                    None => None,
+                };
+                // The guardrail may also have been set since the statement was prepared.
+                let Some(answer) = answer.filter(|answer| !(is_first_page && answer.as_ref().is_err_and(is_invalid)))
+                else {
+                    place.filters_here = true;
+                    place.walk.bound_by_ids();
+                    return Ok(Vec::new());
+                };
+                answer
             }
             Some(OneId { id, step: Some(step) }) => {
                 let times = (start.time.ceil(*step).millis()..to.0).step_by(step.millis() as usize);

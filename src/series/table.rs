@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use scylla::statement::prepared::PreparedStatement;
 use serde_json::Value;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use super::writer::KnownBuckets;
 use crate::cassandra::{Cassandra, TableName, TablePlan};
@@ -28,7 +28,8 @@ pub struct Table {
     /// Forwards, then backwards.
     pub(super) list_buckets: [PreparedStatement; 2],
     pub(super) list_rows: [PreparedStatement; 2],
-    pub(super) rows_of_id: PreparedStatement,
+    /// `None` where a guardrail forbids ALLOW FILTERING. Only some reads need it, so writers never ask.
+    rows_of_id: OnceCell<Option<PreparedStatement>>,
     pub(super) rows_of_id_at: PreparedStatement,
 }
 
@@ -57,7 +58,6 @@ impl Table {
             list_buckets,
             format!("{list_rows} ORDER BY time DESC, id DESC"),
             list_rows,
-            format!("{select} AND time >= ? AND time < ? AND id = ? ALLOW FILTERING"),
             format!("{select} AND time IN ? AND id = ?"),
         ];
         let comment = "SELECT comment FROM system_schema.tables WHERE keyspace_name = ? AND table_name = ?";
@@ -65,7 +65,7 @@ impl Table {
             futures::future::try_join_all(statements.map(|cql| cassandra.prepare(cql))),
             cassandra.select::<(String,)>(comment.into(), (&cassandra.keyspace, &name.buckets)),
         )?;
-        let [put, delete, put_bucket, buckets_back, buckets, rows_back, rows, rows_of_id, rows_of_id_at] =
+        let [put, delete, put_bucket, buckets_back, buckets, rows_back, rows, rows_of_id_at] =
             prepared.try_into().expect("one for each statement");
         Ok(Table {
             cassandra,
@@ -79,9 +79,18 @@ impl Table {
             put_bucket,
             list_buckets: [buckets, buckets_back],
             list_rows: [rows, rows_back],
-            rows_of_id,
+            rows_of_id: OnceCell::new(),
             rows_of_id_at,
         })
+    }
+
+    pub(super) async fn rows_of_id(&self) -> Result<Option<&PreparedStatement>> {
+        let cql = format!(
+            "SELECT time, id, item FROM {} WHERE idx = ? AND bucket = ? AND shard = ? \
+             AND time >= ? AND time < ? AND id = ? ALLOW FILTERING",
+            self.cassandra.qualified(&self.name.rows)
+        );
+        Ok(self.rows_of_id.get_or_try_init(|| self.cassandra.prepare_if_allowed(cql)).await?.as_ref())
     }
 
     /// Waits until a page of this size may be asked for.

@@ -47,6 +47,11 @@ impl Walk {
         Walk { stretches, paging: PagingState::start(), reached: None, failures_in_a_row: 0, bounds, is_reversed }
     }
 
+    /// From now on the statement returns rows of every id.
+    pub fn bound_by_ids(&mut self) {
+        self.bounds = Bounds::TimesAndIds;
+    }
+
     pub fn is_done(&self) -> bool {
         self.stretches.is_empty()
     }

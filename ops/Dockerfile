@@ -1,5 +1,7 @@
 # Build from the repository's root: docker build -f ops/Dockerfile -t tidemark .
 FROM rust:1.100-bookworm AS build
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends cmake && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked && strip target/release/tidemark

@@ -68,7 +68,7 @@ impl Provision {
             .streams
             .values()
             .flat_map(|stream| &stream.topics)
-            .map(|topic| grant(&["Read"], format!("--topic {topic}")));
+            .map(|topic| grant(&["Read", "DescribeConfigs"], format!("--topic {topic}")));
         let grants = [
             grant(&["Read", "Write", "DescribeConfigs"], own("topic")),
             grant(&["Delete"], format!("--topic {}", crate::stage::Topic::Partials(0).name(&config.name))),

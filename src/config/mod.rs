@@ -3,6 +3,7 @@
 mod analyzer;
 mod definition;
 mod filter;
+mod kafka_properties;
 mod names;
 mod series;
 mod services;

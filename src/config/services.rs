@@ -6,35 +6,11 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU8;
 use std::path::PathBuf;
 
-use rdkafka::error::KafkaError;
-use rdkafka::types::RDKafkaConfRes;
 use redis::IntoConnectionInfo;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 use super::source::{Form, one_or_more};
-
-/// Properties that the promises rest on, with their aliases.
-const RESERVED_PROPERTIES: &[&str] = &[
-    "acks",
-    "allow.auto.create.topics",
-    "auto.commit.enable",
-    "auto.offset.reset",
-    "bootstrap.servers",
-    "enable.auto.commit",
-    "enable.auto.offset.store",
-    "enable.idempotence",
-    "enable.partition.eof",
-    "group.id",
-    "group.instance.id",
-    "group.protocol",
-    "isolation.level",
-    "metadata.broker.list",
-    "partition.assignment.strategy",
-    "partitioner",
-    "request.required.acks",
-    "transactional.id",
-];
 
 /// Text that no message or debug print shows.
 #[derive(Clone)]
@@ -72,7 +48,7 @@ impl<'de> Deserialize<'de> for Secret {
 pub struct Kafka {
     #[serde(deserialize_with = "one_or_more")]
     pub brokers: Vec<String>,
-    #[serde(deserialize_with = "properties")]
+    #[serde(deserialize_with = "super::kafka_properties::deserialize")]
     pub properties: BTreeMap<String, Secret>,
 }
 
@@ -80,24 +56,6 @@ impl Default for Kafka {
     fn default() -> Kafka {
         Kafka { brokers: vec!["127.0.0.1:9092".into()], properties: BTreeMap::new() }
     }
-}
-
-fn properties<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Secret>, D::Error> {
-    let properties = BTreeMap::<String, Secret>::deserialize(from)?;
-    for (name, value) in &properties {
-        if RESERVED_PROPERTIES.contains(&name.strip_prefix("topic.").unwrap_or(name)) {
-            return Err(D::Error::custom(format!("Tidemark sets {name:?} itself, to keep its guarantees; remove it")));
-        }
-        let cause = match rdkafka::ClientConfig::new().set(name, value.expose()).create_native_config() {
-            Ok(_) => continue,
-            Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => "it has no such property",
-            Err(_) => "it does not take this value, or this build lacks the feature",
-        };
-        return Err(D::Error::custom(format!(
-            "the Kafka client refuses {name:?}: {cause}; librdkafka's CONFIGURATION.md lists what it takes"
-        )));
-    }
-    Ok(properties)
 }
 
 #[derive(Clone, Debug, Deserialize)]

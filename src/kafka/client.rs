@@ -23,6 +23,12 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub const SESSION_TIMEOUT: (&str, &str) = ("session.timeout.ms", "6000");
 /// Twice the largest event, which leaves room for what a late record or dead letter adds.
 pub const MOST_RECORD_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
+/// The client's own default.
+const USUAL_BATCH_BYTES: usize = 1_000_000;
+/// Tidemark applies these itself. Given the first, the client would refuse internal records that cannot be cut short,
+/// and every consumer whose fetches are smaller.
+const RECORD_LIMIT: &str = "message.max.bytes";
+const BATCH_LIMIT: &str = "batch.size";
 
 #[derive(Clone)]
 pub struct Settings {
@@ -30,13 +36,34 @@ pub struct Settings {
     pub address: String,
     pub service: Arc<Service>,
     user: crate::config::Kafka,
+    /// A batch must fit each topic that it may go to, because the client does not split one that is refused.
+    smallest_topic_limit: Arc<AtomicUsize>,
 }
 
 impl Settings {
     pub fn new(config: &Config) -> Settings {
         let address = config.kafka.brokers.join(",");
         let service = Service::new("Kafka", address.clone()).into();
-        Settings { deployment: config.name.clone(), address, service, user: config.kafka.clone() }
+        let smallest_topic_limit = AtomicUsize::new(usize::MAX).into();
+        Settings { deployment: config.name.clone(), address, service, user: config.kafka.clone(), smallest_topic_limit }
+    }
+
+    /// The configuration has checked it, but the client reads numbers more freely than Rust does.
+    fn number(&self, property: &str) -> Option<usize> {
+        let native =
+            ClientConfig::new().set(property, self.user.properties.get(property)?.expose()).create_native_config();
+        native.ok()?.get(property).ok()?.parse().ok()
+    }
+
+    /// Takes a topic's max.message.bytes, and returns the largest record to send to it.
+    pub fn respect_topic_limit(&self, bytes: usize) -> usize {
+        self.smallest_topic_limit.fetch_min(bytes, Ordering::Relaxed);
+        bytes.min(self.number(RECORD_LIMIT).unwrap_or(usize::MAX)).min(MOST_RECORD_BYTES)
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        let limit = self.respect_topic_limit(self.smallest_topic_limit.load(Ordering::Relaxed));
+        self.number(BATCH_LIMIT).unwrap_or(USUAL_BATCH_BYTES).min(limit)
     }
 
     pub fn is_set(&self, property: &str) -> bool {
@@ -63,6 +90,7 @@ impl Settings {
             ("reconnect.backoff.max.ms", "1000"),
         ];
         let users = self.user.properties.iter().map(|(name, value)| (name.as_str(), value.expose()));
+        let users = users.filter(|(name, _)| ![RECORD_LIMIT, BATCH_LIMIT].contains(name));
         let mut config = ClientConfig::new();
         for (name, value) in shared.into_iter().chain(own.iter().copied()).chain(users) {
             config.set(name, value);
@@ -75,8 +103,7 @@ impl Settings {
     fn unusable(&self, error: KafkaError) -> Error {
         let text = if let KafkaError::ClientConfig(_, text, ..) = error { text } else { error.to_string() };
         tracing::debug!("the Kafka client says: {text}");
-        let named: Vec<_> =
-            self.user.properties.keys().filter(|name| text.contains(*name)).map(|name| format!("{name:?}")).collect();
+        let named: Vec<_> = self.user.properties_named_in(&text).iter().map(|name| format!("{name:?}")).collect();
         let culprits = if named.is_empty() { "these settings".to_owned() } else { named.join(" and ") };
         Error::Invalid(format!(
             "the Kafka client cannot work with {culprits} in the `properties` of [kafka]: a value is out of step with \

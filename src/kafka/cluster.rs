@@ -12,7 +12,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
 use super::describe::describe;
 use super::member::GroupMember;
+use super::producer::transactional;
 use super::reader::Reader;
+use super::trim::TrimFailure;
 use super::{Broker, Commit, Member, MemberFacts, Place, ReadSoFar, Seat, Sender, TopicFacts};
 use crate::config::Config;
 use crate::failure::Failure;
@@ -29,11 +31,17 @@ pub struct Cluster {
     /// By group. They never join it.
     observers: Mutex<HashMap<String, Observer>>,
     admin: OnceLock<AdminClient<Witness>>,
+    pub(super) trim_failure: TrimFailure,
 }
 
 impl Cluster {
     pub fn new(config: &Config) -> Cluster {
-        Cluster { settings: Settings::new(config), observers: Mutex::default(), admin: OnceLock::new() }
+        Cluster {
+            settings: Settings::new(config),
+            observers: Mutex::default(),
+            admin: OnceLock::new(),
+            trim_failure: TrimFailure::default(),
+        }
     }
 
     pub fn address(&self) -> &str {
@@ -42,6 +50,18 @@ impl Cluster {
 
     pub fn sender(&self) -> Result<Sender> {
         Sender::new(&self.settings, &[])
+    }
+
+    /// Makes the clients that only a worker needs, because each kind refuses other combinations of properties.
+    pub async fn check_properties(&self) -> Result<()> {
+        let settings = self.settings.clone();
+        blocking(move || {
+            // Neither of them joins a group or claims the id.
+            let name = format!("{}.reader", settings.deployment);
+            transactional(&settings, &name)?;
+            GroupMember::check_properties(&settings, &name)
+        })
+        .await
     }
 
     /// Starts at `from`, and knows where the partitions end now.
@@ -208,10 +228,7 @@ impl Broker for Cluster {
     }
 
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()> {
-        let (admin, options) = self.admin()?;
-        let trimmed = admin.delete_records(&partition_list([(partition, rdkafka::Offset::Offset(offset.0))]), &options);
-        let checked = trimmed.await.and_then(|list| list.elements().iter().try_for_each(|entry| entry.error()));
-        checked.map_err(|error| self.settings.failed(error))
+        self.trim_if_possible(partition, offset).await
     }
 
     async fn dead_letters(

@@ -127,9 +127,9 @@ impl From<Code> for Failure {
             Code::UnsupportedSASLMechanism | Code::IllegalSASLState => {
                 lasting("it does not offer this kind of login; check sasl.mechanism in the `properties` of [kafka]")
             }
-            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => lasting(
-                "a record is too large; raise the topic's max.message.bytes, and any message.max.bytes in [kafka]",
-            ),
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+                lasting("a record is too large; raise the topic's max.message.bytes to 8388608")
+            }
             Code::OffsetMetadataTooLarge | Code::InvalidCommitOffsetSize => {
                 lasting("a checkpoint is too large for it; raise the broker's offset.metadata.max.bytes")
             }

@@ -134,7 +134,12 @@ pub struct GroupMember {
 }
 
 impl GroupMember {
-    pub fn join(settings: &Settings, group: &str, topics: &[String], seat: Seat) -> Result<GroupMember> {
+    pub fn check_properties(settings: &Settings, group: &str) -> Result<()> {
+        let seat = Seat { rank: 0, partitions: 1, fetch_bytes: LARGEST_USUAL_BATCH };
+        GroupMember::consumer(settings, group, &[], seat).map(drop)
+    }
+
+    fn consumer(settings: &Settings, group: &str, topics: &[String], seat: Seat) -> Result<BaseConsumer<Decisions>> {
         // Partitions are dealt out in the order of these ids, so every worker gets one before any gets two.
         let id = format!("{CLIENT_ID_PREFIX}{:03}", seat.rank);
         // A fetch with no room for every partition would read a backlog a few at a time, which keeps more windows open.
@@ -152,7 +157,11 @@ impl GroupMember {
             ("fetch.max.bytes", &total),
             ("max.partition.fetch.bytes", &share),
         ];
-        let consumer: BaseConsumer<_> = settings.create(&[CONSUMER, &own].concat(), Decisions::default())?;
+        settings.create(&[CONSUMER, &own].concat(), Decisions::default())
+    }
+
+    pub fn join(settings: &Settings, group: &str, topics: &[String], seat: Seat) -> Result<GroupMember> {
+        let consumer = GroupMember::consumer(settings, group, topics, seat)?;
         let topics: Vec<&str> = topics.iter().map(String::as_str).collect();
         consumer.subscribe(&topics).map_err(|error| settings.failed(error))?;
         Ok(GroupMember {

@@ -13,6 +13,7 @@ mod member;
 mod producer;
 mod reader;
 mod topics;
+mod trim;
 mod truncation;
 
 use std::ops::Range;
@@ -139,7 +140,7 @@ pub trait Broker: Send + Sync {
     /// The partitions whose logs have lost some of what was read, other than to retention or compaction.
     async fn truncated(&self, reads: Vec<ReadSoFar>) -> Result<Vec<Partition>>;
 
-    /// Deletes the records before `offset`.
+    /// Deletes the records before `offset`, if the broker allows that.
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()>;
 
     /// For each range of input records, which are in the dead-letter topic from `from` on.

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::client::{Deliveries, MOST_RECORD_BYTES, REQUEST_TIMEOUT, Settings, blocking, partition_list};
 use super::failure::{code_of, is_silence};
 use super::{Commit, Committer};
-use crate::failure::Failure;
+use crate::failure::{Failure, TIMED_OUT};
 use crate::position::Partition;
 use crate::stage::{Outbox, Topic};
 use crate::{Error, Result};
@@ -28,6 +28,7 @@ pub struct Sender {
 impl Sender {
     pub(super) fn new(settings: &Settings, own: &[(&str, &str)]) -> Result<Sender> {
         let (most_bytes, timeout) = (MOST_RECORD_BYTES.to_string(), TRANSACTION_TIMEOUT.as_millis().to_string());
+        let batch_bytes = settings.batch_bytes().to_string();
         let shared = [
             ("acks", "all"),
             ("enable.idempotence", "true"),
@@ -35,6 +36,7 @@ impl Sender {
             ("compression.type", "lz4"),
             ("linger.ms", "20"),
             ("message.max.bytes", &most_bytes),
+            ("batch.size", &batch_bytes),
             ("message.timeout.ms", &timeout),
             ("queue.buffering.max.kbytes", "32768"),
             ("delivery.report.only.error", "true"),
@@ -136,10 +138,17 @@ impl Sender {
     }
 }
 
+pub(super) fn transactional(settings: &Settings, id: &str) -> Result<Sender> {
+    let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
+    // After it has started over from the bootstrap servers, the client can wait for ever on a coordinator that it has
+    // discarded. A failure replaces this producer anyway.
+    let no_new_start = ("metadata.recovery.strategy", "none");
+    Sender::new(settings, &[("transactional.id", id), ("transaction.timeout.ms", &timeout), no_new_start])
+}
+
 /// Fences whoever used the id before. Their open transaction is aborted, or completed if its commit had begun.
 pub(super) fn claim_id(settings: &Settings, id: &str) -> Result<Sender> {
-    let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
-    let sender = Sender::new(settings, &[("transactional.id", id), ("transaction.timeout.ms", &timeout)])?;
+    let sender = transactional(settings, id)?;
     // With no connection, or no word of a topic, the client would wait for one of its timers: half a second or more.
     for topic in [Topic::Partials(0), Topic::Results, Topic::Late, Topic::Dead, Topic::Journal] {
         let found = sender.producer.client().fetch_metadata(Some(&topic.name(&settings.deployment)), REQUEST_TIMEOUT);
@@ -164,6 +173,9 @@ impl Committer for Transactions {
 
     async fn commit(&self, outbox: Outbox, offsets: Vec<(Partition, Commit)>) -> Result<()> {
         let (sender, generation) = (self.sender.clone(), self.generation.clone());
-        blocking(move || sender.transact(&outbox, &offsets, &generation)).await
+        // The client does not always keep to its timeout. A call that is left behind is fenced by the next claim.
+        let call = blocking(move || sender.transact(&outbox, &offsets, &generation));
+        let outcome = tokio::time::timeout(TRANSACTION_TIMEOUT + REQUEST_TIMEOUT, call).await;
+        outcome.unwrap_or_else(|_| Err(self.sender.settings.failed(TIMED_OUT)))
     }
 }

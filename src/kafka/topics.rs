@@ -14,6 +14,10 @@ use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
 const OUTPUT_PARTITIONS: i32 = 4;
+/// A snapshot weighs no more than the budget, and the log between two is twice that. Two such spans are needed.
+const BUDGETS_RETAINED: u64 = 4;
+/// Under a small budget, what counts is how far ingest can run ahead of a publisher.
+const LEAST_RETAINED_BYTES: u64 = 1 << 30;
 const THIRTY_DAYS_MS: &str = "2592000000";
 
 /// A topic as it is made if it is missing.
@@ -136,19 +140,29 @@ impl Cluster {
         })
     }
 
-    /// The largest record that the topic takes and that a client here sends.
+    /// The largest record to send to the topic. Senders that are made after this keep their batches within it.
     pub async fn record_limit(&self, topic: &str) -> Result<usize> {
-        Ok(self.setting(topic, "max.message.bytes").await?.parse().unwrap_or(usize::MAX).min(MOST_RECORD_BYTES))
+        let bytes = self.setting(topic, "max.message.bytes").await?.parse().unwrap_or(usize::MAX);
+        Ok(self.settings.respect_topic_limit(bytes))
     }
 
     /// Refuses internal topics that were made by hand in a way that would lose state.
-    pub async fn check_own_topics(&self) -> Result<RecordLimits> {
-        let [late, dead, partials, journal] = &[Topic::Late, Topic::Dead, Topic::Partials(0), Topic::Journal]
-            .map(|topic| topic.name(&self.settings.deployment));
+    pub async fn check_own_topics(&self, config: &Config) -> Result<RecordLimits> {
+        let [results, late, dead, partials, journal] =
+            &[Topic::Results, Topic::Late, Topic::Dead, Topic::Partials(0), Topic::Journal]
+                .map(|topic| topic.name(&self.settings.deployment));
+        let least_retained =
+            BUDGETS_RETAINED.saturating_mul(config.worker.state_budget.as_u64()).max(LEAST_RETAINED_BYTES);
+        let retained = self.setting(partials, "retention.bytes").await?;
+        if retained.parse::<u64>().is_ok_and(|bytes| bytes < least_retained) {
+            return Err(Error::Refused(format!(
+                "the topic {partials} has retention.bytes={retained}, which would lose state; \
+                 set it to -1, or to at least {least_retained}"
+            )));
+        }
         for (topic, name, needed) in [
             (partials, "cleanup.policy", "delete"),
             (partials, "retention.ms", "-1"),
-            (partials, "retention.bytes", "-1"),
             (journal, "cleanup.policy", "compact"),
         ] {
             let found = self.setting(topic, name).await?;
@@ -162,6 +176,9 @@ impl Cluster {
             return Err(Error::Refused(format!(
                 "the topic {partials} has too few partitions; give it {PARTIAL_PARTITIONS}"
             )));
+        }
+        for topic in [results, partials] {
+            self.record_limit(topic).await?;
         }
         Ok(RecordLimits { late_bytes: self.record_limit(late).await?, dead_bytes: self.record_limit(dead).await? })
     }

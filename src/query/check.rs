@@ -45,13 +45,14 @@ impl Queries {
     }
 
     async fn check_kafka(&self) -> Report {
+        self.kafka.check_properties().await?;
         let brokers = self.kafka.broker_count().await?;
         let names: Vec<String> = TopicPlan::all(&self.config).into_iter().map(|plan| plan.name).collect();
         let found = self.kafka.describe(&names).await?;
         let missing: Vec<_> =
             names.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(name, _)| name.as_str()).collect();
         let topics = if missing.is_empty() {
-            self.kafka.check_own_topics().await.map(|_| "all topics exist".to_owned())?
+            self.kafka.check_own_topics(&self.config).await.map(|_| "all topics exist".to_owned())?
         } else {
             format!("`run` will create {}", missing.join(", "))
         };

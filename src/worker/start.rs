@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +27,8 @@ use crate::{Error, Result};
 
 /// Inside the 30 seconds that Kubernetes and systemd grant by default.
 const LONGEST_STOP: Duration = Duration::from_secs(20);
+/// A Redis that does not answer must not hold a refusal up.
+const LONGEST_LAST_WORD: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Options {
@@ -40,6 +42,22 @@ pub struct Options {
 
 /// Runs until `stop` is cancelled, or until going on would do harm.
 pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, stop: CancellationToken) -> Result<()> {
+    let outcome = run_stages(config.clone(), options, metrics, stop).await;
+    if let Err(Error::Refused(_)) = outcome {
+        let kafka = Arc::new(Cluster::new(&config));
+        let analyzers = config.analyzers.values().map(|settings| Analyzer::new(&config, settings, kafka.clone()));
+        let notes = join_all(analyzers.map(async |analyzer| analyzer.distrust_refused_server().await));
+        tokio::time::timeout(LONGEST_LAST_WORD, notes).await.ok();
+    }
+    outcome
+}
+
+async fn run_stages(
+    config: Arc<Config>,
+    options: Options,
+    metrics: Arc<Metrics>,
+    stop: CancellationToken,
+) -> Result<()> {
     let Some(started) = stop.run_until_cancelled(connect(config, options, metrics, stop.clone())).await else {
         return Ok(());
     };
@@ -166,7 +184,7 @@ async fn connect(
 async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits> {
     kafka.create_topics(&TopicPlan::all(config)).await?;
     kafka.outgrown(config).await?.inspect(|advice| tracing::warn!("{advice}"));
-    kafka.check_own_topics().await
+    kafka.check_own_topics(config).await
 }
 
 async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn Tables>>> {
@@ -175,6 +193,7 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn Tables>>> {
     }
     let cassandra = Cassandra::connect(config).await?;
     cassandra.create_keyspace().await?;
+    cassandra.check_write_timestamps().await?;
     cassandra.outgrown().await?.inspect(|advice| tracing::warn!("{advice}"));
     for series in config.series.values() {
         cassandra.create_series(series).await?;

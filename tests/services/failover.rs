@@ -1,8 +1,9 @@
-//! Redis Cluster and Sentinel, with a master that dies while its replica is behind.
+//! Redis Cluster, Sentinel and one moving address, with a master that goes while its replica is behind.
 
 use serde_json::json;
 
 use crate::harness::*;
+use crate::proxy::Proxy;
 
 const ANALYZERS: &str = "[analyzer.a]\nkey = 'page'\nwindow = '1h'\n[analyzer.b]\nkind = 'uv'\nof = 'page'\nwindow = '1h'\n[analyzer.c]\nkind = 'pv'\nwindow = '1h'";
 
@@ -78,4 +79,23 @@ fn a_cluster_promotes_a_stale_replica_and_the_counts_stay_exact() {
     let master = &nodes[usize::from(slot > 5000) + usize::from(slot > 10_000)];
     nodes[3].run::<()>(&["CLUSTER", "REPLICATE", &master.run::<String>(&["CLUSTER", "MYID"])]);
     fail_over(&deployment, master, &nodes[3]);
+}
+
+#[test]
+fn after_a_failover_behind_one_address_http_answers_from_the_new_master() {
+    let (old, new) = (OwnRedis::start(), OwnRedis::with("repl-diskless-sync-delay 0"));
+    let (mut deployment, address) = (Deployment::new(1, "[analyzer.a]\nwindow = '1h'"), Proxy::to(old.port));
+    deployment.redis_port = address.port;
+    let worker = deployment.start();
+    let url = format!("{}/v1/analyzer/a?at=latest", worker.url());
+    let await_count =
+        |count: u64| until("HTTP has the count", || get(&url, &[]).1.contains(&format!("\"value\":{count},")));
+    deployment.send_all(vec![json!({}); 10]);
+    await_count(10);
+
+    // The old master keeps its clients' connections open.
+    address.redirect(new.port);
+    old.run::<()>(&["REPLICAOF", "127.0.0.1", &new.port.to_string()]);
+    deployment.send_all(vec![json!({}); 5]);
+    await_count(15);
 }

@@ -15,12 +15,17 @@ pub enum Mode {
     Stall,
     /// Delivers the next request that holds this text, and no more replies on its connection.
     SwallowReplyTo(&'static str),
+    /// Cuts each connection at a request that holds this text.
+    CutAt(&'static str),
+    /// In every reply, puts the second bytes in place of the first. They must be as many.
+    Rewrite(&'static [u8], &'static [u8]),
 }
 
 struct State {
     mode: Mode,
     sockets: Vec<TcpStream>,
     swallowed: usize,
+    server_port: u16,
 }
 
 pub struct Proxy {
@@ -31,10 +36,11 @@ pub struct Proxy {
 impl Proxy {
     pub fn to(server_port: u16) -> Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let state = Arc::new(Mutex::new(State { mode: Mode::Pass, sockets: Vec::new(), swallowed: 0 }));
+        let state = Arc::new(Mutex::new(State { mode: Mode::Pass, sockets: Vec::new(), swallowed: 0, server_port }));
         let proxy = Proxy { port: listener.local_addr().unwrap().port(), state: state.clone() };
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().filter(|_| state.lock().unwrap().mode != Mode::Down) {
+                let server_port = state.lock().unwrap().server_port;
                 let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
                 let is_mute = Arc::new(AtomicBool::new(false));
                 for (from, to, is_request) in [(&client, &server, true), (&server, &client, false)] {
@@ -57,10 +63,16 @@ impl Proxy {
         }
     }
 
+    /// New connections go to this server. Those that are open stay.
+    pub fn redirect(&self, server_port: u16) {
+        self.state.lock().unwrap().server_port = server_port;
+    }
+
     pub fn cut(&self) {
         self.state.lock().unwrap().sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
+    /// How many replies were swallowed, or requests cut.
     pub fn swallowed(&self) -> usize {
         self.state.lock().unwrap().swallowed
     }
@@ -70,15 +82,28 @@ fn pump(mut from: TcpStream, mut to: TcpStream, is_request: bool, state: &Mutex<
     let mut buffer = vec![0; 1 << 16];
     to.set_nodelay(true).ok();
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        let bytes = &buffer[..length];
+        let bytes = &mut buffer[..length];
         while state.lock().unwrap().mode == Mode::Stall {
             std::thread::sleep(Duration::from_millis(10));
         }
         let mut state = state.lock().unwrap();
-        if matches!(state.mode, Mode::SwallowReplyTo(text) if is_request && memchr::memmem::find(bytes, text.as_bytes()).is_some())
-        {
-            (state.mode, state.swallowed) = (Mode::Pass, state.swallowed + 1);
-            is_mute.store(true, Ordering::SeqCst);
+        let find = |bytes: &[u8], part: &[u8]| memchr::memmem::find(bytes, part);
+        match state.mode {
+            Mode::SwallowReplyTo(text) if is_request && find(bytes, text.as_bytes()).is_some() => {
+                (state.mode, state.swallowed) = (Mode::Pass, state.swallowed + 1);
+                is_mute.store(true, Ordering::SeqCst);
+            }
+            Mode::CutAt(text) if is_request && find(bytes, text.as_bytes()).is_some() => {
+                state.swallowed += 1;
+                from.shutdown(Shutdown::Both).ok();
+                break;
+            }
+            Mode::Rewrite(old, new) if !is_request => {
+                while let Some(at) = find(bytes, old) {
+                    bytes[at..at + old.len()].copy_from_slice(new);
+                }
+            }
+            _ => {}
         }
         drop(state);
         if (is_request || !is_mute.load(Ordering::SeqCst)) && to.write_all(bytes).is_err() {

@@ -4,11 +4,14 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use rdkafka::producer::Producer;
+use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use tempfile::TempDir;
 
 use crate::harness::*;
+use crate::proxy::Proxy;
 
+const TIDEMARK: &str = env!("CARGO_BIN_EXE_tidemark");
 const PASSWORD: &str = "open-sesame";
 
 struct Secured {
@@ -30,10 +33,10 @@ fn shell(folder: &Path, script: &str) {
 }
 
 impl Secured {
-    fn control(&self, verb: &str) {
+    fn control(&self, arguments: &[&str]) {
         let ports = [("KAFKA_PORT", self.kafka), ("CASSANDRA_PORT", self.cassandra), ("REDIS_PORT", self.redis)];
         let own = [("STACK_DIR", self.folder.path().display().to_string()), ("CASSANDRA_HEAP", "512m".into())];
-        stack(&[verb], &[&ports.map(|(name, port)| (name, port.to_string()))[..], &own].concat());
+        stack(arguments, &[&ports.map(|(name, port)| (name, port.to_string()))[..], &own].concat());
     }
 
     fn start() -> Secured {
@@ -66,18 +69,20 @@ cat >cassandra/extra <<END
 authenticator: PasswordAuthenticator
 authorizer: CassandraAuthorizer
 permissions_validity: 0ms
+credentials_validity: 0ms
+allow_filtering_enabled: false
 client_encryption_options: {{enabled: true, optional: true, keystore: {here}/server.p12, keystore_password: unused, store_type: PKCS12}}
 END
 printf 'tls-port {redis_tls}\ntls-cert-file {here}/server.pem\ntls-key-file {here}/server.key\ntls-auth-clients no\n' >redis/extra
 "#
             ),
         );
-        secured.control("up");
+        secured.control(&["up"]);
         secured
     }
 
     /// `change` is a replacement to make in the configuration.
-    fn call(&self, arguments: &[&str], change: (&str, &str)) -> Output {
+    fn command(&self, line: &[&str], change: (&str, &str)) -> Command {
         let (here, kafka, cassandra, redis) = (self.folder.path(), self.kafka + 2, self.cassandra, self.redis + 2);
         let config = format!(
             "name = 'secured'
@@ -92,18 +97,29 @@ printf 'tls-port {redis_tls}\ntls-cert-file {here}/server.pem\ntls-key-file {her
              'sasl.mechanism' = 'SCRAM-SHA-256'
              'sasl.username' = 'tidemark'
              'sasl.password' = '{PASSWORD}'
-             [stream.s]\ntopics = 'input'\n[window.w]\ntumbling = '1ms'\n[series.s]\nbucket = '1h'\n[analyzer.a]"
+             [stream.s]\ntopics = 'input'\n[window.w]\ntumbling = '1ms'\n[window.visits]\nsession = '1ms'\nkey = 'user'\n[series.s]\nbucket = '1h'\n[analyzer.a]"
         );
         std::fs::write(here.join("tidemark.toml"), config.replace(change.0, change.1)).unwrap();
         let authority = if change.0 == "SSL_CERT_FILE" { change.1 } else { "server.pem" };
-        let mut command = Command::new("timeout");
+        let mut command = Command::new(line[0]);
+        command.args(&line[1..]);
+        command.current_dir(here).env("SSL_CERT_FILE", authority);
         command
-            .args(["100", env!("CARGO_BIN_EXE_tidemark")])
-            .args(arguments)
-            .current_dir(here)
-            .env("SSL_CERT_FILE", authority)
-            .output()
-            .unwrap()
+    }
+
+    fn call(&self, arguments: &[&str], change: (&str, &str)) -> Output {
+        self.command(&[&["timeout", "100", TIDEMARK], arguments].concat(), change).output().unwrap()
+    }
+
+    fn administrator(&self) -> Session {
+        let builder =
+            SessionBuilder::new().known_node(format!("127.0.0.1:{}", self.cassandra)).user("cassandra", "cassandra");
+        eventually("Cassandra has its first user", || block_on(builder.build()).ok())
+    }
+
+    fn feed_one_event(&self) {
+        std::fs::write(self.folder.path().join("event.jsonl"), "{}").unwrap();
+        self.printed(&["feed", "event.jsonl"]);
     }
 
     fn printed(&self, arguments: &[&str]) -> String {
@@ -124,13 +140,12 @@ kafka-topics.sh() {{ tool org.apache.kafka.tools.TopicCommand "$@"; }}
 kafka-acls.sh() {{ tool org.apache.kafka.tools.AclCommand "$@"; }}
 tool kafka.admin.ConfigCommand {server} --alter --entity-type users --entity-name tidemark --add-config 'SCRAM-SHA-256=[password={PASSWORD}]'
 kafka-topics.sh {server} --create --topic input
+kafka-acls.sh {server} --add --allow-principal User:tidemark --operation Write --topic input
 {commands}"#
         );
         shell(self.folder.path(), &script);
 
-        let builder =
-            SessionBuilder::new().known_node(format!("127.0.0.1:{}", self.cassandra)).user("cassandra", "cassandra");
-        let administrator = eventually("Cassandra has its first user", || block_on(builder.build()).ok());
+        let administrator = self.administrator();
         let statements = format!("CREATE ROLE tidemark WITH LOGIN = true AND PASSWORD = '{PASSWORD}';\n")
             + &self.printed(&["provision", "cassandra", "--replicas", "1"]);
         statements.lines().for_each(|statement| drop(block_on(administrator.query_unpaged(statement, ())).unwrap()));
@@ -142,7 +157,7 @@ kafka-topics.sh {server} --create --topic input
 
 impl Drop for Secured {
     fn drop(&mut self) {
-        self.control("kill");
+        self.control(&["kill"]);
     }
 }
 
@@ -160,6 +175,10 @@ fn it_runs_on_what_provision_prints_and_names_a_wrong_password_or_certificate() 
     assert!(secured.printed(&["watch", "results", "--from-start", "--until-end"]).contains("\"count\":1"));
     assert!(secured.printed(&["query", "series", "s"]).contains("\"item\":{}"));
     assert!(secured.printed(&["query", "analyzer", "a"]).contains("\"value\":1"));
+    assert!(secured.printed(&["query", "window", "visits", "--key", "null"]).contains("\"count\":1"));
+    for other in ["a", "b", "c", "d", "e", "f", "g", "h"] {
+        assert_eq!(secured.printed(&["query", "window", "visits", "--key", other]), "");
+    }
     secured.printed(&["check"]);
 
     for (change, service, cause) in [
@@ -183,4 +202,36 @@ fn it_runs_on_what_provision_prints_and_names_a_wrong_password_or_certificate() 
         );
         assert!(!log.contains(PASSWORD) && !log.contains("waiting for it"), "{change:?}: {log}");
     }
+    a_worker_outlasts_a_spell_of_refused_logins(&secured);
+    a_guardrail_on_write_timestamps_is_named_at_the_start(&secured);
+}
+
+fn a_worker_outlasts_a_spell_of_refused_logins(secured: &Secured) {
+    let (proxy, administrator) = (Proxy::to(secured.cassandra), secured.administrator());
+    let set_password = |password: &str| {
+        block_on(administrator.query_unpaged(format!("ALTER ROLE tidemark WITH PASSWORD = '{password}'"), ())).is_ok()
+    };
+    let [direct, proxied] = [secured.cassandra, proxy.port].map(|port| format!(":{port}'"));
+    let worker = Worker::spawn(secured.command(&[TIDEMARK, "run"], (&direct, &proxied)), secured.folder.path());
+    worker.await_log("running `secured`");
+    assert!(set_password("another"));
+    proxy.cut();
+    secured.feed_one_event();
+    worker.await_log("is not available: it refused the login");
+    // Cassandra lets a password change only once in five seconds.
+    until("the password is back", || set_password(PASSWORD));
+    until("the event is stored", || secured.printed(&["query", "series", "s"]).lines().count() == 2);
+    worker.stop();
+}
+
+fn a_guardrail_on_write_timestamps_is_named_at_the_start(secured: &Secured) {
+    let is_before_5 = std::env::var("CASSANDRA_VERSION").is_ok_and(|version| version.starts_with("4."));
+    let guardrail =
+        if is_before_5 { "user_timestamps_enabled: false" } else { "minimum_timestamp_fail_threshold: 30d" };
+    shell(secured.folder.path(), &format!("echo '{guardrail}' >>cassandra/extra"));
+    secured.control(&["down", "cassandra"]);
+    secured.control(&["up", "cassandra"]);
+    let output = secured.call(&["run"], ("", ""));
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.code() == Some(1) && log.contains("timestamps of its own"), "{log}");
 }

@@ -2,7 +2,6 @@
 
 mod worker;
 
-use std::fs::File;
 use std::future::Future;
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -155,6 +154,7 @@ impl Drop for OwnRedis {
 pub struct Deployment {
     pub name: String,
     pub topic: String,
+    pub kafka_port: u16,
     pub cassandra_port: u16,
     pub redis_port: u16,
     /// The rest of `[stream.s]`, and the tables after it.
@@ -197,6 +197,7 @@ impl Deployment {
         let deployment = Deployment {
             topic: format!("{name}-input"),
             name,
+            kafka_port: port("KAFKA"),
             cassandra_port: port("CASSANDRA"),
             redis_port: port("REDIS"),
             tables: tables.to_owned(),
@@ -247,7 +248,7 @@ impl Deployment {
              [stream.s]
              topics = ['{topic}']
              {tables}",
-            port("KAFKA")
+            self.kafka_port
         );
         let path = self.folder.path().join(format!("{:08x}.toml", fastrand::u32(..)));
         std::fs::write(&path, text).unwrap();
@@ -298,13 +299,7 @@ impl Deployment {
     }
 
     pub fn start_with(&self, flags: &[&str]) -> Worker {
-        let log = self.folder.path().join(format!("{}.log", jiff::Timestamp::now().as_microsecond()));
-        let child = self
-            .command(&[&["run"], flags].concat())
-            .env("TIDEMARK_LOG", "tidemark=debug")
-            .stderr(File::create(&log).unwrap())
-            .spawn();
-        Worker { child: child.unwrap(), log }
+        Worker::spawn(self.command(&[&["run"], flags].concat()), self.folder.path())
     }
 
     #[track_caller]

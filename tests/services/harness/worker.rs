@@ -1,17 +1,25 @@
 //! A running worker, seen from outside.
 
-use std::path::PathBuf;
-use std::process::{Child, ExitStatus};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
 
 use super::{eventually, get, signal, until};
 
 /// Dropping it is `kill -9`.
 pub struct Worker {
-    pub(super) child: Child,
-    pub(super) log: PathBuf,
+    child: Child,
+    log: PathBuf,
 }
 
 impl Worker {
+    /// Its log goes to a new file in `folder`.
+    pub fn spawn(mut command: Command, folder: &Path) -> Worker {
+        let log = folder.join(format!("{}.log", jiff::Timestamp::now().as_microsecond()));
+        let child = command.env("TIDEMARK_LOG", "tidemark=debug").stderr(File::create(&log).unwrap()).spawn();
+        Worker { child: child.unwrap(), log }
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }

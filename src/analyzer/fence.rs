@@ -151,6 +151,7 @@ impl Fenced for Analyzer {
                     call.arg(&change[..]);
                 }
             }
+            call.arg(or_empty(slice.latest)).arg(or_empty(slice.clock));
             if !redis.run::<bool>(&scripts.write, call).await? {
                 return Err(self.0.moved());
             }

@@ -40,7 +40,7 @@ impl Question {
         Question::new(When::At(Some(time)))
     }
 
-    /// The rolling window that ends just after the newest event.
+    /// The rolling window that ends just after the newest event that is not from the future.
     pub fn latest() -> Question {
         Question::new(When::Latest)
     }
@@ -122,14 +122,16 @@ pub struct State {
     pub kept_from: Option<Time>,
     pub complete_from: Option<Time>,
     pub newest: Option<Time>,
+    /// The newest event that is not from the future.
+    pub latest: Option<Time>,
     /// Events that were older than `keep` when they came.
     pub left_out: u64,
 }
 
 impl State {
-    /// Just after the newest event, also if a rebuild did not find that one again.
-    fn end(self) -> Time {
-        self.newest.map(Time::next).max(self.complete_from).unwrap_or_else(Time::now)
+    /// A rebuild may not have found the newest event again, and a range that ends before it would hide that.
+    fn just_after(self, newest: Option<Time>) -> Time {
+        newest.map(Time::next).max(self.complete_from).unwrap_or_else(Time::now)
     }
 
     /// Why some of what is kept cannot be asked for.
@@ -154,7 +156,7 @@ impl Analyzer {
             When::At(at) => (None, inner.rolling(at.unwrap_or_else(Time::now))),
             When::Latest => {
                 let state = self.state().await?;
-                (Some(state), inner.rolling(state.end()))
+                (Some(state), inner.rolling(state.just_after(state.latest)))
             }
             When::Between(from, to) => {
                 let state = self.state().await?;
@@ -171,9 +173,9 @@ impl Analyzer {
         }
         inner.ensure_kept(from, state)?;
         let hint = state
-            .newest
-            .filter(|newest| *newest < from)
-            .map(|newest| format!("the newest event is at {newest}; try --at latest"));
+            .latest
+            .filter(|latest| *latest < from)
+            .map(|latest| format!("the newest event is at {latest}; try --at latest"));
         Ok(Answer { key: question.key.clone(), from, to, value, keys, hint })
     }
 
@@ -187,10 +189,11 @@ impl Analyzer {
     }
 
     async fn read_state(&self) -> Result<State> {
-        type Reply = Option<(String, String, bool, Option<i64>, Option<i64>, Option<i64>, Option<u64>)>;
+        type Millis = Option<i64>;
+        type Reply = Option<(String, String, bool, Millis, Millis, Millis, Option<u64>, Millis)>;
         let Inner { redis, scripts, keys, settings, .. } = &*self.0;
         let incomplete = |why| Error::Incomplete(format!("the analyzer `{}` is incomplete: {why}", settings.name));
-        let (version, definition, is_rebuilding, kept_from, newest, complete_from, left_out) =
+        let (version, definition, is_rebuilding, kept_from, newest, complete_from, left_out, latest) =
             redis.run::<Reply>(&scripts.state, scripts.state.call(keys)).await?.ok_or_else(|| {
                 incomplete("it is new, or Redis has lost or evicted it; `tidemark run` builds it from Kafka")
             })?;
@@ -202,7 +205,8 @@ impl Analyzer {
         }
         let [kept_from, newest, complete_from] =
             [kept_from, newest, complete_from].map(|millis| millis.map(Time::from_millis));
-        Ok(State { kept_from, complete_from, newest, left_out: left_out.unwrap_or(0) })
+        let latest = latest.map(Time::from_millis).or_else(|| newest.min(Some(Time::now())));
+        Ok(State { kept_from, complete_from, newest, latest, left_out: left_out.unwrap_or(0) })
     }
 }
 
@@ -235,7 +239,7 @@ impl Inner {
     }
 
     async fn between(&self, from: Option<Time>, to: Option<Time>, state: State) -> Result<(Time, Time)> {
-        let end = to.unwrap_or_else(|| state.end().max(from.unwrap_or(Time::MIN)));
+        let end = to.unwrap_or_else(|| state.just_after(state.newest).max(from.unwrap_or(Time::MIN)));
         let start = match from.or(state.kept_from.max(state.complete_from.map(|from| from.ceil(self.settings.bucket))))
         {
             Some(start) => start,

@@ -81,6 +81,8 @@ struct Progress {
     accepted_before: u64,
     newest_before: Option<Millis>,
     #[serde(skip_deserializing)]
+    ranges_ahead: Vec<(Millis, Millis)>,
+    #[serde(skip_deserializing)]
     skew_floor: Option<Millis>,
 }
 
@@ -102,6 +104,10 @@ struct Tracked {
     identity: u64,
     sources: Map<String, Map<usize, Progress>>,
     missed_until: Option<Millis>,
+    #[serde(skip_deserializing)]
+    missed_ahead: Vec<(Millis, Millis)>,
+    #[serde(skip_deserializing)]
+    published_until: Option<Millis>,
     next_early: Option<Millis>,
     heard_at: Millis,
     windows: Windows,

@@ -83,23 +83,22 @@ impl Ingest {
         }
         let time = event_time(&event, self.time, &self.time_settings)?;
         let origin = Origin { partition: &source.partition, offset, element };
+        let stamped = record.timestamp.map_or(now, |timestamp| timestamp.min(now));
+        let latest = source.checkpoint.latest_with(time, stamped);
         self.tallies.iter_mut().for_each(|tally| tally.read(&event));
         if !is_new && source.dead.are_all {
             // It was accepted, whatever a window or series that was added since would say.
-            self.tallies.iter_mut().for_each(|tally| tally.add(index, origin, time));
+            self.tallies.iter_mut().for_each(|tally| tally.add(index, origin, time, latest));
             source.audit.add(origin, time, self.stream.horizon(now));
             return Ok(());
         }
-        let stamped = record.timestamp.map_or(now, |timestamp| timestamp.min(now));
         self.folds.iter_mut().for_each(|fold| fold.read(&event));
         let ensure_whole = || if self.stream.strict { event.ensure_no_remarks() } else { Ok(()) };
         if self.series.is_empty() {
             ensure_whole()?;
         } else {
             let fallback = Fallback { time, origin, key: record.key };
-            // With no timestamp in the log, only the count of writes is the same in a replay.
-            let written =
-                source.checkpoint.next_write_micros(record.timestamp.map_or(Time::from_millis(0), |_| stamped));
+            let written = source.write_times.next_micros(&source.checkpoint, record.timestamp, now);
             let stamp = record.timestamp.unwrap_or(time);
             let placed = (self.series.iter_mut())
                 .try_for_each(|(placer, rows)| placer.place(&event, Some(fallback), stamp, written, rows))
@@ -113,7 +112,7 @@ impl Ingest {
         }
 
         if self.feeds_stores {
-            self.tallies.iter_mut().for_each(|tally| tally.add(index, origin, time));
+            self.tallies.iter_mut().for_each(|tally| tally.add(index, origin, time, latest));
         }
         if !is_new {
             source.audit.add(origin, time, self.stream.horizon(now));

@@ -7,9 +7,12 @@ use crate::config::Stream;
 use crate::format::findings::Recent;
 use crate::position::Offset;
 use crate::time::{Span, Time};
+use crate::window::EventTimes;
 
 /// The clock of a quiet stream often moves by less than this.
 const SHORTEST_LEAP: Span = Span::from_seconds(10);
+/// An event that is no further ahead of its record, and of the wall clock, is not from the future.
+const USUAL_CLOCK_ERROR: Span = Span::from_seconds(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -22,9 +25,15 @@ pub struct Checkpoint {
     pub previous: Option<Time>,
     /// The highest event time, with no guards.
     pub newest: Option<Time>,
+    /// Those of all accepted events.
+    #[serde(default)]
+    pub times: EventTimes,
     pub silence: Silence,
     /// The last Cassandra write timestamp.
     pub written_micros: i64,
+    /// No row is sent with a higher write timestamp until this is raised.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub write_limit: Option<Time>,
     pub ledger: Ledger,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leap: Option<Leap>,
@@ -111,7 +120,25 @@ impl Checkpoint {
             self.watermark = self.watermark.max(Some(confirmed - stream.watermark_delay));
         }
         self.newest = self.newest.max(Some(time));
+        self.times.add(time, self.clock);
         self.silence = Silence::Active;
+    }
+
+    /// Version 1 remembered only the newest event, and the last.
+    pub fn guess_missing_times(&mut self, stream: &Stream) {
+        let Some(newest) = self.newest.filter(|_| self.times.is_empty()) else { return };
+        self.times = EventTimes::guess(newest, self.clock, stream.max_future);
+        self.times.add(self.previous.unwrap_or(newest), self.clock);
+    }
+
+    /// How far an event moves an analyzer's `latest`. One from the future moves it no further than the clock.
+    #[inline]
+    pub fn latest_with(&self, time: Time, stamped: Time) -> Option<Time> {
+        if time - stamped <= USUAL_CLOCK_ERROR { Some(time) } else { self.clock.min(Some(time)) }
+    }
+
+    pub fn raise_write_limit(&mut self, limit: Option<Time>) {
+        self.write_limit = self.write_limit.max(limit);
     }
 
     /// A longer leap stays the suspect until the clock has gone as far again.
@@ -119,12 +146,6 @@ impl Checkpoint {
         if self.leap.is_none_or(|known| leap.to - known.to >= known.to - known.from) {
             self.leap = Some(leap);
         }
-    }
-
-    /// A write timestamp that follows from the log and rises strictly, so that no replay undoes a later write.
-    #[inline]
-    pub fn next_write_micros(&self, stamped: Time) -> i64 {
-        (self.written_micros + 1).max(stamped.millis() * 1000)
     }
 }
 

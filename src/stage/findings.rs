@@ -14,8 +14,8 @@ use crate::time::{Span, Time};
 const FRESH_EXAMPLE_AFTER: Span = Span::from_seconds(30);
 /// Every worker reads the whole journal, so one more entry for each partition must be rare.
 const SAVE_EXAMPLES_AFTER: Span = Span::DAY;
-/// A broker takes 4 KiB of metadata with an offset, and the rest of a checkpoint needs under two.
-const MOST_RECENT_BYTES: usize = 1800;
+/// A broker takes 4 KiB of metadata with an offset, and the rest of a checkpoint may need two and a half.
+const MOST_RECENT_BYTES: usize = 1400;
 
 /// Counts the findings of one partition.
 pub struct FindingCounter {

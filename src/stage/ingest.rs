@@ -80,6 +80,8 @@ pub struct Batch {
     pub messages: Vec<Message>,
     pub outbox: Outbox,
     pub checkpoints: Vec<(Partition, Offset, Checkpoint)>,
+    /// If there is one, the partitions' last commits must be repeated with it before the batch's rows are sent.
+    pub write_limit: Option<Time>,
     /// What is new since the last batch.
     pub findings: Vec<(Partition, Finding)>,
 }
@@ -129,7 +131,7 @@ impl Ingest {
             tallies: (config.analyzers_of(stream).enumerate())
                 .map(|(index, analyzer)| Tally::new(analyzer, stream, fences(index), &mut picker))
                 .collect(),
-            sources: claims.into_iter().map(|claim| Source::new(claim, &picker)).collect(),
+            sources: claims.into_iter().map(|claim| Source::new(claim, stream, &picker)).collect(),
             stream: stream.clone(),
             time_settings: stream.time_settings(),
             topics,
@@ -200,6 +202,11 @@ impl Ingest {
         self.series.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() >= self.most_row_bytes
     }
 
+    /// If not, the rows wait for their batch, which raises the write limit.
+    pub fn may_rows_go_ahead(&self) -> bool {
+        self.sources.iter().all(|source| source.write_times.allows_rows(&source.checkpoint))
+    }
+
     /// Whether it must be sealed, because more than its rows is large.
     pub fn is_full(&self) -> bool {
         let room = MOST_KAFKA_BYTES + self.folds.len().saturating_sub(1) * BYTES_FOR_EACH_FURTHER_WINDOW;
@@ -225,6 +232,20 @@ impl Ingest {
         }
     }
 
+    /// Returns the limit that the batch's rows need, if some partition's is too low.
+    fn raise_write_limits(&mut self, now: Time) -> Option<Time> {
+        if self.series.is_empty() {
+            return None;
+        }
+        self.sources.iter_mut().for_each(|source| source.write_times.note_limit_committed(&source.checkpoint));
+        let changed = self.sources.iter_mut().filter(|source| source.is_changed);
+        let needed = changed.filter_map(|source| source.write_times.raise_limit(&mut source.checkpoint, now)).max();
+        // The others get it too, so that quiet partitions do not each wait for a commit of their own.
+        self.sources.iter_mut().for_each(|source| source.checkpoint.raise_write_limit(needed));
+        needed
+    }
+
+    /// The batch before must be committed.
     pub fn seal(&mut self, now: Time) -> Batch {
         self.sources.iter_mut().for_each(|source| source.note_if_heard(now));
         let mut messages = Vec::new();
@@ -233,6 +254,7 @@ impl Ingest {
         if let Some(source) = self.sources.first_mut().filter(|_| !messages.is_empty()) {
             source.is_changed = true;
         }
+        let write_limit = self.raise_write_limits(now);
         let (mut checkpoints, mut findings) = (Vec::new(), Vec::new());
         for source in &mut self.sources {
             if std::mem::take(&mut source.is_changed) {
@@ -247,6 +269,7 @@ impl Ingest {
             messages,
             outbox: self.outbox.take(),
             checkpoints,
+            write_limit,
             findings,
         }
     }

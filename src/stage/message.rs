@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::{Outbox, Topic};
 use crate::format::{PARTIALS, Unreadable};
 use crate::time::Time;
-use crate::window::{Partial, Rules};
+use crate::window::{EventTimes, Partial, Rules};
 
 /// Fixed, because a key's state lives where its partials have always gone.
 pub const PARTIAL_PARTITIONS: i32 = 8;
@@ -38,7 +38,7 @@ pub struct Heading {
 }
 
 /// How far one input partition has come. It holds once the message's partials are merged.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
     /// An index into the heading's topics.
     pub topic: usize,
@@ -48,7 +48,8 @@ pub struct Progress {
     pub accepted: u64,
     /// If the publisher last heard another count than this, the window was not defined for the events between.
     pub accepted_before: u64,
-    pub newest_before: Option<Time>,
+    /// Those of all the events in that count.
+    pub times_before: EventTimes,
     /// It holds back no publishing up to this, whatever its watermark is.
     pub skew_floor: Option<Time>,
 }

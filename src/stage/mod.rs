@@ -27,6 +27,7 @@ mod skew;
 mod slice;
 mod source;
 mod tally;
+mod write_time;
 
 pub use advice::{Advice, Advisor};
 pub use checkpoint::{Checkpoint, Ledger, Silence};

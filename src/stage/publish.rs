@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::message::{Message, Progress};
 use crate::format::{SNAPSHOT, Unreadable};
 use crate::time::{Span, Time};
-use crate::window::{Assigner, Kind, Marks, Rules, Sink, Step, Windows};
+use crate::window::{Assigner, EventTimes, Kind, Marks, Missed, Rules, Sink, Step, Windows};
 
 /// Longer than a rolling restart, in which a window may be unknown to this worker and alive in others.
 const FORGET_AFTER: Span = Span::from_seconds(3600);
@@ -26,7 +26,7 @@ struct Tracked {
     identity: u64,
     /// By topic and partition.
     sources: BTreeMap<String, BTreeMap<usize, Progress>>,
-    missed_until: Option<Time>,
+    missed: Missed,
     next_early: Option<Time>,
     heard_at: Time,
     windows: Windows,
@@ -57,10 +57,10 @@ impl Publisher {
 
     /// Sends more of the message that has these rules, and returns whether it is finished.
     pub fn carry_on(&mut self, rules: &Rules, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
-        let Some(Tracked { windows, assigner: Some(assigner), .. }) = self.windows.get_mut(&rules.name) else {
+        let Some(Tracked { windows, missed, assigner: Some(assigner), .. }) = self.windows.get_mut(&rules.name) else {
             return true;
         };
-        windows.carry_on(Step { rules, assigner, room_bytes, sink })
+        windows.carry_on(Step { rules, assigner, missed, room_bytes, sink })
     }
 
     /// The Cassandra write timestamp to which each of a message's results adds its [`Kind::write_order`]. It rises with
@@ -87,7 +87,13 @@ impl Publisher {
     /// Frees the state of windows that `is_defined` denies and that no worker has spoken of for a long time.
     pub fn forget_removed(&mut self, is_defined: impl Fn(&str) -> bool) {
         let Some(latest) = self.heard_at() else { return };
-        self.windows.retain(|name, tracked| is_defined(name) || latest - tracked.heard_at < FORGET_AFTER);
+        for (name, tracked) in &mut self.windows {
+            // How far it had published stays, in case it is put back.
+            if !is_defined(name) && latest - tracked.heard_at >= FORGET_AFTER {
+                (tracked.sources, tracked.missed) = Default::default();
+                tracked.windows.clear();
+            }
+        }
     }
 
     /// An estimate for each window, which takes a pass over all keys.
@@ -109,7 +115,7 @@ impl Tracked {
         Tracked {
             identity: rules.identity,
             sources: BTreeMap::new(),
-            missed_until: None,
+            missed: Missed::default(),
             next_early: None,
             heard_at: at,
             windows: Windows::new(&Assigner::new(&rules.shape)),
@@ -126,7 +132,7 @@ impl Tracked {
                 self.hear(topic, progress);
             }
         }
-        let mut marks = Marks { missed_until: self.missed_until, ..Marks::default() };
+        let mut marks = Marks::default();
         if let Some(Lowest { all, awake }) = self.lowest(&heading.topics) {
             marks.closed = all.map(|watermark| watermark - rules.allowed_lateness);
             marks.due = awake.flatten().max(all);
@@ -136,7 +142,7 @@ impl Tracked {
             }
         }
         let assigner = self.assigner.get_or_insert_with(|| Assigner::new(&rules.shape));
-        self.windows.begin(partials, marks, Step { rules, assigner, room_bytes, sink })
+        self.windows.begin(partials, marks, Step { rules, assigner, missed: &self.missed, room_bytes, sink })
     }
 
     fn hear(&mut self, topic: &str, progress: Progress) {
@@ -144,9 +150,18 @@ impl Tracked {
             Some(partitions) => partitions,
             None => self.sources.entry(topic.to_owned()).or_default(),
         };
-        let known = partitions.insert(progress.partition, progress);
+        let known = partitions.get(&progress.partition);
         if known.map_or(0, |known| known.accepted) != progress.accepted_before {
-            self.missed_until = self.missed_until.max(progress.newest_before);
+            self.missed.times.add_all(&progress.times_before);
+            self.missed.published_until = self.windows.frontier();
+        }
+        let is_narrower = known.is_some_and(|known| progress.times_before.is_narrower_than(&known.times_before));
+        partitions.insert(progress.partition, progress);
+        // Version 1 told only of the newest event, which may be years ahead. No event was missed where there was none.
+        if is_narrower {
+            let mut all = EventTimes::default();
+            self.sources.values().flat_map(BTreeMap::values).for_each(|source| all.add_all(&source.times_before));
+            self.missed.times.narrow_to(&all);
         }
     }
 

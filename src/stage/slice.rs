@@ -20,6 +20,8 @@ pub struct Slice {
     pub moves: Vec<Move>,
     pub clock: Option<Time>,
     pub newest: Option<Time>,
+    /// The newest event that is not from the future.
+    pub latest: Option<Time>,
     /// Set where these records are not those that were counted before.
     pub complete_from: Option<Time>,
     pub cells: Vec<Cell>,

@@ -3,10 +3,13 @@
 use super::audit::Audit;
 use super::findings::FindingCounter;
 use super::message::Progress;
+use super::write_time::WriteTimes;
 use super::{Checkpoint, Claim, Silence};
+use crate::config::Stream;
 use crate::event::Picker;
 use crate::position::{Offset, Partition};
 use crate::time::Time;
+use crate::window::EventTimes;
 
 /// The dead letters among the records that an analyzer is rebuilt from. The configuration may have changed since they
 /// were judged, and they may have been mended and sent again.
@@ -25,6 +28,7 @@ pub struct Source {
     /// The next record that `checkpoint` knows nothing of.
     pub next: Offset,
     pub checkpoint: Checkpoint,
+    pub write_times: WriteTimes,
     pub dead: DeadLetters,
     pub audit: Audit,
     pub findings: FindingCounter,
@@ -40,22 +44,24 @@ pub struct Source {
     pub silent: Option<(Time, Time)>,
     /// An end of the log that is not reached yet, and the stream's highest watermark before the log ended there.
     pub comparison: Option<(Offset, Time)>,
-    /// The count of accepted events and the newest of them, when the publishers were last told.
-    told: (u64, Option<Time>),
+    /// The count of accepted events and their times, when the publishers were last told.
+    told: (u64, EventTimes),
 }
 
 impl Source {
-    pub fn new(claim: Claim, picker: &Picker) -> Source {
+    pub fn new(claim: Claim, stream: &Stream, picker: &Picker) -> Source {
         let (position, mut audit) = (claim.rebuilt().start, claim.audit());
         audit.pass(position);
-        let Claim { partition, committed: next, checkpoint, dead, findings, .. } = claim;
-        let told = (checkpoint.ledger.accepted, checkpoint.newest);
+        let Claim { partition, committed: next, mut checkpoint, dead, findings, .. } = claim;
+        checkpoint.guess_missing_times(stream);
+        let told = (checkpoint.ledger.accepted, checkpoint.times.clone());
         Source {
             partition,
             position,
             next,
             findings: FindingCounter::new(findings, &checkpoint.findings, picker),
             last_offset: None,
+            write_times: WriteTimes::new(&checkpoint),
             checkpoint,
             dead,
             audit,
@@ -97,8 +103,9 @@ impl Source {
         if !std::mem::take(&mut self.has_news) {
             return None;
         }
-        let Checkpoint { watermark, newest, silence, ledger, skew_floor, .. } = self.checkpoint;
-        let (accepted_before, newest_before) = std::mem::replace(&mut self.told, (ledger.accepted, newest));
+        let Checkpoint { clock, watermark, ref mut times, silence, ledger, skew_floor, .. } = self.checkpoint;
+        times.join_ranges(clock);
+        let (accepted_before, times_before) = std::mem::replace(&mut self.told, (ledger.accepted, times.clone()));
         Some(Progress {
             topic: topics.iter().position(|(topic, _)| *topic == self.partition.topic)?,
             partition: self.partition.number as usize,
@@ -106,7 +113,7 @@ impl Source {
             is_idle: silence != Silence::Active,
             accepted: ledger.accepted,
             accepted_before,
-            newest_before,
+            times_before,
             skew_floor,
         })
     }

@@ -79,6 +79,7 @@ pub struct Tally {
     table: OpenTable,
     hasher: RandomState,
     newest: Option<Time>,
+    latest: Option<Time>,
     /// Of the open slice.
     work: usize,
     /// Of all slices.
@@ -108,6 +109,7 @@ impl Tally {
             table: OpenTable::default(),
             hasher: RandomState::default(),
             newest: None,
+            latest: None,
             work: 0,
             bytes: 0,
             slices: Vec::new(),
@@ -150,12 +152,12 @@ impl Tally {
 
     /// Adds the event that was just read, unless Redis has it already.
     #[inline]
-    pub fn add(&mut self, source: usize, origin: Origin<'_>, time: Time) {
+    pub fn add(&mut self, source: usize, origin: Origin<'_>, time: Time, latest: Option<Time>) {
         let offset = origin.offset;
         let Some(Reading { key_bytes, weight, value }) = self.reading.filter(|_| offset >= self.fences[source]) else {
             return;
         };
-        self.newest = self.newest.max(Some(time));
+        (self.newest, self.latest) = (self.newest.max(Some(time)), self.latest.max(latest));
         let start = self.waiting.last().map_or(0, |last| last.item_end);
         let key = start..start + key_bytes;
         let forgets = |(only, before): &Forgotten| {
@@ -265,6 +267,7 @@ impl Tally {
             moves: moves.collect(),
             clock: sources.iter().filter_map(|source| source.checkpoint.clock).max(),
             newest: self.newest.take(),
+            latest: self.latest.take(),
             complete_from,
             cells: std::mem::take(&mut self.cells),
         });

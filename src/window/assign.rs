@@ -97,11 +97,11 @@ impl Assigner {
         }
     }
 
-    /// Whether an event at `time` or before could belong to the window that begins at `start`.
-    pub fn could_reach(&self, time: Time, start: Time) -> bool {
+    /// Whether an event from `first` to `last`, both inclusive, could belong to the window with these bounds.
+    pub fn could_reach(&self, (first, last): (Time, Time), (start, end): (Time, Time)) -> bool {
         match self {
-            Assigner::Session(gap) => start < time + *gap,
-            _ => start <= time,
+            Assigner::Session(gap) => start < last + *gap && first < end,
+            _ => start <= last && first < end,
         }
     }
 }

@@ -26,8 +26,6 @@ pub struct Marks {
     pub tick: Option<Time>,
     /// Running values are to be sent now.
     pub early: bool,
-    /// The newest event that passed before the window was defined.
-    pub missed_until: Option<Time>,
 }
 
 /// Keys by the end of a window. Stale and repeated entries are harmless.
@@ -88,7 +86,7 @@ impl<W: KeyWindows> Firing<W> {
     pub(super) fn begin(&mut self, partials: Vec<Partial>, marks: Marks, step: Step<'_, '_>) -> bool {
         assert!(self.agenda.is_none(), "the last message is not finished");
         let mut values = std::mem::take(&mut self.scratch);
-        let mut outlet = Outlet::new(step, marks.missed_until, &mut values);
+        let mut outlet = Outlet::new(step, &mut values);
         let mut revised = Vec::new();
         self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), outlet.assigner);
         for partial in partials {
@@ -104,7 +102,7 @@ impl<W: KeyWindows> Firing<W> {
     pub(super) fn carry_on(&mut self, step: Step<'_, '_>) -> bool {
         let Some(agenda) = self.agenda.take() else { return true };
         let mut values = std::mem::take(&mut self.scratch);
-        let mut outlet = Outlet::new(step, agenda.marks.missed_until, &mut values);
+        let mut outlet = Outlet::new(step, &mut values);
         let is_finished = self.work_through(agenda, &mut outlet);
         self.scratch = values;
         is_finished
@@ -137,6 +135,9 @@ impl<W: KeyWindows> Firing<W> {
             outlet.refuse(&mut partial);
             let Some(open) = outlet.assigner.still_open(partial.extent, closed) else { return };
             partial.extent = open;
+        } else if outlet.is_for_abandoned_window(partial.extent) {
+            // It is merged all the same, because a later window that it is in may be whole.
+            outlet.refuse(&mut partial);
         }
         let Partial { key, extent, values } = partial;
         let id = self.keys.find_or_add(key);
@@ -271,6 +272,14 @@ impl<W: KeyWindows> Firing<W> {
             }
         }
         true
+    }
+
+    pub(super) fn frontier(&self) -> Option<Time> {
+        self.frontier
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Firing { due: self.due, closed: self.closed, frontier: self.frontier, ..Firing::default() };
     }
 
     pub(super) fn heap_bytes(&self) -> usize {

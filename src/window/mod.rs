@@ -5,6 +5,7 @@
 
 mod assign;
 mod disjoint;
+mod event_times;
 mod firing;
 mod grid;
 mod keys;
@@ -16,6 +17,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 pub use assign::{Assigner, Extent};
+pub use event_times::{EventTimes, Missed};
 pub use firing::Marks;
 pub use outlet::{Kind, Output, Sink};
 
@@ -128,6 +130,7 @@ enum Store {
 pub struct Step<'a, 'b> {
     pub rules: &'a Rules,
     pub assigner: &'a Assigner,
+    pub missed: &'a Missed,
     /// The step ends once its results weigh about this much.
     pub room_bytes: usize,
     pub sink: &'a mut Sink<'b>,
@@ -155,6 +158,22 @@ impl Windows {
         match &mut self.0 {
             Store::Disjoint(firing) => firing.carry_on(step),
             Store::Overlapping(firing) => firing.carry_on(step),
+        }
+    }
+
+    /// No window that ends after this is published.
+    pub fn frontier(&self) -> Option<Time> {
+        match &self.0 {
+            Store::Disjoint(firing) => firing.frontier(),
+            Store::Overlapping(firing) => firing.frontier(),
+        }
+    }
+
+    /// Frees every window, and remembers only how far time had come.
+    pub fn clear(&mut self) {
+        match &mut self.0 {
+            Store::Disjoint(firing) => firing.clear(),
+            Store::Overlapping(firing) => firing.clear(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assigner, Extent, KeyWindows, Partial, Rules, Step};
+use super::{Assigner, Extent, KeyWindows, Missed, Partial, Rules, Step};
 use crate::config::Corrections;
 use crate::time::{Span, Time};
 
@@ -16,7 +16,7 @@ pub enum Kind {
     Correction,
     Retraction,
     Final,
-    /// Events that reached a final window. This is no revision of it.
+    /// Events that reached a window which can no longer be corrected. This is no revision of it.
     TooLatePartial,
 }
 
@@ -82,17 +82,16 @@ impl Sent {
 pub struct Outlet<'a, 'b> {
     pub rules: &'a Rules,
     pub assigner: &'a Assigner,
-    /// Events up to this time passed before the window was defined. Windows that could hold one are left out.
-    missed_until: Option<Time>,
+    missed: &'a Missed,
     sink: &'a mut Sink<'b>,
     values: &'a mut String,
     room_bytes: usize,
 }
 
 impl<'a, 'b> Outlet<'a, 'b> {
-    pub fn new(step: Step<'a, 'b>, missed_until: Option<Time>, values: &'a mut String) -> Self {
-        let Step { rules, assigner, room_bytes, sink } = step;
-        Outlet { rules, assigner, missed_until, sink, values, room_bytes }
+    pub fn new(step: Step<'a, 'b>, values: &'a mut String) -> Self {
+        let Step { rules, assigner, missed, room_bytes, sink } = step;
+        Outlet { rules, assigner, missed, sink, values, room_bytes }
     }
 
     /// Returns whether there is room for one more window.
@@ -102,8 +101,23 @@ impl<'a, 'b> Outlet<'a, 'b> {
         has_room
     }
 
+    fn is_left_out(&self, window: (Time, Time)) -> bool {
+        self.missed.times.ranges().any(|times| self.assigner.could_reach(times, window))
+    }
+
+    /// The first window that a partial changes. For a session it is only a part of that.
+    fn first_window(&self, Extent { from, to }: Extent) -> (Time, Time) {
+        if self.assigner.overlaps() { (self.assigner.start_of(from), from) } else { (from, to) }
+    }
+
+    /// Whether a partial changes a window that may have been published, and has been left out since.
+    pub fn is_for_abandoned_window(&self, extent: Extent) -> bool {
+        self.missed.published_until.is_some_and(|until| self.assigner.earliest_end(extent) <= until)
+            && self.is_left_out(self.first_window(extent))
+    }
+
     fn emit(&mut self, kind: Kind, key: &str, (start, end): (Time, Time), revision: u32, old: Option<&str>) {
-        if self.missed_until.is_some_and(|missed| self.assigner.could_reach(missed, start)) {
+        if self.is_left_out((start, end)) {
             return;
         }
         let (values, previous) = match (kind, old) {
@@ -160,8 +174,7 @@ impl<'a, 'b> Outlet<'a, 'b> {
     pub fn refuse(&mut self, partial: &mut Partial) {
         self.values.clear();
         self.rules.write_values(self.values, |index, function, to| partial.values[index].write(function, to));
-        let Extent { from, to } = partial.extent;
-        let (start, end) = if self.assigner.overlaps() { (self.assigner.start_of(from), from) } else { (from, to) };
+        let (start, end) = self.first_window(partial.extent);
         let (rules, key, values) = (self.rules, partial.key.as_str(), self.values.as_str());
         (self.sink)(Output { rules, kind: Kind::TooLatePartial, key, start, end, revision: 0, values, previous: None });
     }

@@ -1,5 +1,7 @@
 //! What is committed with an offset, as JSON in its metadata.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +65,31 @@ impl<State: Serialize + DeserializeOwned> Committed<State> {
             .zip(commits)
             .map(|(partition, commit)| commit.as_ref().map(|commit| Self::decode(partition, commit)).transpose())
             .collect()
+    }
+}
+
+pub type Amendment<State> = Box<dyn Fn(&mut State)>;
+
+/// What a tenure has last committed for each of its partitions.
+#[derive(Default)]
+pub struct LastCommits(BTreeMap<Partition, Commit>);
+
+impl LastCommits {
+    pub fn update(&mut self, commits: &[(Partition, Commit)]) {
+        self.0.extend(commits.iter().cloned());
+    }
+
+    /// Returns them all, at the same offsets.
+    pub fn amend<State>(&mut self, amendment: &Amendment<State>) -> Result<Vec<(Partition, Commit)>>
+    where
+        State: Serialize + DeserializeOwned,
+    {
+        for (partition, commit) in &mut self.0 {
+            let Committed { next, last, topic_id, owner, mut state, .. } = Committed::decode(partition, commit)?;
+            amendment(&mut state);
+            *commit = Committed::encode(next, last, &topic_id, &owner, state);
+        }
+        Ok(self.0.clone().into_iter().collect())
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Committed;
-use super::commit::START_AFRESH;
+use super::commit::{Amendment, LastCommits, START_AFRESH};
 use super::continuity::{Continuity, ensure_not_truncated};
 use super::health::{Activity, ConsumerHealth};
 use super::membership::Membership;
@@ -117,6 +117,8 @@ pub trait Tenure {
 
 /// A batch's effects, in the order in which they happen.
 pub struct Flush<State> {
+    /// A change to each partition's last commit, which must be committed before the batch's rows are sent.
+    pub amendment: Option<Amendment<State>>,
     /// Ends once Redis has acknowledged everything.
     pub analyzers: BoxFuture<'static, Result<()>>,
     pub outbox: Box<dyn FnOnce() -> Outbox + Send>,
@@ -161,6 +163,7 @@ struct Running<T> {
     is_any_paused: bool,
     sealed_at: Option<Instant>,
     continuity: Continuity,
+    last_commits: LastCommits,
     health: Arc<ConsumerHealth>,
 }
 
@@ -170,7 +173,7 @@ impl<T: Tenure> Running<T> {
         // A tenure's first commit only names its owner, so a worker that fails right after it gets nowhere.
         let health = self.sealed_at.replace(Instant::now()).map(|_| self.health.clone());
         let (rows, (acknowledge, acknowledged)) = (self.tenure.take_rows(), oneshot::channel());
-        let Flush { analyzers, outbox, offsets, afterwards } = self.tenure.seal(services.now())?;
+        let Flush { amendment, analyzers, outbox, offsets, afterwards } = self.tenure.seal(services.now())?;
         let (committer, services) = (self.committer.clone(), services.clone());
         let leader_changes = self.continuity.take_leader_changes();
         let commit = |(partition, offset, state): (Partition, _, _)| {
@@ -179,8 +182,16 @@ impl<T: Tenure> Running<T> {
             (partition, Committed::encode(offset, last, topic_id, committer.owner(), state))
         };
         let offsets: Vec<_> = offsets.into_iter().map(commit).collect();
+        let amended = amendment.map(|amend| self.last_commits.amend(&amend)).transpose()?;
+        let amended = amended.map(|commits| (self.committer.clone(), commits));
+        self.last_commits.update(&offsets);
         self.pending_since = None;
-        self.rows.start(async move { rows.await.map(|()| acknowledge.send(()).unwrap_or(())) });
+        self.rows.start(async move {
+            if let Some((committer, commits)) = amended {
+                committer.commit(Outbox::default(), commits).await?;
+            }
+            rows.await.map(|()| acknowledge.send(()).unwrap_or(()))
+        });
         self.flush.start(async move {
             ensure_not_truncated(&services, leader_changes).await?;
             analyzers.await?;
@@ -428,6 +439,7 @@ impl<S: Stage> Driver<S> {
             is_any_paused: false,
             sealed_at: None,
             continuity,
+            last_commits: LastCommits::default(),
             health: health.clone(),
         };
         tracing::debug!("{group} has resumed");

@@ -243,7 +243,7 @@ impl Tenure for IngestTenure {
         Ok(if self.ingest.is_full() {
             Pending::Full
         } else if self.ingest.has_enough_rows() {
-            Pending::Rows
+            if self.ingest.may_rows_go_ahead() { Pending::Rows } else { Pending::Full }
         } else if must_check || self.ingest.has_work(now) || self.has_reached_goal() {
             Pending::Something
         } else {
@@ -272,9 +272,11 @@ impl Tenure for IngestTenure {
         let added = ledger.zip(std::mem::replace(&mut self.counted, ledger), u64::saturating_sub);
         let mut fields = Sightings::default();
         self.ingest.sightings().for_each(|sightings| fields.merge(sightings));
-        let Batch { slices, messages, mut outbox, checkpoints, findings } = self.ingest.seal(now);
+        let Batch { slices, messages, mut outbox, checkpoints, write_limit, findings } = self.ingest.seal(now);
         let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
+        let raise = move |checkpoint: &mut Checkpoint| checkpoint.raise_write_limit(write_limit);
         Ok(Flush {
+            amendment: write_limit.map(|_| Box::new(raise) as _),
             analyzers: apply(self.services.clone(), stream.clone(), slices, self.brief.resets.clone()).boxed(),
             outbox: Box::new(move || {
                 messages.into_iter().for_each(|message| message.route(&mut outbox));

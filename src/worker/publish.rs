@@ -353,6 +353,7 @@ impl Tenure for PublishTenure {
         let (services, sent) =
             (self.services.clone(), self.batch.sent.iter_mut().map(std::mem::take).collect::<Vec<_>>());
         Ok(Flush {
+            amendment: None,
             analyzers: Box::pin(async { Ok(()) }),
             outbox: Box::new(move || outbox),
             offsets,

@@ -17,7 +17,7 @@ static FIRST_RELEASE: LazyLock<PathBuf> = LazyLock::new(|| {
     str::from_utf8(&built.stdout).unwrap().trim_end().into()
 });
 
-fn as_first_release<T>(deployment: &mut Deployment, act: impl FnOnce(&Deployment) -> T) -> T {
+pub fn as_first_release<T>(deployment: &mut Deployment, act: impl FnOnce(&Deployment) -> T) -> T {
     let own = std::mem::replace(&mut deployment.program, FIRST_RELEASE.clone());
     let outcome = act(deployment);
     deployment.program = own;

@@ -1,7 +1,10 @@
 -- Compares the fence, applies one slice, and moves the fence. Returns false if the fence is elsewhere.
 -- ARGV: number of the last reset, keep, oldest bucket that the clock keeps or '', newest event or '';
 --       1 if this is the slice's last part; complete from or ''; the count of moves, each a partition, from and to;
---       then buckets, each its start, its counts of cells and of events, and each cell with its change.
+--       then buckets, each its start, its counts of cells and of events, and each cell with its change;
+--       then the newest event that is not from the future or '', and the clock or ''.
+local clock = table.remove(ARGV)
+local latest = table.remove(ARGV)
 if not is_sound() or tonumber(call('HGET', fence, 'resets')) < tonumber(ARGV[1]) then return false end
 local first_bucket = 8 + 3 * ARGV[7]
 local is_next, is_applied = true, true
@@ -10,6 +13,11 @@ for at = 8, first_bucket - 1, 3 do
   if checked_on ~= server then return false end
   is_next, is_applied = is_next and found == ARGV[at + 1], is_applied and found == ARGV[at + 2]
 end
+
+-- Version 0.1.0 kept only `newest`, which may be from the future.
+local known = call('HMGET', fence, 'newest', 'latest')
+if known[1] and not known[2] then raise('latest', tonumber(known[1]) <= now() and known[1] or clock) end
+
 -- A lost reply, or another owner's write of the same records.
 if is_applied then return true end
 if not is_next then return false end
@@ -93,6 +101,7 @@ for move = 8, ARGV[5] == '1' and first_bucket - 1 or 0, 3 do
 end
 raise('newest', ARGV[4])
 raise('complete_from', ARGV[6])
+raise('latest', latest)
 if left_out > 0 then call('HINCRBY', fence, 'left_out', left_out) end
 call('HDEL', fence, 'torn')
 return true

@@ -8,9 +8,11 @@ mod memory;
 mod pitfalls;
 mod properties;
 mod rebuilds;
+mod removed_windows;
 mod skew;
 mod stored;
 mod timelines;
+mod wrong_clocks;
 
 use serde_json::{Value, json};
 

@@ -9,6 +9,7 @@ mod long_firings;
 mod stalls;
 mod stores;
 mod world;
+mod wrong_clocks;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -44,7 +45,7 @@ struct Worker {
 }
 
 fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
-    let clock = link.clone();
+    let (clock, clock_error) = (link.clone(), link.world().next_clock_error);
     Arc::new(Services {
         config: config.clone(),
         reporters: super::reports::Reporters::new(config),
@@ -53,7 +54,7 @@ fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
         tables: Some(Arc::new(link.clone())),
         analyzers: [("views".to_owned(), Arc::new(link.clone()) as _)].into(),
         limits: RecordLimits { late_bytes: 1 << 20, dead_bytes: 1 << 20 },
-        clock: Box::new(move || clock.world().now()),
+        clock: Box::new(move || clock.world().now() + clock_error),
         metrics: super::Metrics::new(config).into(),
         stop: CancellationToken::new(),
     })

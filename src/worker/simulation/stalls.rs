@@ -63,7 +63,13 @@ impl Tenure for Faulty {
 
     fn seal(&mut self, _: Time) -> Result<Flush<()>> {
         let outbox = Box::new(Default::default);
-        Ok(Flush { analyzers: self.take_rows(), outbox, offsets: Vec::new(), afterwards: self.take_rows() })
+        Ok(Flush {
+            amendment: None,
+            analyzers: self.take_rows(),
+            outbox,
+            offsets: Vec::new(),
+            afterwards: self.take_rows(),
+        })
     }
 }
 

@@ -33,6 +33,8 @@ pub struct World {
     /// No request fails any more.
     pub is_calm: bool,
     pub requests: u64,
+    /// How far ahead the clock of the next worker that starts is.
+    pub next_clock_error: Span,
     began: Instant,
     outage: (&'static str, Instant),
     /// For each worker: until when it is frozen, and whether it is dead.
@@ -54,6 +56,7 @@ impl World {
             violations,
             is_calm: false,
             requests: 0,
+            next_clock_error: Span::ZERO,
             began,
             outage,
             workers,

@@ -4,12 +4,11 @@
 
 use std::ops::Range;
 
-use serde::Deserialize;
 use serde::de::IntoDeserializer;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, names};
+use super::{UncheckedConfig, names};
 
 pub fn explain(error: &toml::de::Error, root: &Spanned<DeTable<'_>>) -> String {
     let (message, span, mut copy) = (error.message(), error.span().unwrap_or_default(), root.clone());
@@ -33,7 +32,7 @@ pub fn explain(error: &toml::de::Error, root: &Spanned<DeTable<'_>>) -> String {
     if message.starts_with("wanted ") {
         // The key takes one of a few words, and only the complaint about a wrong word lists them.
         *value = DeValue::String("".into());
-        let complaint = Config::deserialize(copy.into_deserializer()).err();
+        let complaint = UncheckedConfig::deserialize(copy.into_deserializer()).err();
         let words = complaint.iter().flat_map(|complaint| quoted(complaint.message()).skip(1));
         return format!("`{key}` takes one of {}, in quotes, not {found}", names::list(words));
     }

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use crate::Error;
 
 /// How long a service that has worked may go on refusing before the refusal counts as final.
-const LONGEST_DOUBT: Duration = Duration::from_secs(60);
+const MAX_DOUBT: Duration = Duration::from_secs(60);
 /// A refusal after this long without one is a new matter. Kafka's client repeats a complaint every 30 seconds.
-pub const LONGEST_GAP: Duration = Duration::from_secs(45);
+pub const MAX_GAP: Duration = Duration::from_secs(45);
 
 pub const TIMED_OUT: &str = "it did not answer in time";
 pub const CONNECTION_CUT: &str = "the connection was cut";
@@ -100,11 +100,11 @@ impl Failure {
 pub struct Service {
     name: &'static str,
     address: String,
-    history: Mutex<History>,
+    history: Mutex<Outcomes>,
 }
 
 #[derive(Default)]
-struct History {
+struct Outcomes {
     is_trusted: bool,
     /// The first and the latest of a run of ambiguous refusals.
     refusals: Option<(Instant, Instant)>,
@@ -134,9 +134,9 @@ impl Service {
 
     fn may_pass(&self) -> bool {
         let (mut history, now) = (self.history.lock().expect("no holder panics"), Instant::now());
-        let first = history.refusals.filter(|(_, latest)| now - *latest < LONGEST_GAP).map_or(now, |(first, _)| first);
+        let first = history.refusals.filter(|(_, latest)| now - *latest < MAX_GAP).map_or(now, |(first, _)| first);
         history.refusals = Some((first, now));
-        history.is_trusted && now - first < LONGEST_DOUBT
+        history.is_trusted && now - first < MAX_DOUBT
     }
 }
 

@@ -19,9 +19,11 @@
 // What people and probes call.
 mod cli;
 mod http;
+
+mod offline;
 mod query;
 
-// The loops: flush order, recovery, shutdown.
+// The loops that carry out what the stages ask for.
 mod worker;
 
 // The stores, then the clients that they are built on.
@@ -31,18 +33,23 @@ pub mod series;
 
 mod cassandra;
 mod kafka;
+mod redis;
 
-// The core, with no I/O and no clock: the two state machines, then their parts.
-mod stage;
+mod failure;
+
+// The core, with no I/O and no clock: the two stages, then their parts.
+mod ingest;
+mod publish;
+
+mod effect;
+
+mod format;
 
 mod window;
 
 mod aggregate;
 
-mod format;
-
 mod event;
-mod failure;
 
 mod config;
 
@@ -60,3 +67,5 @@ pub use time::{Span, Time};
 #[cfg(test)]
 #[path = "../tests/support/naive.rs"]
 mod naive;
+#[cfg(test)]
+mod tests;

@@ -24,6 +24,42 @@ pub struct Origin<'a> {
     pub element: Option<u32>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicMetadata {
+    pub name: String,
+    /// Changes when the topic is deleted and made again.
+    pub id: String,
+    pub partitions: u32,
+    pub replicas: usize,
+}
+
+impl TopicMetadata {
+    pub fn id_of<'a>(topics: &'a [TopicMetadata], partition: &Partition) -> &'a str {
+        &topics.iter().find(|topic| topic.name == partition.topic).expect("a subscribed topic").id
+    }
+
+    pub fn all_partitions(topics: &[TopicMetadata]) -> Vec<Partition> {
+        topics
+            .iter()
+            .flat_map(|topic| (0..topic.partitions as i32).map(|number| Partition::new(&topic.name, number)))
+            .collect()
+    }
+}
+
+/// A committed offset, with its metadata.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Commit {
+    pub offset: Offset,
+    pub metadata: String,
+}
+
+/// Tells a record from one that took its offset after the log was truncated.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordId {
+    pub offset: Offset,
+    pub leader_epoch: i32,
+}
+
 impl Partition {
     pub fn new(topic: &str, number: i32) -> Partition {
         Partition { topic: topic.to_owned(), number }

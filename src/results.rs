@@ -30,9 +30,9 @@ use serde_json::{Map, Value};
 
 use crate::cassandra::{Cassandra, TableName};
 use crate::config::{self, Config, Shape, Window};
+use crate::effect::Layout;
 use crate::event::Json;
 use crate::series::{Items, OneId, Range, Table};
-use crate::stage::Layout;
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 

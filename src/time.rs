@@ -53,6 +53,11 @@ impl Time {
     pub(crate) fn timestamp(self) -> jiff::Timestamp {
         jiff::Timestamp::from_millisecond(self.clamp(Time::MIN, Time::MAX).0).expect("clamped to the calendar")
     }
+
+    /// How far apart the two are, whichever is first, so that a clock which is set back does not put a chore off.
+    pub(crate) fn distance(self, other: Time) -> Span {
+        (self - other).max(other - self)
+    }
 }
 
 impl Span {

@@ -18,7 +18,8 @@ use crate::config::Function;
 use crate::event::{Amount, Number};
 use items::Items;
 use samples::Samples;
-use sketch::{DistinctSketch, QuantileSketch};
+use sketch::DistinctSketch;
+use sketch::QuantileSketch;
 use sum::Sum;
 
 /// What one event gives to one accumulator.

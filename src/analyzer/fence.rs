@@ -6,12 +6,11 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 
-use super::kind::{parse_cell_id, push_cell};
+use super::backend::{parse_cell_id, push_cell};
 use super::{Analyzer, Inner};
 use crate::config::ensure_unchanged;
-use crate::kafka::TopicFacts;
-use crate::position::{Offset, Partition};
-use crate::stage::Slice;
+use crate::effect::IncrementBatch;
+use crate::position::{Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -22,7 +21,7 @@ const SWEEP_SAMPLES: usize = 10_000;
 
 /// Where a worker starts an analyzer on one partition.
 #[derive(Clone, Debug)]
-pub struct Adoption {
+pub struct FenceStart {
     pub partition: Partition,
     pub topic_id: String,
     pub found: Option<Offset>,
@@ -33,7 +32,7 @@ pub struct Adoption {
 
 /// The partitions of topics that were taken out of the stream, and that no rebuild reads.
 #[derive(Default)]
-pub struct Removed {
+pub struct RemovedPartitions {
     pub partitions: Vec<Partition>,
     /// Set where the analyzer lacks events of theirs.
     pub complete_from: Option<Time>,
@@ -41,15 +40,19 @@ pub struct Removed {
 
 /// An analyzer as the worker sees it. `resets` is the number of the last reset that the journal knows.
 #[async_trait]
-pub trait Fenced: Send + Sync {
+pub trait FencedStore: Send + Sync {
     /// The fence on each of `partitions`. If Redis holds data that cannot be trusted, it is deleted first.
-    async fn fences(&self, topics: &[TopicFacts], partitions: &[Partition], resets: u64)
-    -> Result<Vec<Option<Offset>>>;
+    async fn fences(
+        &self,
+        topics: &[TopicMetadata],
+        partitions: &[Partition],
+        resets: u64,
+    ) -> Result<Vec<Option<Offset>>>;
 
-    async fn adopt(&self, adoptions: &[Adoption], removed: &Removed) -> Result<()>;
+    async fn adopt(&self, starts: &[FenceStart], removed: &RemovedPartitions) -> Result<()>;
 
-    /// Safe to repeat. Fails as stale if the fence is neither at the slice's start nor at its end.
-    async fn apply(&self, slice: &Slice, resets: u64) -> Result<()>;
+    /// Safe to repeat. Fails as stale if the fence is neither at the batch's start nor at its end.
+    async fn apply(&self, batch: &IncrementBatch, resets: u64) -> Result<()>;
 
     /// Deletes what has expired.
     async fn sweep(&self) -> Result<()>;
@@ -83,10 +86,10 @@ fn or_empty(time: Option<Time>) -> String {
 }
 
 #[async_trait]
-impl Fenced for Analyzer {
+impl FencedStore for Analyzer {
     async fn fences(
         &self,
-        topics: &[TopicFacts],
+        topics: &[TopicMetadata],
         partitions: &[Partition],
         resets: u64,
     ) -> Result<Vec<Option<Offset>>> {
@@ -117,11 +120,11 @@ impl Fenced for Analyzer {
         Ok(partitions.iter().map(|partition| field(&format!("next:{partition}")).parse().ok().map(Offset)).collect())
     }
 
-    async fn adopt(&self, adoptions: &[Adoption], removed: &Removed) -> Result<()> {
+    async fn adopt(&self, starts: &[FenceStart], removed: &RemovedPartitions) -> Result<()> {
         let mut call = self.0.scripts.adopt.call(&self.0.keys);
         call.arg(or_empty(removed.complete_from)).arg(removed.partitions.len());
         call.arg(removed.partitions.iter().map(Partition::to_string).collect::<Vec<_>>());
-        for Adoption { partition, topic_id, found, start, committed } in adoptions {
+        for FenceStart { partition, topic_id, found, start, committed } in starts {
             let [found, goal] =
                 [*found, Some(*committed).filter(|goal| goal > start)].map(|at| at.map(|at| at.to_string()));
             call.arg(partition.to_string()).arg(&partition.topic).arg(topic_id);
@@ -130,15 +133,15 @@ impl Fenced for Analyzer {
         if self.0.redis.run(&self.0.scripts.adopt, call).await? { Ok(()) } else { Err(self.0.moved()) }
     }
 
-    async fn apply(&self, slice: &Slice, resets: u64) -> Result<()> {
+    async fn apply(&self, batch: &IncrementBatch, resets: u64) -> Result<()> {
         let Inner { redis, scripts, settings, keys, kind, .. } = &*self.0;
-        let oldest_kept = slice.clock.map(|clock| (clock - settings.keep).floor(settings.bucket));
-        let (parts, mut change) = (slice.parts(settings.kind), Vec::new());
+        let oldest_kept = batch.clock.map(|clock| (clock - settings.keep).floor(settings.bucket));
+        let (parts, mut change) = (batch.parts(settings.kind), Vec::new());
         for (number, cells) in parts.iter().enumerate() {
             let mut call = scripts.write.call(keys);
-            call.arg(resets).arg(settings.keep.millis()).arg(or_empty(oldest_kept)).arg(or_empty(slice.newest));
-            call.arg(number + 1 == parts.len()).arg(or_empty(slice.complete_from)).arg(slice.moves.len());
-            for step in &slice.moves {
+            call.arg(resets).arg(settings.keep.millis()).arg(or_empty(oldest_kept)).arg(or_empty(batch.newest));
+            call.arg(number + 1 == parts.len()).arg(or_empty(batch.complete_from)).arg(batch.moves.len());
+            for step in &batch.moves {
                 call.arg(step.partition.to_string()).arg(step.from.0).arg(step.to.0);
             }
             for bucket in cells.chunk_by(|a, b| a.bucket == b.bucket) {
@@ -151,7 +154,7 @@ impl Fenced for Analyzer {
                     call.arg(&change[..]);
                 }
             }
-            call.arg(or_empty(slice.latest)).arg(or_empty(slice.clock));
+            call.arg(or_empty(batch.latest)).arg(or_empty(batch.clock));
             if !redis.run::<bool>(&scripts.write, call).await? {
                 return Err(self.0.moved());
             }

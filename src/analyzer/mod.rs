@@ -1,6 +1,6 @@
 //! Rolling figures in Redis: counters, page views, unique visitors, top-K and quantiles, all by event time.
 //!
-//! Each kind has a file, with its writes beside its queries. All of them write behind one fence, which makes an
+//! All kinds write behind one fence, which makes an
 //! increment count once however often it is sent. `tidemark query analyzer` reads through [`Analyzer::query`].
 //!
 //! ```no_run
@@ -14,34 +14,28 @@
 //! # }
 //! ```
 
-mod connection;
-mod counter;
-mod failure;
+mod backend;
 mod fence;
-mod hyperloglog;
-mod kind;
-mod pv;
-mod quantile;
+mod kinds;
 mod query;
+mod question;
 mod reset;
-mod samples;
-mod server;
-mod topk;
-mod uv;
+mod scripts;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub(crate) use fence::{Adoption, Fenced, Removed};
+pub(crate) use fence::{FenceStart, FencedStore, RemovedPartitions};
 pub(crate) use query::incomplete_before;
-pub use query::{Answer, Question, Ranked, Value};
-pub(crate) use reset::journal_prefix;
+pub use question::{Answer, Question, Ranked, Value};
 
 use crate::config::{self, Config};
 use crate::kafka::Cluster;
+use crate::redis::Redis;
 use crate::{Error, Result};
-use connection::Redis;
-use kind::{Kind, Scripts};
+use backend::AnalyzerBackend;
+use kinds::backend_of;
+use scripts::Scripts;
 
 /// One `[analyzer.*]` of a configuration. Clones share their connection.
 #[derive(Clone)]
@@ -52,7 +46,7 @@ struct Inner {
     definition: serde_json::Value,
     /// `definition` as it is stored.
     definition_text: String,
-    kind: Box<dyn Kind>,
+    kind: Box<dyn AnalyzerBackend>,
     scripts: Scripts,
     /// The fence, the index of cells, the buckets' deadlines, and the index of keys if the kind has one.
     keys: Vec<String>,
@@ -94,7 +88,7 @@ impl Analyzer {
         redis: Arc<Redis>,
         kafka: Arc<Cluster>,
     ) -> Analyzer {
-        let kind = kind::of(&settings);
+        let kind = backend_of(&settings);
         // The dot keeps these apart from every data key, whatever text its key is.
         let own =
             ["fence", "cells", "deadlines"].map(|name| format!("{}:{}.{name}", settings.prefix, settings.kind.name()));

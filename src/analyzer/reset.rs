@@ -2,18 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::kind::push_cell;
-use super::{Analyzer, Fenced, Inner, Question};
+use super::backend::push_cell;
+use super::fence::FencedStore;
+use super::question::Question;
+use super::{Analyzer, Inner};
 use crate::Result;
 use crate::config::Fraction;
+use crate::format::{Reset, reset_prefix};
 use crate::kafka::Broker;
 use crate::position::{Offset, Partition};
-use crate::stage::Reset;
-
-/// What the journal's keys for this analyzer's resets begin with.
-pub fn journal_prefix(analyzer: &str) -> String {
-    format!("reset/{analyzer}/")
-}
 
 impl Analyzer {
     /// Forgets all that has been counted for a key, or for one top-K item of it. Later events count again.
@@ -48,7 +45,7 @@ impl Analyzer {
             item: question.item,
             fence: fence.iter().filter_map(position).collect(),
         };
-        let name = format!("{}{}", journal_prefix(&settings.name), serde_json::json!([key, item]));
+        let name = format!("{}{}", reset_prefix(&settings.name), serde_json::json!([key, item]));
         kafka.write_journal(vec![(name, serde_json::json!(reset).to_string())]).await
     }
 

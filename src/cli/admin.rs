@@ -3,9 +3,10 @@
 use super::output::{Output, printable};
 use crate::cassandra::TableName;
 use crate::config::{find, is_name};
-use crate::kafka::{Broker, Place};
+use crate::format::Journal;
+use crate::kafka::{Broker, OffsetSpec};
 use crate::query::Queries;
-use crate::worker::{Journal, ingest_group, partial_partitions, publish_group};
+use crate::worker::{ingest_group, partial_partitions, publish_group};
 use crate::{Error, Result};
 
 pub async fn check(queries: &Queries, offline: bool) -> Result<()> {
@@ -75,14 +76,14 @@ impl Reset {
 #[derive(clap::Args)]
 pub struct Deletion {
     #[command(subcommand)]
-    what: What,
+    what: DropTarget,
     /// Really delete it; this cannot be undone
     #[arg(long, global = true)]
     yes: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum What {
+enum DropTarget {
     /// A series' items; it fills again with new events only
     Series { name: String },
     /// A window's stored results and open windows; it fills again with new windows only
@@ -108,7 +109,7 @@ async fn void_open_windows(queries: &Queries, window: &str) -> Result<()> {
     if kafka.describe(std::slice::from_ref(&partitions[0].topic)).await?[0].is_none() {
         return Ok(());
     }
-    let ends = kafka.offsets(&partitions, Place::End).await?;
+    let ends = kafka.offsets(&partitions, OffsetSpec::End).await?;
     kafka.write_journal(vec![Journal::window_dropped(window, &ends)]).await
 }
 
@@ -116,14 +117,14 @@ impl Deletion {
     pub async fn run(self, queries: &Queries) -> Result<()> {
         let config = &queries.config;
         let label = match &self.what {
-            What::Series { name } => {
+            DropTarget::Series { name } => {
                 known(queries, name, TableName::series, find("series", &config.series, name).map(drop)).await
             }
-            What::Window { name } => {
+            DropTarget::Window { name } => {
                 known(queries, name, TableName::window, find("window", &config.windows, name).map(drop)).await
             }
-            What::Analyzer { name } => queries.analyzer_named(name).map(|_| format!("the analyzer `{name}`")),
-            What::Deployment => Ok(format!("the deployment `{}`", config.name)),
+            DropTarget::Analyzer { name } => queries.analyzer_named(name).map(|_| format!("the analyzer `{name}`")),
+            DropTarget::Deployment => Ok(format!("the deployment `{}`", config.name)),
         }?;
         if !self.yes {
             return Err(Error::Invalid(format!("this deletes all data of {label} for good; add --yes to do so")));
@@ -132,14 +133,14 @@ impl Deletion {
             config.streams.keys().map(|stream| ingest_group(config, stream)).chain([publish_group(config)]).collect();
         let groups = queries.kafka.stopped_groups(groups).await?;
         match &self.what {
-            What::Series { name } => queries.cassandra().await?.drop_tables(&TableName::series(name)).await?,
-            What::Window { name } => {
+            DropTarget::Series { name } => queries.cassandra().await?.drop_tables(&TableName::series(name)).await?,
+            DropTarget::Window { name } => {
                 // The tables go last, because they are how a window that has left the configuration is known.
                 void_open_windows(queries, name).await?;
                 queries.cassandra().await?.drop_tables(&TableName::window(name)).await?
             }
-            What::Analyzer { name } => queries.analyzer_named(name)?.delete().await?,
-            What::Deployment => {
+            DropTarget::Analyzer { name } => queries.analyzer_named(name)?.delete().await?,
+            DropTarget::Deployment => {
                 // Kafka goes first: its offsets must not outlive the data that they stand for.
                 queries.kafka.delete_deployment(config, &groups).await?;
                 for name in config.analyzers.keys() {

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::input::Source;
 use super::output::Output;
 use crate::config::Field;
-use crate::stage::{Advice, Advisor};
+use crate::offline::{Advice, Advisor};
 use crate::time::Span;
 use crate::{Config, Error, Result};
 
@@ -56,15 +56,15 @@ impl Advise {
             config.windows[0].stream.clone_from(&stream);
         }
 
-        let (mut advisor, mut unusable, mut first_flaw) = (Advisor::new(config, &stream), 0_u64, None);
+        let (mut advisor, mut unusable, mut first_rejection) = (Advisor::new(config, &stream), 0_u64, None);
         self.source.open(true)?.each(|line| {
-            if let Err(flaw) = advisor.push(line.text, line.read_at) {
+            if let Err(rejection) = advisor.push(line.text, line.read_at) {
                 unusable += 1;
-                first_flaw.get_or_insert_with(|| format!("line {}: {flaw}", line.number));
+                first_rejection.get_or_insert_with(|| format!("line {}: {rejection}", line.number));
             }
             Ok(())
         })?;
-        let why = || first_flaw.clone().unwrap_or("it is empty".into());
+        let why = || first_rejection.clone().unwrap_or("it is empty".into());
         let advice =
             advisor.finish().ok_or_else(|| Error::Refused(format!("the input has no usable event; {}", why())))?;
         if unusable > 0 {

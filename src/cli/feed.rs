@@ -2,7 +2,7 @@
 
 use super::input::Source;
 use crate::config::Field;
-use crate::event::{MOST_EVENT_BYTES, Picker, Slot, contents};
+use crate::event::{FieldExtractor, MAX_EVENT_BYTES, Slot, contents};
 use crate::kafka::TopicPlan;
 use crate::query::Queries;
 use crate::{Error, Result};
@@ -20,17 +20,18 @@ impl Feed {
     /// A line that is no usable event is sent all the same, and the worker makes it a dead letter.
     pub async fn run(self, queries: &Queries) -> Result<()> {
         let topic = &queries.config.stream(self.source.stream.as_deref())?.topics[0];
-        let mut picker = Picker::default();
-        let key = self.key.map(Field::try_from).transpose().map_err(Error::Invalid)?.map(|field| picker.want(&field));
+        let mut extractor = FieldExtractor::default();
+        let key =
+            self.key.map(Field::try_from).transpose().map_err(Error::Invalid)?.map(|field| extractor.want(&field));
         let lines = self.source.open(true)?;
         queries.kafka.create_topics(&[TopicPlan::input(topic)]).await?;
-        let most_bytes = queries.kafka.record_limit(topic).await?.saturating_sub(1024).min(MOST_EVENT_BYTES);
+        let max_bytes = queries.kafka.record_limit(topic).await?.saturating_sub(1024).min(MAX_EVENT_BYTES);
         let (sender, mut sent) = (queries.kafka.sender()?, 0_u64);
         let outcome = lines.each(|line| {
-            let key = key.and_then(|slot| key_of(line.text, slot, &mut picker));
-            if line.text.len() + key.as_ref().map_or(0, String::len) > most_bytes {
+            let key = key.and_then(|slot| key_of(line.text, slot, &mut extractor));
+            if line.text.len() + key.as_ref().map_or(0, String::len) > max_bytes {
                 return Err(Error::Refused(format!(
-                    "line {} is larger than the {most_bytes} bytes that an event in {topic} can have; the lines before it were sent",
+                    "line {} is larger than the {max_bytes} bytes that an event in {topic} can have; the lines before it were sent",
                     line.number
                 )));
             }
@@ -44,8 +45,8 @@ impl Feed {
 }
 
 /// A list has the key of its first event.
-fn key_of(record: &[u8], slot: Slot, picker: &mut Picker) -> Option<String> {
+fn key_of(record: &[u8], slot: Slot, extractor: &mut FieldExtractor) -> Option<String> {
     let contents = contents(record).ok()?;
     let (_, event) = contents.events().next()?;
-    Some(picker.pick(&event, None).ok()?.get(slot)?.name().ok()?.into_owned())
+    Some(extractor.pick(&event, None).ok()?.get(slot)?.name().ok()?.into_owned())
 }

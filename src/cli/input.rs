@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use crate::event::MOST_EVENT_BYTES;
+use crate::event::MAX_EVENT_BYTES;
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -89,7 +89,7 @@ impl Lines {
                     if !self.refill().map_err(Error::io(format!("reading {}", self.name)))? {
                         return Ok(());
                     }
-                    (if self.line.len() > MOST_EVENT_BYTES + 1 { &self.line[..] } else { self.line.trim_ascii() }, 0)
+                    (if self.line.len() > MAX_EVENT_BYTES + 1 { &self.line[..] } else { self.line.trim_ascii() }, 0)
                 }
             };
             self.number += 1;
@@ -104,8 +104,8 @@ impl Lines {
     /// Copies out a line that goes past the buffer. Returns whether there was one.
     fn refill(&mut self) -> std::io::Result<bool> {
         self.line.clear();
-        self.reader.by_ref().take(MOST_EVENT_BYTES as u64 + 2).read_until(b'\n', &mut self.line)?;
-        if self.line.len() > MOST_EVENT_BYTES && !self.line.ends_with(b"\n") {
+        self.reader.by_ref().take(MAX_EVENT_BYTES as u64 + 2).read_until(b'\n', &mut self.line)?;
+        if self.line.len() > MAX_EVENT_BYTES && !self.line.ends_with(b"\n") {
             self.reader.skip_until(b'\n')?;
         }
         self.read_at = Time::now();

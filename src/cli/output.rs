@@ -65,14 +65,14 @@ impl Output {
         self.write(line.as_bytes())
     }
 
-    pub fn table(&mut self, heading: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    pub fn table(&mut self, header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
         let mut table = Table::new();
         table.load_style(presets::UTF8_FULL_CONDENSED);
         // A terminal that reports no width, as a container's often does, would get columns of one letter.
         if table.width().is_some_and(|width| width > 0) {
             table.set_content_arrangement(ContentArrangement::Dynamic);
         }
-        table.set_header(heading.iter().map(|name| printable(name.as_ref())));
+        table.set_header(header.iter().map(|name| printable(name.as_ref())));
         for row in rows {
             table.add_row(row.iter().map(|cell| printable(cell)));
         }

@@ -71,7 +71,7 @@ impl Provision {
             .map(|topic| grant(&["Read", "DescribeConfigs"], format!("--topic {topic}")));
         let grants = [
             grant(&["Read", "Write", "DescribeConfigs"], own("topic")),
-            grant(&["Delete"], format!("--topic {}", crate::stage::Topic::Partials(0).name(&config.name))),
+            grant(&["Delete"], format!("--topic {}", crate::effect::Topic::Partials(0).name(&config.name))),
             grant(&["Read"], own("group")),
             grant(&["Write"], own("transactional-id")),
         ];

@@ -53,15 +53,9 @@ impl Query {
             Query::Window { name, query } if output.is_terminal => {
                 let listing = queries.window(&name, &query).await?;
                 let values = queries.config.windows[&name].values.keys().map(String::as_str);
-                let heading: Vec<&str> = RESULT_COLUMNS.into_iter().chain(values).collect();
-                show(
-                    listing,
-                    query.page.limit,
-                    &heading,
-                    |item| result_row(&item.json).unwrap_or_default(),
-                    &mut output,
-                )
-                .await
+                let header: Vec<&str> = RESULT_COLUMNS.into_iter().chain(values).collect();
+                show(listing, query.page.limit, &header, |item| result_row(&item.json).unwrap_or_default(), &mut output)
+                    .await
             }
             Query::Window { name, query } => {
                 print(queries.window(&name, &query).await?, |item, to| to.push_str(&item.json), &mut output).await
@@ -87,14 +81,14 @@ async fn print(listing: Listing, write: fn(&Item, &mut String), output: &mut Out
 async fn show(
     Listing { mut items, hint_if_empty }: Listing,
     limit: Option<u64>,
-    heading: &[&str],
+    header: &[&str],
     row: fn(&Item) -> Vec<String>,
     output: &mut Output,
 ) -> Result<()> {
     let (mut tables, mut count) = ((&mut items).try_chunks(TABLE_ROWS), 0);
     while let Some(items) = tables.try_next().await.map_err(|error| error.1)? {
         count += items.len() as u64;
-        output.table(heading, items.iter().map(row))?;
+        output.table(header, items.iter().map(row))?;
         output.flush()?;
     }
     match items.cursor() {

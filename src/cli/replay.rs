@@ -2,8 +2,10 @@
 
 use super::input::Source;
 use super::output::Output;
+use crate::effect::{RecordWriter, RejectedEvent};
+use crate::ingest::by_line;
+use crate::offline::{Replay, Replayed};
 use crate::position::Offset;
-use crate::stage::{RecordWriter, Rejected, Replay, Replayed, by_line};
 use crate::worker::log_summary;
 use crate::{Config, Error, Result};
 
@@ -44,8 +46,10 @@ pub fn run(config: &Config, source: &Source) -> Result<()> {
     let mut printer = Printer { output: Output::new(), writer: RecordWriter::default(), failure: None };
     source.open(!printer.output.is_terminal)?.each(|line| {
         let offset = Offset(line.number - 1);
-        for Rejected { flaw, element } in replay.push(offset, line.text, line.read_at, &mut |one| printer.print(one)) {
-            let mut dead = serde_json::json!({ "line": line.number, "reason": flaw.message });
+        for RejectedEvent { rejection, element } in
+            replay.push(offset, line.text, line.read_at, &mut |one| printer.print(one))
+        {
+            let mut dead = serde_json::json!({ "line": line.number, "reason": rejection.message });
             if let Some((index, _)) = element {
                 dead["element"] = index.into();
             }

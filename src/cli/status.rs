@@ -4,8 +4,8 @@ use bytesize::ByteSize;
 
 use super::output::{Output, or_dash, printable};
 use crate::Result;
+use crate::format::Ledger;
 use crate::query::Status;
-use crate::stage::Ledger;
 
 pub fn print(status: &Status) -> Result<()> {
     let mut output = Output::new();
@@ -35,7 +35,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             [&place[..], &time, &[read, accepted, dead, skipped, too_late, lost].map(|count| count.to_string())]
                 .concat()
         });
-        let heading = [
+        let header = [
             "partition",
             "committed",
             "lag",
@@ -49,7 +49,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             "too late",
             "lost",
         ];
-        output.table(&heading, rows)?;
+        output.table(&header, rows)?;
         let is_idle = stream.publishing_held_by.is_none();
         if let Some(seconds) = stream.silent_seconds.filter(|_| is_idle) {
             output.say(&format!("The input has been silent for {}.", roughly(seconds)))?;

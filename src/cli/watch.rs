@@ -5,12 +5,13 @@ use serde_json::json;
 
 use super::output::Output;
 use crate::Result;
-use crate::kafka::{Broker, Fetched, Place, TopicFacts};
+use crate::effect::Topic;
+use crate::kafka::{Broker, ConsumerRecord, OffsetSpec};
+use crate::position::TopicMetadata;
 use crate::query::Queries;
-use crate::stage::Topic;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Which {
+enum OutputTopic {
     /// Corrections, retractions and too-late events
     Late,
     /// Every result record
@@ -21,7 +22,7 @@ enum Which {
 
 #[derive(clap::Args)]
 pub struct Watch {
-    topic: Which,
+    topic: OutputTopic,
     /// Begin with the oldest record, not with the next one
     #[arg(long)]
     from_start: bool,
@@ -33,17 +34,20 @@ pub struct Watch {
 impl Watch {
     pub async fn run(self, queries: &Queries) -> Result<()> {
         let topic = match self.topic {
-            Which::Late => Topic::Late,
-            Which::Results => Topic::Results,
-            Which::Dead => Topic::Dead,
+            OutputTopic::Late => Topic::Late,
+            OutputTopic::Results => Topic::Results,
+            OutputTopic::Dead => Topic::Dead,
         };
-        let partitions = TopicFacts::all_partitions(&queries.kafka.topics(&[topic.name(&queries.config.name)]).await?);
-        let mut reader =
-            queries.kafka.reader(partitions, if self.from_start { Place::Start } else { Place::End }).await?()?;
+        let partitions =
+            TopicMetadata::all_partitions(&queries.kafka.topics(&[topic.name(&queries.config.name)]).await?);
+        let mut reader = queries
+            .kafka
+            .reader(partitions, if self.from_start { OffsetSpec::Start } else { OffsetSpec::End })
+            .await?()?;
         let mut output = Output::new();
         while !(self.until_end && reader.is_at_end()) {
             reader.read(|record| match (self.topic, record.value) {
-                (Which::Dead, _) => output.json("dead", &describe_dead(record)),
+                (OutputTopic::Dead, _) => output.json("dead", &describe_dead(record)),
                 (_, Some(json)) => output.json_text(json),
                 (_, None) => Ok(()),
             })?;
@@ -54,7 +58,7 @@ impl Watch {
     }
 }
 
-fn describe_dead(record: &Fetched<'_>) -> serde_json::Value {
+fn describe_dead(record: &ConsumerRecord<'_>) -> serde_json::Value {
     let headers = (record.headers)();
     let header = |name: &str| {
         let (_, value) = headers.iter().rfind(|(found, _)| found.strip_prefix("tidemark.") == Some(name))?;

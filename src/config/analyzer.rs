@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Field, Filter, Fraction, Stream, values};
 use crate::time::Span;
 
-const MOST_BUCKETS_IN_A_WINDOW: i64 = 10_000;
-const MOST_BUCKETS_KEPT: i64 = 50_000;
+const MAX_BUCKETS_IN_A_WINDOW: i64 = 10_000;
+const MAX_BUCKETS_KEPT: i64 = 50_000;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Table")]
@@ -133,7 +133,7 @@ impl TryFrom<Table> for Analyzer {
                 "`bucket` ({bucket}), `window` ({window}) and `keep` ({keep}) must be above zero and in rising order"
             ));
         }
-        for (key, span, most) in [("window", window, MOST_BUCKETS_IN_A_WINDOW), ("keep", keep, MOST_BUCKETS_KEPT)] {
+        for (key, span, most) in [("window", window, MAX_BUCKETS_IN_A_WINDOW), ("keep", keep, MAX_BUCKETS_KEPT)] {
             if span > bucket.times(most) {
                 return Err(format!("`{key}` spans more than {most} buckets of {bucket}; make `bucket` longer"));
             }

@@ -138,7 +138,7 @@ pub fn find<'a, T>(what: &str, all: &'a IndexMap<String, T>, name: &str) -> Resu
 pub struct Field(String);
 
 impl Field {
-    const MOST_PARTS: usize = 32;
+    const MAX_PARTS: usize = 32;
 
     pub fn path(&self) -> &str {
         &self.0
@@ -154,8 +154,8 @@ impl TryFrom<String> for Field {
     type Error = String;
 
     fn try_from(path: String) -> Result<Field, String> {
-        if path.is_empty() || path.split(['.', '[']).count() > Field::MOST_PARTS {
-            return Err(format!("a field is a path of 1 to {} parts, such as \"user.id\"", Field::MOST_PARTS));
+        if path.is_empty() || path.split(['.', '[']).count() > Field::MAX_PARTS {
+            return Err(format!("a field is a path of 1 to {} parts, such as \"user.id\"", Field::MAX_PARTS));
         }
         Ok(Field(path))
     }

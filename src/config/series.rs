@@ -6,7 +6,7 @@ use super::source::Form;
 use super::{Field, Filter};
 use crate::time::Span;
 
-const MOST_SHARDS: u16 = 256;
+const MAX_SHARDS: u16 = 256;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -83,8 +83,8 @@ impl Series {
         if self.bucket == Span::ZERO {
             return Err(("bucket", "`bucket` must be more than \"0s\"".into()));
         }
-        if !(1..=MOST_SHARDS).contains(&self.shards) {
-            return Err(("shards", format!("`shards` goes from 1 to {MOST_SHARDS}")));
+        if !(1..=MAX_SHARDS).contains(&self.shards) {
+            return Err(("shards", format!("`shards` goes from 1 to {MAX_SHARDS}")));
         }
         if self.is_packed() && (self.item.is_some() || matches!(self.ttl, Some(Ttl::Field(_)))) {
             return Err((

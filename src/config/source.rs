@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Config, UncheckedConfig, names, wording};
 use crate::{Error, Result};
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -19,10 +19,8 @@ struct Located(usize, String);
 
 pub fn read(path: &Path) -> std::io::Result<String> {
     let mut text = String::new();
-    encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?)
-        .take(MOST_BYTES + 1)
-        .read_to_string(&mut text)?;
-    if text.len() as u64 > MOST_BYTES {
+    encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?).take(MAX_BYTES + 1).read_to_string(&mut text)?;
+    if text.len() as u64 > MAX_BYTES {
         return Err(std::io::Error::other("it is larger than 1 MiB"));
     }
     Ok(text)

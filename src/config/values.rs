@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Field;
 use super::source::Form;
 
-pub const MOST_TOP_ITEMS: u32 = 1000;
+pub const MAX_TOP_ITEMS: u32 = 1000;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(try_from = "Form<Table>")]
@@ -81,8 +81,8 @@ pub struct Table {
 
 pub fn top_size(k: Option<u32>) -> Result<u32, String> {
     Some(k.unwrap_or(10))
-        .filter(|k| (1..=MOST_TOP_ITEMS).contains(k))
-        .ok_or(format!("`k` goes from 1 to {MOST_TOP_ITEMS}"))
+        .filter(|k| (1..=MAX_TOP_ITEMS).contains(k))
+        .ok_or(format!("`k` goes from 1 to {MAX_TOP_ITEMS}"))
 }
 
 impl TryFrom<Form<Table>> for Value {

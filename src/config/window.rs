@@ -8,8 +8,8 @@ use super::source::one_or_more;
 use super::{Field, Filter, Function, Stream, Value};
 use crate::time::Span;
 
-const MOST_OVERLAP: i64 = 10_000;
-const MOST_VALUES: usize = 100;
+const MAX_OVERLAP: i64 = 10_000;
+const MAX_VALUES: usize = 100;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Table")]
@@ -115,8 +115,8 @@ impl Shape {
             Shape::Grid { size, every, .. } if every > size => {
                 Err("`every` is longer than `size`, so some events would be in no window; swap them".into())
             }
-            Shape::Grid { size, every, .. } if *size > every.times(MOST_OVERLAP) => {
-                Err(format!("each event would be in more than {MOST_OVERLAP} windows; make `every` longer"))
+            Shape::Grid { size, every, .. } if *size > every.times(MAX_OVERLAP) => {
+                Err(format!("each event would be in more than {MAX_OVERLAP} windows; make `every` longer"))
             }
             &Shape::Grid { size, every, zone: Some(_) }
                 if !(divides(Span::DAY, every) && divides(Span::DAY, size)
@@ -142,8 +142,8 @@ impl TryFrom<Table> for Window {
         if table.early == Some(Span::ZERO) {
             return Err("`early` must be more than \"0s\"".into());
         }
-        if table.values.len() > MOST_VALUES {
-            return Err(format!("a window has at most {MOST_VALUES} values; split it in two"));
+        if table.values.len() > MAX_VALUES {
+            return Err(format!("a window has at most {MAX_VALUES} values; split it in two"));
         }
         if table.values.is_empty() {
             table.values.insert("count".into(), Value { function: Function::Count, field: None });

@@ -5,10 +5,10 @@ use std::fmt;
 use std::ops::{Add, AddAssign};
 
 use super::Number;
-use super::number::LARGEST_INTEGER;
+use super::number::MAX_INTEGER;
 
 /// A key with more zeros than this keeps an exponent.
-const MOST_ZEROS: i64 = 400;
+const MAX_ZEROS: i64 = 400;
 
 /// An exact number with up to 18 places. Unlike the decimal crates' types, it has room for any sum of 64-bit values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,7 +102,7 @@ impl Decimal {
             fraction += step;
         }
         let size = Decimal { floor: whole as i128, fraction: 0 } + Decimal { floor: 0, fraction };
-        (whole <= LARGEST_INTEGER).then_some(match (numeral.is_negative, size.parts()) {
+        (whole <= MAX_INTEGER).then_some(match (numeral.is_negative, size.parts()) {
             (false, _) => size,
             (true, (floor, 0)) => Decimal { floor: -floor, fraction: 0 },
             (true, (floor, fraction)) => Decimal { floor: -floor - 1, fraction: Decimal::UNIT - fraction },
@@ -215,12 +215,12 @@ fn respelt_in_full(number: &str) -> Cow<'_, str> {
     let (sign, digits) = (if numeral.is_negative { "-" } else { "" }, all.trim_matches('0'));
     let (zeros, whole_digits) = (|count: i64| "0".repeat(count as usize), power + 1);
     Cow::Owned(match whole_digits - digits.len() as i64 {
-        trailing @ 0..=MOST_ZEROS => format!("{sign}{digits}{}", zeros(trailing)),
+        trailing @ 0..=MAX_ZEROS => format!("{sign}{digits}{}", zeros(trailing)),
         ..0 if whole_digits > 0 => {
             let (whole, fraction) = digits.split_at(whole_digits as usize);
             format!("{sign}{whole}.{fraction}")
         }
-        ..0 if -whole_digits <= MOST_ZEROS => format!("{sign}0.{}{digits}", zeros(-whole_digits)),
+        ..0 if -whole_digits <= MAX_ZEROS => format!("{sign}0.{}{digits}", zeros(-whole_digits)),
         exponent => format!("{sign}{digits}e{exponent}"),
     })
 }

@@ -3,8 +3,8 @@
 use std::cell::Ref;
 
 use super::time::Reading;
-use super::walk::Obstacle;
-use super::{Flaw, Json, Picker, Reason, Slot};
+use super::walker::Obstacle;
+use super::{DeadLetterReason, FieldExtractor, Json, Rejection, Slot};
 use crate::config::TimeSettings;
 use crate::time::Time;
 
@@ -13,18 +13,18 @@ pub struct Event<'a> {
     pub(super) text: &'a str,
     /// Its record's timestamp.
     pub stamp: Option<Time>,
-    pub(super) picker: &'a Picker,
+    pub(super) extractor: &'a FieldExtractor,
 }
 
 /// Something that is wrong with one field of an event, and need not cost the rest.
-pub struct Remark {
+pub struct FieldIssue {
     pub slot: Slot,
-    pub trouble: Trouble,
+    pub trouble: IssueKind,
     cause: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Trouble {
+pub enum IssueKind {
     Unusable,
     Guessed,
 }
@@ -36,19 +36,19 @@ impl<'a> Event<'a> {
     }
 
     pub fn path(&self, slot: Slot) -> &'a str {
-        self.picker.path(slot)
+        self.extractor.path(slot)
     }
 
     /// The field, unless it is missing or null.
     #[inline(always)]
     pub fn get(&self, slot: Slot) -> Option<Json<'a>> {
-        let text = self.picker.value(slot.0, self.text);
+        let text = self.extractor.value(slot.0, self.text);
         (!matches!(text.as_bytes().first(), None | Some(b'n'))).then_some(Json(text))
     }
 
     /// Whether the field is there at all, if only as null or behind an obstacle.
     pub fn mentions(&self, slot: Slot) -> bool {
-        !self.picker.found[slot.0].is_empty() || self.obstacle(slot).is_some()
+        !self.extractor.found[slot.0].is_empty() || self.obstacle(slot).is_some()
     }
 
     /// Whether the field is missing or null, and nothing else is wrong with it.
@@ -57,11 +57,11 @@ impl<'a> Event<'a> {
         matches!(self.convert(slot, |_| Ok(())), Ok(None))
     }
 
-    /// Converts the field. One that cannot be converted counts as missing, and gets a remark.
+    /// Converts the field. One that cannot be converted counts as missing, and gets an issue.
     #[inline(always)]
     pub fn usable<T>(&self, slot: Slot, convert: impl FnOnce(Json<'a>) -> Result<T, String>) -> Option<T> {
         self.convert(slot, convert).unwrap_or_else(|cause| {
-            self.remark(slot, Trouble::Unusable, cause);
+            self.note_issue(slot, IssueKind::Unusable, cause);
             None
         })
     }
@@ -71,9 +71,9 @@ impl<'a> Event<'a> {
     pub fn vital<T>(
         &self,
         slot: Slot,
-        reason: Reason,
+        reason: DeadLetterReason,
         convert: impl FnOnce(Json<'a>) -> Result<T, String>,
-    ) -> Result<Option<T>, Flaw> {
+    ) -> Result<Option<T>, Rejection> {
         self.convert(slot, convert).map_err(|cause| reason.because(self.explain(slot, &cause)))
     }
 
@@ -81,14 +81,14 @@ impl<'a> Event<'a> {
     fn convert<T>(&self, slot: Slot, convert: impl FnOnce(Json<'a>) -> Result<T, String>) -> Result<Option<T>, String> {
         match self.get(slot) {
             Some(value) => convert(value).map(Some),
-            None if self.picker.obstacles.is_empty() => Ok(None),
+            None if self.extractor.obstacles.is_empty() => Ok(None),
             None => self.obstacle(slot).map_or(Ok(None), Err),
         }
     }
 
     #[cold]
     fn obstacle(&self, slot: Slot) -> Option<String> {
-        let (_, obstacle) = self.picker.obstacles.iter().find(|(node, _)| *node == slot.0)?;
+        let (_, obstacle) = self.extractor.obstacles.iter().find(|(node, _)| *node == slot.0)?;
         let path = |node| self.path(Slot(node));
         Some(match *obstacle {
             Obstacle::List(node) => {
@@ -112,38 +112,38 @@ impl<'a> Event<'a> {
         let Reading { time, is_guessed } = value.time(settings, near)?;
         if is_guessed {
             let cause = format!("which leaves its year or its offset open and was read as {time}; send it with both");
-            self.remark(slot, Trouble::Guessed, cause);
+            self.note_issue(slot, IssueKind::Guessed, cause);
         }
         Ok(time)
     }
 
-    /// A field gets one remark of each kind, however many places wanted it.
+    /// A field gets one issue of each kind, however many places wanted it.
     #[cold]
-    pub fn remark(&self, slot: Slot, trouble: Trouble, cause: String) {
-        let mut remarks = self.picker.remarks.borrow_mut();
-        if !remarks.iter().any(|remark| (remark.slot, remark.trouble) == (slot, trouble)) {
-            remarks.push(Remark { slot, trouble, cause });
+    pub fn note_issue(&self, slot: Slot, trouble: IssueKind, cause: String) {
+        let mut issues = self.extractor.issues.borrow_mut();
+        if !issues.iter().any(|issue| (issue.slot, issue.trouble) == (slot, trouble)) {
+            issues.push(FieldIssue { slot, trouble, cause });
         }
     }
 
     #[inline(always)]
-    pub fn remarks(&self) -> Ref<'a, [Remark]> {
-        Ref::map(self.picker.remarks.borrow(), Vec::as_slice)
+    pub fn issues(&self) -> Ref<'a, [FieldIssue]> {
+        Ref::map(self.extractor.issues.borrow(), Vec::as_slice)
     }
 
-    /// For a caller that accepts no event with a remark.
+    /// For a caller that accepts no event with an issue.
     #[inline]
-    pub fn ensure_no_remarks(&self) -> Result<(), Flaw> {
-        self.remarks().first().map_or(Ok(()), |remark| Err(Reason::Strict.because(self.describe(remark))))
+    pub fn ensure_no_issues(&self) -> Result<(), Rejection> {
+        self.issues().first().map_or(Ok(()), |issue| Err(DeadLetterReason::Strict.because(self.describe(issue))))
     }
 
-    /// Takes back all remarks but the first `count`.
-    pub(super) fn keep_remarks(&self, count: usize) {
-        self.picker.remarks.borrow_mut().truncate(count);
+    /// Takes back all issues but the first `count`.
+    pub(super) fn keep_issues(&self, count: usize) {
+        self.extractor.issues.borrow_mut().truncate(count);
     }
 
-    pub fn describe(&self, remark: &Remark) -> String {
-        self.explain(remark.slot, &remark.cause)
+    pub fn describe(&self, issue: &FieldIssue) -> String {
+        self.explain(issue.slot, &issue.cause)
     }
 
     /// Names the field and shows its value, if it has one, before `cause`.

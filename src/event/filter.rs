@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use jiff::tz::TimeZone;
 
-use super::{Event, Json, Number, Picker, Slot, read_time};
+use super::{Event, FieldExtractor, Json, Number, Slot, read_time};
 use crate::config::{Comparison, Condition, Filter, Literal, TimeSettings};
 use crate::time::Time;
 
@@ -73,17 +73,17 @@ impl Constant {
 }
 
 impl Predicate {
-    pub fn new(filter: &Filter, times: &TimeSettings, picker: &mut Picker) -> Predicate {
+    pub fn new(filter: &Filter, times: &TimeSettings, extractor: &mut FieldExtractor) -> Predicate {
         let test = |condition: &Condition| match condition {
             Condition::In(literals) => Test::In(literals.iter().map(Constant::new).collect()),
             Condition::Not(literal) => Test::Not(Constant::new(literal)),
             Condition::Compare(comparison, literal) => Test::Compare(*comparison, Constant::bound(literal, times)),
             Condition::Exists(wanted) => Test::Exists(*wanted),
         };
-        Predicate(filter.0.iter().map(|(field, condition)| (picker.want(field), test(condition))).collect())
+        Predicate(filter.0.iter().map(|(field, condition)| (extractor.want(field), test(condition))).collect())
     }
 
-    /// A value that cannot be compared meets no comparison. It gets a remark, unless another condition rules the event
+    /// A value that cannot be compared meets no comparison. It gets an issue, unless another condition rules the event
     /// out anyway.
     #[inline]
     pub fn passes(&self, event: &Event<'_>) -> bool {
@@ -91,12 +91,12 @@ impl Predicate {
     }
 
     fn passes_each(&self, event: &Event<'_>) -> bool {
-        let (earlier_remarks, mut is_decided) = (event.remarks().len(), true);
+        let (earlier_issues, mut is_decided) = (event.issues().len(), true);
         for (slot, test) in &self.0 {
             match test.verdict(event, *slot) {
                 Some(true) => {}
                 Some(false) => {
-                    event.keep_remarks(earlier_remarks);
+                    event.keep_issues(earlier_issues);
                     return false;
                 }
                 None => is_decided = false,

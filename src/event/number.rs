@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 /// Integers up to here are exact, which covers every signed and unsigned 64-bit type.
-pub(super) const LARGEST_INTEGER: u128 = 1 << 64;
+pub(super) const MAX_INTEGER: u128 = 1 << 64;
 /// Leaves room to add up 2^64 values without reaching infinity.
-const LARGEST_FLOAT: f64 = 1e288;
+const MAX_FLOAT: f64 = 1e288;
 
 /// A finite float, or an integer held as the nearest float and the rest. `5` and `5.0` are the same number.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,14 +27,14 @@ impl Number {
     fn parse_wider(text: &str) -> Result<Number, String> {
         let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
         if !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit()) {
-            let integer = text.parse::<i128>().ok().filter(|integer| integer.unsigned_abs() <= LARGEST_INTEGER);
+            let integer = text.parse::<i128>().ok().filter(|integer| integer.unsigned_abs() <= MAX_INTEGER);
             return integer
                 .map(Number::wide)
                 .ok_or("an integer beyond 2^64, which would be rounded; send it as a float".into());
         }
         match text.parse::<f64>() {
-            Ok(float) if float.abs() <= LARGEST_FLOAT => Ok(float.into()),
-            Ok(float) if !float.is_nan() => Err(format!("which is beyond the limit of {LARGEST_FLOAT:e}")),
+            Ok(float) if float.abs() <= MAX_FLOAT => Ok(float.into()),
+            Ok(float) if !float.is_nan() => Err(format!("which is beyond the limit of {MAX_FLOAT:e}")),
             _ => Err(Number::NOT_A_NUMBER.into()),
         }
     }
@@ -54,7 +54,7 @@ impl Number {
         if narrow as f64 == self.nearest && narrow != i64::MAX {
             return Some(i128::from(narrow) + i128::from(self.rest));
         }
-        let is_wide = (i64::MAX as f64..=LARGEST_INTEGER as f64).contains(&self.nearest.abs());
+        let is_wide = (i64::MAX as f64..=MAX_INTEGER as f64).contains(&self.nearest.abs());
         is_wide.then(|| self.nearest as i128 + i128::from(self.rest))
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-const MOST_DEPTH: usize = 6;
-const LONGEST_PATH: usize = 200;
+const MAX_DEPTH: usize = 6;
+const MAX_PATH: usize = 200;
 
 /// Hands over each path with its value, also those inside strings and in each list's first element.
 pub fn each_field(event: &str, mut take: impl FnMut(&str, &Value)) {
@@ -14,7 +14,7 @@ pub fn each_field(event: &str, mut take: impl FnMut(&str, &Value)) {
 
 fn descend(path: &str, value: &Value, depth: usize, take: &mut impl FnMut(&str, &Value)) {
     let mut enter = |path: String, value| {
-        if depth < MOST_DEPTH && path.len() <= LONGEST_PATH {
+        if depth < MAX_DEPTH && path.len() <= MAX_PATH {
             take(&path, value);
             descend(&path, value, depth + 1, take);
         }

@@ -5,19 +5,19 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterResult};
 
-use super::{Flaw, Json, MOST_EVENT_BYTES, Reason, mend};
+use super::{DeadLetterReason, Json, MAX_EVENT_BYTES, Rejection, mend};
 
 /// Each element can become a dead letter, and all of a record's must fit one batch.
-const MOST_ELEMENTS: usize = 50_000;
+const MAX_ELEMENTS: usize = 50_000;
 
-/// What a record holds. Whether each event is valid is for the picker to say.
+/// What a record holds. Whether each event is valid is for the extractor to say.
 pub enum Contents<'a> {
     One(Cow<'a, str>),
     List(Cow<'a, str>, Vec<Range<usize>>),
 }
 
 #[inline(always)]
-pub fn contents(record: &[u8]) -> Result<Contents<'_>, Flaw> {
+pub fn contents(record: &[u8]) -> Result<Contents<'_>, Rejection> {
     match (record, simdutf8::basic::from_utf8(record)) {
         ([b'{', ..], Ok(text)) => Ok(Contents::One(text.trim_ascii_end().into())),
         _ => unwrapped(record),
@@ -36,8 +36,8 @@ impl Contents<'_> {
     }
 }
 
-fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Flaw> {
-    if record.len() > MOST_EVENT_BYTES {
+fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Rejection> {
+    if record.len() > MAX_EVENT_BYTES {
         return Err(too_large());
     }
     let after_id = match record {
@@ -48,7 +48,7 @@ fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Flaw> {
     let text = simdutf8::basic::from_utf8(after_id.unwrap_or(record)).ok();
     let text = text.map(|text| text.trim_start_matches('\u{feff}').trim_ascii());
     let Some(text) = text.filter(|text| after_id.is_none() || text.starts_with(['{', '[', '"'])) else {
-        return Err(Reason::NotJson.because(match record {
+        return Err(DeadLetterReason::NotJson.because(match record {
             _ if after_id.is_some() => {
                 "the record starts like a schema registry's id, and what follows is not JSON; send JSON as UTF-8, not Avro or Protobuf"
             }
@@ -60,10 +60,10 @@ fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Flaw> {
     if !text.starts_with('[') {
         return Ok(Contents::One(text));
     }
-    let elements = elements(&mend::lone_surrogates(&text)).map_err(|error| Flaw::of_syntax(&error, &text))?;
-    if elements.len() > MOST_ELEMENTS {
-        return Err(Reason::TooLarge
-            .because(format!("the record is a list of more than the limit of {MOST_ELEMENTS} events; split it")));
+    let elements = elements(&mend::lone_surrogates(&text)).map_err(|error| Rejection::of_syntax(&error, &text))?;
+    if elements.len() > MAX_ELEMENTS {
+        return Err(DeadLetterReason::TooLarge
+            .because(format!("the record is a list of more than the limit of {MAX_ELEMENTS} events; split it")));
     }
     let is_empty = elements.is_empty();
     let list = Contents::List(text, elements);
@@ -74,13 +74,15 @@ fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Flaw> {
     Err(not_an_object(text))
 }
 
-pub(super) fn too_large() -> Flaw {
-    Reason::TooLarge.because(format!("the event is larger than the limit of {} MiB; split it", MOST_EVENT_BYTES >> 20))
+pub(super) fn too_large() -> Rejection {
+    DeadLetterReason::TooLarge
+        .because(format!("the event is larger than the limit of {} MiB; split it", MAX_EVENT_BYTES >> 20))
 }
 
-pub(super) fn not_an_object(text: &str) -> Flaw {
+pub(super) fn not_an_object(text: &str) -> Rejection {
     let found = Json(text).excerpt();
-    Reason::NotJson.because(format!("the event is {found}, not a JSON object; send an object, or a list of them"))
+    DeadLetterReason::NotJson
+        .because(format!("the event is {found}, not a JSON object; send an object, or a list of them"))
 }
 
 /// The object or list inside a string, however often it was encoded. Anything else stays as it is.
@@ -99,7 +101,7 @@ fn elements(list: &str) -> JiterResult<Vec<Range<usize>>> {
         let start = json.current_index();
         json.known_skip(first)?;
         elements.push(start..json.current_index());
-        if elements.len() > MOST_ELEMENTS {
+        if elements.len() > MAX_ELEMENTS {
             return Ok(elements);
         }
         next = json.array_step()?;

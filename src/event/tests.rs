@@ -3,15 +3,15 @@ use crate::config::{Config, Field};
 
 /// The field of each of the record's events as a key, or what is wrong with the record, the event or the field.
 fn picked_from_each(record: &[u8], path: &str) -> Result<Vec<Option<String>>, String> {
-    let mut picker = Picker::default();
-    let slot = picker.want(&Field::try_from(path.to_owned()).unwrap());
+    let mut extractor = FieldExtractor::default();
+    let slot = extractor.want(&Field::try_from(path.to_owned()).unwrap());
     let mut pick = |text: &str| {
-        let event = picker.pick(text, None)?;
+        let event = extractor.pick(text, None)?;
         serde_json::from_str::<serde_json::Value>(event.text()).expect("what is stored is valid JSON");
-        event.vital(slot, Reason::Strict, |value| value.key().map(Into::into))
+        event.vital(slot, DeadLetterReason::Strict, |value| value.key().map(Into::into))
     };
     let all = contents(record).and_then(|record| record.events().map(|(_, text)| pick(&text)).collect());
-    all.map_err(|flaw| flaw.message)
+    all.map_err(|rejection| rejection.message)
 }
 
 fn picked(json: &str, path: &str) -> Result<Option<String>, String> {
@@ -40,9 +40,9 @@ fn paths_reach_into_objects_arrays_and_keys_that_hold_dots() {
 
 #[test]
 fn earlier_events_never_change_what_is_picked() {
-    let (random, mut picker) = (&mut fastrand::Rng::with_seed(1), Picker::default());
+    let (random, mut extractor) = (&mut fastrand::Rng::with_seed(1), FieldExtractor::default());
     let paths = ["a", "ab", "o.a", "a_name_of_more_than_sixteen_bytes"];
-    let slots = paths.map(|path| picker.want(&Field::try_from(path.to_owned()).unwrap()));
+    let slots = paths.map(|path| extractor.want(&Field::try_from(path.to_owned()).unwrap()));
     let mut members = vec![
         r#""a":1"#,
         r#""ab" : "x\"""#,
@@ -66,7 +66,8 @@ fn earlier_events_never_change_what_is_picked() {
         let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
         let expected =
             parse(&json).map(|tree| paths.map(|path| tree.pointer(&format!("/{}", path.replace('.', "/"))).cloned()));
-        let found = picker.pick(json.trim_ascii(), None).ok().map(|event| slots.map(|slot| parse(event.get(slot)?.0)));
+        let found =
+            extractor.pick(json.trim_ascii(), None).ok().map(|event| slots.map(|slot| parse(event.get(slot)?.0)));
         assert_eq!(found, expected, "{json}");
         valid += usize::from(found.is_some());
     }
@@ -76,8 +77,8 @@ fn earlier_events_never_change_what_is_picked() {
 #[test]
 fn what_is_not_an_event_says_why() {
     let deep = format!("{{\"b\":{}}}", "[".repeat(100_000));
-    let long = format!("{{\"a\":\"{}\"}}", "x".repeat(MOST_KEY_BYTES));
-    let huge = format!("{{\"b\":\"{}\"}}", "x".repeat(MOST_EVENT_BYTES));
+    let long = format!("{{\"a\":\"{}\"}}", "x".repeat(MAX_KEY_BYTES));
+    let huge = format!("{{\"b\":\"{}\"}}", "x".repeat(MAX_EVENT_BYTES));
     let crowd = format!("[{}{{}}]", "{},".repeat(50_000));
     for (json, cause) in [
         (r#"{"a":1"#, "not valid JSON"),
@@ -173,12 +174,12 @@ fn integers_keep_every_digit_or_are_refused() {
 fn filters_compare_by_the_type_of_their_literal() {
     let passes = |filter: &str, json: &str| {
         let config = Config::parse(&format!("name='n'\nstream.s.topics='t'\nanalyzer.a.where={{{filter}}}")).unwrap();
-        let mut picker = Picker::default();
-        let predicate = Predicate::new(&config.analyzers[0].filter, &config.streams[0].time_settings(), &mut picker);
-        let event = picker.pick(json, None).unwrap();
+        let mut extractor = FieldExtractor::default();
+        let predicate = Predicate::new(&config.analyzers[0].filter, &config.streams[0].time_settings(), &mut extractor);
+        let event = extractor.pick(json, None).unwrap();
         let passes = predicate.passes(&event);
-        assert!(!passes || event.remarks().is_empty());
-        event.remarks().is_empty().then_some(passes)
+        assert!(!passes || event.issues().is_empty());
+        event.issues().is_empty().then_some(passes)
     };
     // `None` is a value that is reported as unusable, and so does not pass.
     for (filter, json, verdict) in [

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::time::{self, Reading};
-use super::{Amount, Decimal, MOST_KEY_BYTES, Number, Picker, decimal, mend, read_time};
+use super::{Amount, Decimal, FieldExtractor, MAX_KEY_BYTES, Number, decimal, mend, read_time};
 use crate::config::TimeSettings;
 use crate::time::Time;
 
@@ -38,24 +38,24 @@ impl<'a> Json<'a> {
     /// Text that is short enough to name a row, exactly as it was written.
     #[inline(always)]
     pub fn name(self) -> Result<Cow<'a, str>, String> {
-        self.within(MOST_KEY_BYTES)?.text()
+        self.within(MAX_KEY_BYTES)?.text()
     }
 
     /// Text that is short enough to be a key. A number has one spelling, so that 1 and 1.0 are one key.
     #[inline(always)]
     pub fn key(self) -> Result<Cow<'a, str>, String> {
-        self.key_within(MOST_KEY_BYTES)
+        self.key_within(MAX_KEY_BYTES)
     }
 
     #[inline(always)]
-    pub fn key_within(self, most_bytes: usize) -> Result<Cow<'a, str>, String> {
-        if self.within(most_bytes)?.is_number() { Ok(decimal::respelt(self.0)) } else { self.text() }
+    pub fn key_within(self, max_bytes: usize) -> Result<Cow<'a, str>, String> {
+        if self.within(max_bytes)?.is_number() { Ok(decimal::respelt(self.0)) } else { self.text() }
     }
 
     #[inline(always)]
-    fn within(self, most_bytes: usize) -> Result<Json<'a>, String> {
-        if self.0.len() > most_bytes {
-            return Err(format!("which is longer than the limit of {most_bytes} bytes; shorten or hash it"));
+    fn within(self, max_bytes: usize) -> Result<Json<'a>, String> {
+        if self.0.len() > max_bytes {
+            return Err(format!("which is longer than the limit of {max_bytes} bytes; shorten or hash it"));
         }
         Ok(self)
     }
@@ -124,7 +124,7 @@ impl<'a> Json<'a> {
             return Ok(self.0.into());
         }
         let inner = mend::unquoted(self.0).unwrap_or_default();
-        let valid = Picker::default().pick(inner.trim_ascii(), None).map(|object| object.text().to_owned());
+        let valid = FieldExtractor::default().pick(inner.trim_ascii(), None).map(|object| object.text().to_owned());
         valid.map(Cow::Owned).map_err(|_| "which is not an object or null".into())
     }
 

@@ -41,19 +41,19 @@ pub struct Findings {
     /// Counts the entries that were written, so that a checkpoint can name the one that it adds to.
     pub serial: u64,
     pub list: Vec<Finding>,
-    pub fields: Sightings,
+    pub fields: FieldPresence,
 }
 
 /// What a checkpoint adds to the counts of the journal's entry, in the order of its list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Recent {
+pub struct FindingsDelta {
     pub serial: u64,
     pub counts: Vec<u64>,
 }
 
 /// Which of the configured fields the events have had.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sightings {
+pub struct FieldPresence {
     pub seen: BTreeSet<String>,
     /// Those that events have lacked so far, each with the nearest field that they had.
     pub unseen: BTreeMap<String, Option<String>>,
@@ -69,22 +69,22 @@ impl Findings {
     }
 
     /// A checkpoint that was read before this entry was written has nothing to add.
-    pub fn add(&mut self, recent: &Recent) {
+    pub fn add(&mut self, recent: &FindingsDelta) {
         if recent.serial == self.serial {
             self.list.iter_mut().zip(&recent.counts).for_each(|(finding, more)| finding.count += more);
         }
     }
 }
 
-impl Recent {
+impl FindingsDelta {
     pub fn is_empty(&self) -> bool {
         self.counts.is_empty()
     }
 }
 
-impl Sightings {
+impl FieldPresence {
     /// A field that any partition has had is not missing.
-    pub fn merge(&mut self, other: &Sightings) {
+    pub fn merge(&mut self, other: &FieldPresence) {
         self.seen.extend(other.seen.iter().cloned());
         self.unseen.extend(other.unseen.clone());
         self.unseen.retain(|field, _| !self.seen.contains(field));

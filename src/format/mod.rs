@@ -3,11 +3,28 @@
 //! A build writes the versions below and reads every earlier one. To change a format, raise its version, add a
 //! migration from the one before, and keep a sample of each in the tests.
 
-pub mod findings;
+mod checkpoint;
+mod commit;
+mod cursor;
+mod envelope;
+mod findings;
 mod from_version_1;
-mod sealed;
+mod history;
+mod journal;
+mod packed_block;
+mod partials;
+mod publish_state;
 
-pub use sealed::{PARTIALS, SNAPSHOT, Unreadable};
+pub use checkpoint::{Checkpoint, Leap, Ledger};
+pub use commit::{Committed, START_AFRESH, recreated};
+pub use cursor::Cursor;
+pub use envelope::{SNAPSHOT, Unreadable};
+pub use findings::{FieldPresence, Finding, Findings, FindingsDelta, Problem};
+pub use history::{Digest, History, Milestone};
+pub use journal::{Ending, Journal, JournalEntry, Reset, reset_prefix};
+pub use packed_block::{FULL_BLOCK_BYTES, PackedEntry, decode_block, encode_block};
+pub use partials::{Message, MessageHeader, PARTIAL_PARTITIONS, Progress};
+pub use publish_state::{MemoryPressure, PublishState};
 
 pub const CHECKPOINT_VERSION: u32 = 2;
 pub const CURSOR_VERSION: &str = "1";

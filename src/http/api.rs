@@ -9,15 +9,15 @@ use axum::routing::get;
 use axum::{Extension, Json, Router};
 use futures::TryStreamExt;
 
-use super::load::Room;
+use super::load::AnswerMemory;
 use super::parameters::{Name, Options};
 use crate::Error;
 use crate::query::{AnalyzerQuery, Listing, Queries, SeriesQuery, WindowQuery, write_item};
 use crate::series::Item;
 
 const DEFAULT_PAGE_ITEMS: u64 = 1000;
-const MOST_PAGE_ITEMS: u64 = 10_000;
-const MOST_PAGE_BYTES: usize = 8 << 20;
+const MAX_PAGE_ITEMS: u64 = 10_000;
+const MAX_PAGE_BYTES: usize = 8 << 20;
 
 pub struct Refusal(pub StatusCode, pub String);
 
@@ -52,13 +52,13 @@ pub fn routes() -> Router<Arc<Queries>> {
         .route("/analyzer/{name}", get(analyzer))
 }
 
-async fn status(queries: Shared, room: Extension<Room>) -> Reply {
+async fn status(queries: Shared, room: Extension<AnswerMemory>) -> Reply {
     whole(&queries.status().await?, &room)
 }
 
 async fn series(
     queries: Shared,
-    room: Extension<Room>,
+    room: Extension<AnswerMemory>,
     Name(name): Name,
     Options(mut query): Options<SeriesQuery>,
 ) -> Reply {
@@ -68,7 +68,7 @@ async fn series(
 
 async fn window(
     queries: Shared,
-    room: Extension<Room>,
+    room: Extension<AnswerMemory>,
     Name(name): Name,
     Options(mut query): Options<WindowQuery>,
 ) -> Reply {
@@ -78,14 +78,14 @@ async fn window(
 
 async fn analyzer(
     queries: Shared,
-    room: Extension<Room>,
+    room: Extension<AnswerMemory>,
     Name(name): Name,
     Options(query): Options<AnalyzerQuery>,
 ) -> Reply {
     whole(&queries.analyzer(&name, &query).await?, &room)
 }
 
-fn whole(answer: &impl serde::Serialize, room: &Room) -> Reply {
+fn whole(answer: &impl serde::Serialize, room: &AnswerMemory) -> Reply {
     let (body, mut claim) = (serde_json::to_string(answer).expect("an answer has a JSON form"), room.claim());
     claim.grow_to(body.len())?;
     Ok(claim.respond(body))
@@ -94,21 +94,21 @@ fn whole(answer: &impl serde::Serialize, room: &Room) -> Reply {
 /// Returns the page's size, and has the read fetch one item more, which tells whether there is a next page.
 fn one_more(limit: &mut Option<u64>) -> Result<u64, Error> {
     let size = limit.unwrap_or(DEFAULT_PAGE_ITEMS);
-    if !(1..=MOST_PAGE_ITEMS).contains(&size) {
+    if !(1..=MAX_PAGE_ITEMS).contains(&size) {
         return Err(Error::Invalid(format!(
-            "`limit` goes from 1 to {MOST_PAGE_ITEMS}; pass `next` as `after` for more"
+            "`limit` goes from 1 to {MAX_PAGE_ITEMS}; pass `next` as `after` for more"
         )));
     }
     *limit = Some(size + 1);
     Ok(size)
 }
 
-async fn page(listing: Listing, limit: u64, write: fn(&Item, &mut String), room: &Room) -> Reply {
+async fn page(listing: Listing, limit: u64, write: fn(&Item, &mut String), room: &AnswerMemory) -> Reply {
     let Listing { mut items, hint_if_empty } = listing;
     let (mut body, mut count, mut last, mut next) = (String::from(r#"{"items":["#), 0, None::<Item>, None);
     let mut claim = room.claim();
     while let Some(item) = items.try_next().await? {
-        if count == limit || body.len() > MOST_PAGE_BYTES {
+        if count == limit || body.len() > MAX_PAGE_BYTES {
             next = last.map(|last| last.cursor().to_string());
             break;
         }

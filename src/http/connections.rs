@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio::time::timeout;
 
-use super::socket::{Activity, Socket};
+use super::socket::{LastActivity, Socket};
 
 const MAX_CONNECTIONS: u64 = 512;
 const BACKLOG: u32 = 1024;
@@ -63,12 +63,12 @@ pub async fn serve(listener: TcpListener, router: Router, max_connections: usize
 #[derive(Default)]
 struct Connections {
     tasks: JoinSet<()>,
-    open: HashMap<Id, (AbortHandle, Arc<Activity>)>,
+    open: HashMap<Id, (AbortHandle, Arc<LastActivity>)>,
 }
 
 impl Connections {
     fn add(&mut self, stream: TcpStream, router: Router) {
-        let activity = Arc::new(Activity::new());
+        let activity = Arc::new(LastActivity::new());
         let task = self.tasks.spawn(converse(stream, router, activity.clone()));
         self.open.insert(task.id(), (task, activity));
     }
@@ -96,7 +96,7 @@ impl Connections {
     }
 }
 
-async fn converse(stream: TcpStream, router: Router, activity: Arc<Activity>) {
+async fn converse(stream: TcpStream, router: Router, activity: Arc<LastActivity>) {
     let (router, activity) = (TowerToHyperService::new(router), &activity);
     let service = service_fn(|request| {
         activity.begin_request();

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::Refusal;
+use super::api::Refusal;
 
 const MAX_RUNNING_QUERIES: usize = 16;
 const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(10);
@@ -25,7 +25,7 @@ pub struct Load {
     /// A permit for each query that runs or waits.
     admitted: Semaphore,
     running: Semaphore,
-    room: Room,
+    room: AnswerMemory,
 }
 
 impl Load {
@@ -34,7 +34,7 @@ impl Load {
         Load {
             admitted: Semaphore::new(max_connections / 2),
             running: Semaphore::new(MAX_RUNNING_QUERIES),
-            room: Room(Arc::new(Semaphore::new(MAX_UNSENT_BYTES))),
+            room: AnswerMemory(Arc::new(Semaphore::new(MAX_UNSENT_BYTES))),
         }
     }
 }
@@ -58,15 +58,15 @@ pub async fn take_turn(State(load): State<Arc<Load>>, mut request: Request, next
 
 /// The memory that all answers share.
 #[derive(Clone)]
-pub struct Room(Arc<Semaphore>);
+pub struct AnswerMemory(Arc<Semaphore>);
 
-/// One answer's part of the [`Room`].
-pub struct Claim(OwnedSemaphorePermit);
+/// One answer's part of the [`AnswerMemory`].
+pub struct Reservation(OwnedSemaphorePermit);
 
 /// The server drops this once the last byte is written, or the connection is closed.
 struct Unsent {
     json: Box<str>,
-    _claim: Claim,
+    _claim: Reservation,
 }
 
 impl AsRef<[u8]> for Unsent {
@@ -75,13 +75,13 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
-impl Room {
-    pub fn claim(&self) -> Claim {
-        Claim(self.0.clone().try_acquire_many_owned(0).expect("it is never closed"))
+impl AnswerMemory {
+    pub fn claim(&self) -> Reservation {
+        Reservation(self.0.clone().try_acquire_many_owned(0).expect("it is never closed"))
     }
 }
 
-impl Claim {
+impl Reservation {
     pub fn grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
         // An answer that is larger than the room can still go out alone.
         let missing = bytes.saturating_sub(FREE_BYTES).min(MAX_UNSENT_BYTES).saturating_sub(self.0.num_permits());

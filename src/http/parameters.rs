@@ -8,7 +8,7 @@ use axum::http::{StatusCode, Uri};
 use clap::{Arg, Args, Command};
 use serde::de::DeserializeOwned;
 
-use super::Refusal;
+use super::api::Refusal;
 
 /// Below this, a suggestion would mislead.
 const MIN_LIKENESS: f64 = 0.75;

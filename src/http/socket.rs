@@ -23,11 +23,11 @@ struct Wait {
 }
 
 /// It holds no wait while the server works on a request.
-pub struct Activity(Mutex<Option<Wait>>);
+pub struct LastActivity(Mutex<Option<Wait>>);
 
-impl Activity {
-    pub fn new() -> Activity {
-        let activity = Activity(Mutex::new(None));
+impl LastActivity {
+    pub fn new() -> LastActivity {
+        let activity = LastActivity(Mutex::new(None));
         activity.await_client();
         activity
     }
@@ -72,12 +72,12 @@ impl Activity {
 
 pub struct Socket {
     stream: TcpStream,
-    activity: Arc<Activity>,
+    activity: Arc<LastActivity>,
     is_blocked: bool,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, activity: Arc<Activity>) -> Socket {
+    pub fn new(stream: TcpStream, activity: Arc<LastActivity>) -> Socket {
         stream.set_nodelay(true).ok();
         Socket { stream, activity, is_blocked: false }
     }
@@ -138,7 +138,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_server_may_take_its_time_but_a_client_that_trickles_may_not() {
-        let activity = Activity::new();
+        let activity = LastActivity::new();
         activity.begin_request();
         assert!(timeout(2 * MAX_DOWNLOAD_TIME, activity.overdue()).await.is_err());
         activity.await_client();

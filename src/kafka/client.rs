@@ -10,11 +10,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
-use super::Commit;
 use super::failure::{code_of, is_silence, of_token_endpoint};
 use crate::config::Config;
-use crate::failure::{Failure, LONGEST_GAP, SEE_DEBUG_LOG, Service};
-use crate::position::{Offset, Partition};
+use crate::failure::{Failure, MAX_GAP, SEE_DEBUG_LOG, Service};
+use crate::position::{Commit, Offset, Partition};
 use crate::{Error, Result};
 
 /// For a request that a healthy broker answers at once.
@@ -22,7 +21,7 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The shortest that a broker allows by default. Every consumer sets it, or a short max.poll.interval.ms would be refused.
 pub const SESSION_TIMEOUT: (&str, &str) = ("session.timeout.ms", "6000");
 /// Twice the largest event, which leaves room for what a late record or dead letter adds.
-pub const MOST_RECORD_BYTES: usize = 2 * crate::event::MOST_EVENT_BYTES;
+pub const MAX_RECORD_BYTES: usize = 2 * crate::event::MAX_EVENT_BYTES;
 /// The client's own default.
 const USUAL_BATCH_BYTES: usize = 1_000_000;
 /// Tidemark applies these itself. Given the first, the client would refuse internal records that cannot be cut short,
@@ -58,7 +57,7 @@ impl Settings {
     /// Takes a topic's max.message.bytes, and returns the largest record to send to it.
     pub fn respect_topic_limit(&self, bytes: usize) -> usize {
         self.smallest_topic_limit.fetch_min(bytes, Ordering::Relaxed);
-        bytes.min(self.number(RECORD_LIMIT).unwrap_or(usize::MAX)).min(MOST_RECORD_BYTES)
+        bytes.min(self.number(RECORD_LIMIT).unwrap_or(usize::MAX)).min(MAX_RECORD_BYTES)
     }
 
     pub fn batch_bytes(&self) -> usize {
@@ -118,7 +117,7 @@ impl Settings {
 }
 
 /// Why a connection failed.
-struct Complaint {
+struct ClientError {
     failure: Failure,
     is_about_token: bool,
     at: Instant,
@@ -126,18 +125,18 @@ struct Complaint {
 
 /// librdkafka reports why a connection failed apart from the request that then times out. This keeps the reason.
 #[derive(Clone, Default)]
-pub struct Witness {
-    last: Arc<Mutex<Option<Complaint>>>,
+pub struct ErrorRecorder {
+    last: Arc<Mutex<Option<ClientError>>>,
     /// How many log lines and errors it has been given.
     heard: Arc<AtomicUsize>,
 }
 
-impl Witness {
+impl ErrorRecorder {
     fn note(&self, failure: Failure, is_about_token: bool) {
         let mut last = self.last.lock().expect("no holder panics");
         // With no token the login fails too, which says less.
-        if is_about_token || !last.as_ref().is_some_and(|last| last.is_about_token && last.at.elapsed() < LONGEST_GAP) {
-            *last = Some(Complaint { failure, is_about_token, at: Instant::now() });
+        if is_about_token || !last.as_ref().is_some_and(|last| last.is_about_token && last.at.elapsed() < MAX_GAP) {
+            *last = Some(ClientError { failure, is_about_token, at: Instant::now() });
         }
     }
 
@@ -147,10 +146,10 @@ impl Witness {
 
     fn recent(&self) -> Option<Failure> {
         let last = self.last.lock().expect("no holder panics");
-        last.as_ref().filter(|last| last.at.elapsed() < LONGEST_GAP).map(|last| last.failure.clone())
+        last.as_ref().filter(|last| last.at.elapsed() < MAX_GAP).map(|last| last.failure.clone())
     }
 
-    /// Empties the queue of the consumer that reports to this witness. A poll serves one event, and an outage leaves
+    /// Empties the queue of the consumer that reports to this recorder. A poll serves one event, and an outage leaves
     /// hundreds, behind which a rebalance would wait.
     pub fn drain<C: ConsumerContext>(&self, consumer: &BaseConsumer<C>) -> Result<()> {
         loop {
@@ -176,7 +175,7 @@ impl Witness {
     }
 }
 
-impl ClientContext for Witness {
+impl ClientContext for ErrorRecorder {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         self.heard.fetch_add(1, Ordering::Relaxed);
         tracing::debug!("librdkafka {facility}: {message}");
@@ -199,7 +198,7 @@ impl ClientContext for Witness {
     }
 }
 
-impl ConsumerContext for Witness {}
+impl ConsumerContext for ErrorRecorder {}
 
 pub fn partition_list<'a>(entries: impl IntoIterator<Item = (&'a Partition, rdkafka::Offset)>) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
@@ -232,13 +231,13 @@ pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send
 
 /// Keeps the first failed delivery.
 #[derive(Clone, Default)]
-pub struct Deliveries {
-    pub connection: Witness,
+pub struct DeliveryTracker {
+    pub connection: ErrorRecorder,
     /// With the topic of the record.
     pub failure: Arc<Mutex<Option<(KafkaError, String)>>>,
 }
 
-impl ClientContext for Deliveries {
+impl ClientContext for DeliveryTracker {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.connection.log(level, facility, message);
     }
@@ -248,7 +247,7 @@ impl ClientContext for Deliveries {
     }
 }
 
-impl ProducerContext for Deliveries {
+impl ProducerContext for DeliveryTracker {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
@@ -266,13 +265,13 @@ mod tests {
     #[test]
     fn one_drain_serves_all_that_an_outage_has_queued() {
         let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let witness = Witness::default();
+        let recorder = ErrorRecorder::default();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", closed.to_string()).set_log_level(RDKafkaLogLevel::Warning);
-        let consumer: BaseConsumer<_> = config.create_with_context(witness.clone()).unwrap();
+        let consumer: BaseConsumer<_> = config.create_with_context(recorder.clone()).unwrap();
         consumer.fetch_metadata(None, Duration::from_secs(1)).unwrap_err();
-        witness.drain(&consumer).unwrap();
-        assert!(witness.heard.load(Ordering::Relaxed) > 2);
-        assert_eq!(witness.recent(), Some(RDKafkaErrorCode::BrokerTransportFailure.into()));
+        recorder.drain(&consumer).unwrap();
+        assert!(recorder.heard.load(Ordering::Relaxed) > 2);
+        assert_eq!(recorder.recent(), Some(RDKafkaErrorCode::BrokerTransportFailure.into()));
     }
 }

@@ -9,28 +9,28 @@ use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
+use super::client::{ErrorRecorder, REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, blocking, commits, partition_list};
 use super::describe::describe;
 use super::member::GroupMember;
 use super::producer::transactional;
 use super::reader::Reader;
 use super::trim::TrimFailure;
-use super::{Broker, Commit, Member, MemberFacts, Place, ReadSoFar, Seat, Sender, TopicFacts};
+use super::{Broker, ConsumerSpec, Member, MemberDescription, OffsetSpec, ReadSoFar, Sender};
 use crate::config::Config;
+use crate::effect::{DeadLetters, Topic, origin_of_dead_letter};
 use crate::failure::Failure;
-use crate::position::{Offset, Partition};
-use crate::stage::{DeadLetters, Topic, origin_of_dead_letter};
+use crate::position::{Commit, Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::{Error, Result};
 
-type Observer = Arc<BaseConsumer<Witness>>;
+type MetadataClient = Arc<BaseConsumer<ErrorRecorder>>;
 
 /// Connects on first use.
 pub struct Cluster {
     pub(super) settings: Settings,
     /// By group. They never join it.
-    observers: Mutex<HashMap<String, Observer>>,
-    admin: OnceLock<AdminClient<Witness>>,
+    observers: Mutex<HashMap<String, MetadataClient>>,
+    admin: OnceLock<AdminClient<ErrorRecorder>>,
     pub(super) trim_failure: TrimFailure,
 }
 
@@ -68,23 +68,23 @@ impl Cluster {
     pub async fn reader(
         &self,
         partitions: Vec<Partition>,
-        from: Place,
+        from: OffsetSpec,
     ) -> Result<impl FnOnce() -> Result<Reader> + Send + use<>> {
-        let (from, ends) = (self.offsets(&partitions, from).await?, self.offsets(&partitions, Place::End).await?);
+        let (from, ends) = (self.offsets(&partitions, from).await?, self.offsets(&partitions, OffsetSpec::End).await?);
         let settings = self.settings.clone();
         Ok(move || Reader::new(&settings, partitions, &from, &ends))
     }
 
-    pub(super) fn admin(&self) -> Result<(&AdminClient<Witness>, AdminOptions)> {
+    pub(super) fn admin(&self) -> Result<(&AdminClient<ErrorRecorder>, AdminOptions)> {
         if self.admin.get().is_none() {
-            self.admin.set(self.settings.create(&[], Witness::default())?).ok();
+            self.admin.set(self.settings.create(&[], ErrorRecorder::default())?).ok();
         }
         let options =
             AdminOptions::new().request_timeout(Some(4 * REQUEST_TIMEOUT)).operation_timeout(Some(3 * REQUEST_TIMEOUT));
         Ok((self.admin.get().expect("it was just set"), options))
     }
 
-    fn observer(&self, group: &str) -> Result<Observer> {
+    fn observer(&self, group: &str) -> Result<MetadataClient> {
         let mut observers = self.observers.lock().expect("no holder panics");
         if !observers.contains_key(group) {
             let own = [
@@ -94,7 +94,7 @@ impl Cluster {
                 ("isolation.level", "read_uncommitted"),
             ];
             let own = if group.is_empty() { &own[1..] } else { &own };
-            observers.insert(group.to_owned(), Arc::new(self.settings.create(own, Witness::default())?));
+            observers.insert(group.to_owned(), Arc::new(self.settings.create(own, ErrorRecorder::default())?));
         }
         Ok(observers[group].clone())
     }
@@ -103,7 +103,7 @@ impl Cluster {
     pub(super) async fn ask<T: Send + 'static>(
         &self,
         group: &str,
-        request: impl FnOnce(&BaseConsumer<Witness>) -> Result<T, KafkaError> + Send + 'static,
+        request: impl FnOnce(&BaseConsumer<ErrorRecorder>) -> Result<T, KafkaError> + Send + 'static,
     ) -> Result<T> {
         let (observer, settings) = (self.observer(group)?, self.settings.clone());
         blocking(move || {
@@ -119,7 +119,7 @@ impl Cluster {
     }
 
     /// `None` for a topic that does not exist.
-    pub async fn describe(&self, names: &[String]) -> Result<Vec<Option<TopicFacts>>> {
+    pub async fn describe(&self, names: &[String]) -> Result<Vec<Option<TopicMetadata>>> {
         let asked = names.to_vec();
         let found = self.ask("", move |observer| describe(observer.client().native_client(), &asked)).await?;
         let explained = |(topic, name): (Result<_, RDKafkaErrorCode>, _)| match topic {
@@ -136,7 +136,7 @@ impl Cluster {
     }
 
     async fn read_journal(&self, adjust: fn(Reader) -> Reader) -> Result<Vec<(String, String)>> {
-        let open = self.reader(vec![Partition::new(&self.journal_topic(), 0)], Place::Start).await?;
+        let open = self.reader(vec![Partition::new(&self.journal_topic(), 0)], OffsetSpec::Start).await?;
         blocking(move || {
             let mut entries = Vec::new();
             adjust(open()?).read_all(|record| {
@@ -156,11 +156,11 @@ impl Cluster {
 
 #[async_trait]
 impl Broker for Cluster {
-    fn join(&self, group: &str, topics: &[String], seat: Seat) -> Result<Box<dyn Member>> {
-        Ok(Box::new(GroupMember::join(&self.settings, group, topics, seat)?))
+    fn join(&self, group: &str, topics: &[String], spec: ConsumerSpec) -> Result<Box<dyn Member>> {
+        Ok(Box::new(GroupMember::join(&self.settings, group, topics, spec)?))
     }
 
-    async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>> {
+    async fn topics(&self, names: &[String]) -> Result<Vec<TopicMetadata>> {
         let missing = |name| Error::Incomplete(format!("the topic {name} does not exist; `tidemark run` creates it"));
         self.describe(names)
             .await?
@@ -170,14 +170,15 @@ impl Broker for Cluster {
             .collect()
     }
 
-    async fn offsets(&self, partitions: &[Partition], place: Place) -> Result<Vec<Offset>> {
+    async fn offsets(&self, partitions: &[Partition], place: OffsetSpec) -> Result<Vec<Offset>> {
         let wanted = match place {
-            Place::Start => rdkafka::Offset::Beginning,
-            Place::End => rdkafka::Offset::End,
-            Place::Time(time) => rdkafka::Offset::Offset(time.millis().max(0)),
+            OffsetSpec::Start => rdkafka::Offset::Beginning,
+            OffsetSpec::End => rdkafka::Offset::End,
+            OffsetSpec::Time(time) => rdkafka::Offset::Offset(time.millis().max(0)),
         };
         // Asked first, so that a record which arrives in between is not passed over.
-        let ends = if let Place::Time(_) = place { Some(self.offsets(partitions, Place::End).await?) } else { None };
+        let ends =
+            if let OffsetSpec::Time(_) = place { Some(self.offsets(partitions, OffsetSpec::End).await?) } else { None };
         let partitions = partitions.to_vec();
         self.ask("", move |observer| {
             let found = observer
@@ -194,7 +195,7 @@ impl Broker for Cluster {
     }
 
     async fn oldest_timestamp(&self, partition: &Partition) -> Result<Option<Time>> {
-        let open = self.reader(vec![partition.clone()], Place::Start).await?;
+        let open = self.reader(vec![partition.clone()], OffsetSpec::Start).await?;
         blocking(move || {
             let mut oldest = None;
             open()?.read_all(|record| {
@@ -219,7 +220,7 @@ impl Broker for Cluster {
         self.find_readable_ends(partitions).await
     }
 
-    async fn members(&self, group: &str) -> Result<Vec<MemberFacts>> {
+    async fn members(&self, group: &str) -> Result<Vec<MemberDescription>> {
         self.find_members(group).await
     }
 
@@ -235,12 +236,12 @@ impl Broker for Cluster {
         &self,
         stream: &str,
         among: Vec<(Partition, Range<Offset>)>,
-        from: Place,
+        from: OffsetSpec,
     ) -> Result<Vec<DeadLetters>> {
         let partitions =
-            TopicFacts::all_partitions(&self.topics(&[Topic::Dead.name(&self.settings.deployment)]).await?);
+            TopicMetadata::all_partitions(&self.topics(&[Topic::Dead.name(&self.settings.deployment)]).await?);
         let (starts, firsts) =
-            tokio::try_join!(self.offsets(&partitions, Place::Start), self.offsets(&partitions, from))?;
+            tokio::try_join!(self.offsets(&partitions, OffsetSpec::Start), self.offsets(&partitions, from))?;
         let are_all = starts.into_iter().zip(firsts).all(|(start, first)| start == Offset(0) || start < first);
         let (open, stream) = (self.reader(partitions, from).await?, stream.to_owned());
         blocking(move || {

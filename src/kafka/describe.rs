@@ -7,15 +7,15 @@ use rdkafka::client::NativeClient;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::{RDKafkaAdminOp, RDKafkaResourceType};
 
-use super::TopicFacts;
 use super::client::REQUEST_TIMEOUT;
+use crate::position::TopicMetadata;
 
 fn c_name(topic: &str) -> CString {
     CString::new(topic).expect("a checked topic name")
 }
 
 /// The facts of each topic, in the order of `names`.
-pub fn describe(client: &NativeClient, names: &[String]) -> KafkaResult<Vec<Result<TopicFacts, Code>>> {
+pub fn describe(client: &NativeClient, names: &[String]) -> KafkaResult<Vec<Result<TopicMetadata, Code>>> {
     let owned: Vec<CString> = names.iter().map(|name| c_name(name)).collect();
     let mut pointers: Vec<_> = owned.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: the collection is destroyed once, after its last use, and the event is the result of this request.
@@ -84,7 +84,7 @@ unsafe fn text(pointer: *const c_char) -> String {
 }
 
 /// `event` must be the result of a DescribeTopics request.
-unsafe fn read_topics(event: *mut c::rd_kafka_event_t) -> Vec<(String, Result<TopicFacts, Code>)> {
+unsafe fn read_topics(event: *mut c::rd_kafka_event_t) -> Vec<(String, Result<TopicMetadata, Code>)> {
     // SAFETY: all pointers come from the event, which outlives this call, and are used within their stated counts.
     unsafe {
         let (mut count, mut found) = (0, Vec::new());
@@ -103,7 +103,7 @@ unsafe fn read_topics(event: *mut c::rd_kafka_event_t) -> Vec<(String, Result<To
                 c::rd_kafka_TopicPartitionInfo_replicas(*first, &mut replicas);
             }
             let id = text(c::rd_kafka_Uuid_base64str(c::rd_kafka_TopicDescription_topic_id(topic)));
-            found.push((name.clone(), Ok(TopicFacts { name, id, partitions: partitions as u32, replicas })));
+            found.push((name.clone(), Ok(TopicMetadata { name, id, partitions: partitions as u32, replicas })));
         }
         found
     }

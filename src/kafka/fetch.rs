@@ -4,37 +4,38 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::bindings as c;
-use rdkafka::client::NativeClient;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::types::RDKafkaRespErr;
 
-use super::{Delivery, Fetched, Receiver};
+use super::{ConsumerRecord, Delivery, RecordHandler};
 use crate::Result;
+use crate::effect::Header;
 use crate::position::{Offset, Partition};
-use crate::stage::Header;
 use crate::time::Time;
 
 pub const RECORDS_A_READ: usize = 1000;
 
-/// Must be dropped before its client.
-pub struct RecordQueue {
+/// The queue shares its consumer, so the client outlives it and no other client can be forwarded to it.
+pub struct RecordQueue<C: ConsumerContext> {
     queue: *mut c::rd_kafka_queue_t,
-    messages: Vec<*mut c::rd_kafka_message_t>,
+    messages: Box<[*mut c::rd_kafka_message_t; RECORDS_A_READ]>,
+    consumer: Arc<BaseConsumer<C>>,
 }
 
-impl RecordQueue {
-    pub fn new(client: &NativeClient) -> RecordQueue {
+impl<C: ConsumerContext> RecordQueue<C> {
+    pub fn new(consumer: Arc<BaseConsumer<C>>) -> RecordQueue<C> {
         // SAFETY: the client is alive.
-        RecordQueue {
-            queue: unsafe { c::rd_kafka_queue_new(client.ptr()) },
-            messages: vec![ptr::null_mut(); RECORDS_A_READ],
-        }
+        let queue = unsafe { c::rd_kafka_queue_new(consumer.client().native_ptr()) };
+        RecordQueue { queue, messages: Box::new([ptr::null_mut(); _]), consumer }
     }
 
     /// Sends these partitions' records here. Stopping a partition's fetcher undoes it.
-    pub fn gather(&self, client: &NativeClient, partitions: &[Partition]) {
+    pub fn gather(&self, partitions: &[Partition]) {
+        let client = self.consumer.client().native_client();
         for partition in partitions {
             let topic = CString::new(partition.topic.as_str()).expect("a checked topic name");
             // SAFETY: the client is alive, and the handle is released once; the forwarding outlives it.
@@ -54,10 +55,10 @@ impl RecordQueue {
         wait: Duration,
         most: usize,
         partitions: &[Partition],
-        receiver: &mut Receiver<'_>,
+        receiver: &mut RecordHandler<'_>,
     ) -> Result<usize> {
         // A read waits until it is full, so only a read of one may wait.
-        let mut count = self.fill(Duration::ZERO, most.min(RECORDS_A_READ));
+        let mut count = self.fill(Duration::ZERO, most);
         if count == 0 && !wait.is_zero() {
             count = self.fill(wait, 1);
         }
@@ -81,7 +82,8 @@ impl RecordQueue {
     }
 
     fn fill(&mut self, wait: Duration, most: usize) -> usize {
-        // SAFETY: the vector has room for `most` pointers.
+        let most = most.min(self.messages.len());
+        // SAFETY: the array has room for `most` pointers.
         let count = unsafe {
             c::rd_kafka_consume_batch_queue(self.queue, wait.as_millis() as i32, self.messages.as_mut_ptr(), most)
         };
@@ -89,7 +91,7 @@ impl RecordQueue {
     }
 }
 
-impl Drop for RecordQueue {
+impl<C: ConsumerContext> Drop for RecordQueue<C> {
     fn drop(&mut self) {
         // SAFETY: the handle is ours.
         unsafe { c::rd_kafka_queue_destroy(self.queue) }
@@ -120,7 +122,7 @@ unsafe fn deliver(
     message: &c::rd_kafka_message_t,
     partitions: &[Partition],
     last: &mut Last,
-    receiver: &mut Receiver<'_>,
+    receiver: &mut RecordHandler<'_>,
 ) -> Result<()> {
     // SAFETY: the message's pointers are valid for their lengths while it lives.
     unsafe {
@@ -142,7 +144,7 @@ unsafe fn deliver(
             return receiver(index, Delivery::End(offset));
         }
         let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
-        let record = Fetched {
+        let record = ConsumerRecord {
             offset,
             leader_epoch: c::rd_kafka_message_leader_epoch(message),
             timestamp: (timestamp >= 0).then_some(Time::from_millis(timestamp)),

@@ -15,7 +15,7 @@ pub const REPORT_INTERVAL: (&str, &str) = ("statistics.interval.ms", "200");
 /// The broker always sends one whole batch, however small the limit is.
 const SMALLEST_FETCH_BYTES: u64 = 16 << 10;
 /// Input that unpacks to this multiple or less gets full fetches, which keep its partitions in step.
-const LARGEST_ORDINARY_RATIO: u64 = 32;
+const MAX_ORDINARY_RATIO: u64 = 32;
 /// What a fetch of any other input should unpack to.
 const UNPACKED_FETCH_BYTES: u64 = 64 << 20;
 /// A sample is judged once it has this many records or bytes, which the client's queue holds without being read.
@@ -102,7 +102,7 @@ impl FetchSize {
 
     fn judge(&self, sample: Traffic) -> u64 {
         let ratio = sample.unpacked_bytes / sample.wire_bytes.max(1);
-        if ratio <= LARGEST_ORDINARY_RATIO {
+        if ratio <= MAX_ORDINARY_RATIO {
             // Input that has been repetitive may be so again.
             self.allowed_bytes.map_or(self.full_bytes, |allowed| 2 * allowed)
         } else {
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn ordinary_input_gets_full_fetches_from_the_first_report_on() {
-        for ratio in [1, 8, LARGEST_ORDINARY_RATIO] {
+        for ratio in [1, 8, MAX_ORDINARY_RATIO] {
             let mut size = FetchSize::new(FULL);
             size.count_read(SAMPLE_RECORDS as usize);
             assert!(size.awaits_first_report());

@@ -3,9 +3,9 @@
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
-use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Witness, blocking, commits, partition_list};
+use super::client::{ErrorRecorder, REQUEST_TIMEOUT, SESSION_TIMEOUT, blocking, commits, partition_list};
 use super::member::CLIENT_ID_PREFIX;
-use super::{Cluster, MemberFacts};
+use super::{Cluster, MemberDescription};
 use crate::Result;
 use crate::position::{Offset, Partition};
 
@@ -14,7 +14,7 @@ impl Cluster {
         let (settings, partitions) = (self.settings.clone(), partitions.to_vec());
         blocking(move || {
             let consumer: BaseConsumer<_> =
-                settings.create(&[SESSION_TIMEOUT, ("isolation.level", "read_committed")], Witness::default())?;
+                settings.create(&[SESSION_TIMEOUT, ("isolation.level", "read_committed")], ErrorRecorder::default())?;
             let ends = partition_list(partitions.iter().map(|partition| (partition, rdkafka::Offset::End)));
             let ends = consumer.offsets_for_times(ends, REQUEST_TIMEOUT).and_then(|ends| commits(&ends, &partitions));
             let ends = ends.map_err(|error| consumer.context().explain(&settings, error))?;
@@ -23,12 +23,12 @@ impl Cluster {
         .await
     }
 
-    pub(super) async fn find_members(&self, group: &str) -> Result<Vec<MemberFacts>> {
+    pub(super) async fn find_members(&self, group: &str) -> Result<Vec<MemberDescription>> {
         // Under ids that the user has chosen, other workers cannot be told from other programs.
         let (group, has_own_ids) = (group.to_owned(), !self.settings.is_set("client.id"));
         self.ask("", move |observer| {
             let list = observer.fetch_group_list(Some(&group), REQUEST_TIMEOUT)?;
-            let members = list.groups().iter().flat_map(|group| group.members()).map(|member| MemberFacts {
+            let members = list.groups().iter().flat_map(|group| group.members()).map(|member| MemberDescription {
                 client_id: member.client_id().to_owned(),
                 host: member.client_host().trim_start_matches('/').to_owned(),
                 partitions: member.assignment().and_then(assigned_partitions).unwrap_or_default(),

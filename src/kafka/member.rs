@@ -12,13 +12,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
-use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, blocking, commits, partition_list};
+use super::client::{ErrorRecorder, REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, blocking, commits, partition_list};
 use super::fetch::RecordQueue;
 use super::fetch_size::{FetchSize, REPORT_INTERVAL, Traffic};
-use super::producer::{Transactions, claim_id};
-use super::{Commit, Committer, Member, Rebalance, Receiver, Seat, TakeOver};
-use crate::position::{Offset, Partition};
-use crate::stage::Topic;
+use super::producer::{TransactionalProducer, claim_id};
+use super::{Committer, ConsumerSpec, Member, Rebalance, RecordHandler, TakeOver};
+use crate::effect::Topic;
+use crate::position::{Commit, Offset, Partition};
 use crate::{Error, Result};
 
 const GATHER_EVERY: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const GATHER_EVERY: Duration = Duration::from_secs(1);
 /// A member's client id starts with this, unless the user has set one.
 pub const CLIENT_ID_PREFIX: &str = "tidemark-";
 
-const LARGEST_USUAL_BATCH: usize = 1 << 20;
+const MAX_USUAL_BATCH: usize = 1 << 20;
 
 const CONSUMER: &[(&str, &str)] = &[
     // Only this protocol lets a client choose how soon it is given up for dead.
@@ -48,8 +48,8 @@ const CONSUMER: &[(&str, &str)] = &[
 ];
 
 #[derive(Default)]
-struct Decisions {
-    witness: Witness,
+struct RebalanceListener {
+    recorder: ErrorRecorder,
     pending: Mutex<VecDeque<Rebalance>>,
     refusal: Mutex<Option<&'static str>>,
     /// The client's latest report, until it is taken.
@@ -77,16 +77,16 @@ fn refusal_to_join(code: RDKafkaErrorCode) -> Option<&'static str> {
     })
 }
 
-impl ClientContext for Decisions {
+impl ClientContext for RebalanceListener {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.witness.log(level, facility, message);
+        self.recorder.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         if let Some(refusal) = error.rdkafka_error_code().and_then(refusal_to_join) {
             *self.refusal.lock().expect("no holder panics") = Some(refusal);
         }
-        self.witness.error(error, reason);
+        self.recorder.error(error, reason);
     }
 
     fn stats_raw(&self, report: &[u8]) {
@@ -94,7 +94,7 @@ impl ClientContext for Decisions {
     }
 }
 
-impl ConsumerContext for Decisions {
+impl ConsumerContext for RebalanceListener {
     /// Only takes note. The group waits until the client assigns or unassigns.
     fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
         if self.is_closing.load(Ordering::Relaxed) {
@@ -115,7 +115,7 @@ impl ConsumerContext for Decisions {
 }
 
 #[derive(Clone)]
-struct Assignment {
+struct Generation {
     partitions: Vec<Partition>,
     /// The generation in which these partitions were given. The broker refuses commits that name an older one.
     generation: Arc<ConsumerGroupMetadata>,
@@ -124,29 +124,33 @@ struct Assignment {
 }
 
 pub struct GroupMember {
-    records: RecordQueue,
-    consumer: Arc<BaseConsumer<Decisions>>,
+    records: RecordQueue<RebalanceListener>,
+    consumer: Arc<BaseConsumer<RebalanceListener>>,
     fetch_size: Option<FetchSize>,
     settings: Settings,
     group: String,
-    assignment: Option<Assignment>,
+    assignment: Option<Generation>,
     gathered: Instant,
 }
 
 impl GroupMember {
     pub fn check_properties(settings: &Settings, group: &str) -> Result<()> {
-        let seat = Seat { rank: 0, partitions: 1, fetch_bytes: LARGEST_USUAL_BATCH };
-        GroupMember::consumer(settings, group, &[], seat).map(drop)
+        let spec = ConsumerSpec { rank: 0, partitions: 1, fetch_bytes: MAX_USUAL_BATCH };
+        GroupMember::consumer(settings, group, &[], spec).map(drop)
     }
 
-    fn consumer(settings: &Settings, group: &str, topics: &[String], seat: Seat) -> Result<BaseConsumer<Decisions>> {
+    fn consumer(
+        settings: &Settings,
+        group: &str,
+        topics: &[String],
+        spec: ConsumerSpec,
+    ) -> Result<BaseConsumer<RebalanceListener>> {
         // Partitions are dealt out in the order of these ids, so every worker gets one before any gets two.
-        let id = format!("{CLIENT_ID_PREFIX}{:03}", seat.rank);
+        let id = format!("{CLIENT_ID_PREFIX}{:03}", spec.rank);
         // A fetch with no room for every partition would read a backlog a few at a time, which keeps more windows open.
-        let [total, share] =
-            [seat.fetch_bytes, (seat.fetch_bytes / seat.partitions).clamp(16 << 10, LARGEST_USUAL_BATCH)]
-                .map(|bytes| bytes.to_string());
-        let queued_kib = (seat.fetch_bytes * 3 / 2 / 1024).to_string();
+        let [total, share] = [spec.fetch_bytes, (spec.fetch_bytes / spec.partitions).clamp(16 << 10, MAX_USUAL_BATCH)]
+            .map(|bytes| bytes.to_string());
+        let queued_kib = (spec.fetch_bytes * 3 / 2 / 1024).to_string();
         // Tidemark compresses the internal topic itself, with a codec that cannot pack very tightly.
         let is_internal = topics == [Topic::Partials(0).name(&settings.deployment)];
         let own = [
@@ -157,17 +161,17 @@ impl GroupMember {
             ("fetch.max.bytes", &total),
             ("max.partition.fetch.bytes", &share),
         ];
-        settings.create(&[CONSUMER, &own].concat(), Decisions::default())
+        settings.create(&[CONSUMER, &own].concat(), RebalanceListener::default())
     }
 
-    pub fn join(settings: &Settings, group: &str, topics: &[String], seat: Seat) -> Result<GroupMember> {
-        let consumer = GroupMember::consumer(settings, group, topics, seat)?;
+    pub fn join(settings: &Settings, group: &str, topics: &[String], spec: ConsumerSpec) -> Result<GroupMember> {
+        let consumer = Arc::new(GroupMember::consumer(settings, group, topics, spec)?);
         let topics: Vec<&str> = topics.iter().map(String::as_str).collect();
         consumer.subscribe(&topics).map_err(|error| settings.failed(error))?;
         Ok(GroupMember {
-            records: RecordQueue::new(consumer.client().native_client()),
+            records: RecordQueue::new(consumer.clone()),
             fetch_size: FetchSize::govern(consumer.client().native_client()),
-            consumer: consumer.into(),
+            consumer,
             settings: settings.clone(),
             group: group.to_owned(),
             assignment: None,
@@ -175,7 +179,7 @@ impl GroupMember {
         })
     }
 
-    fn assignment(&self) -> Result<&Assignment> {
+    fn assignment(&self) -> Result<&Generation> {
         self.assignment.as_ref().ok_or_else(|| Error::Stale("this worker's place in its group has lapsed".into()))
     }
 
@@ -194,16 +198,16 @@ impl GroupMember {
 
     fn gather(&mut self) {
         let partitions = self.assignment.as_ref().map_or(&[][..], |assignment| &assignment.partitions);
-        self.records.gather(self.consumer.client().native_client(), partitions);
+        self.records.gather(partitions);
         self.gathered = Instant::now();
     }
 
     /// A report ends a drain, and a rebalance may wait behind it.
     fn drain(&mut self) -> Result<()> {
-        let decisions = self.consumer.context();
+        let listener = self.consumer.context();
         loop {
-            decisions.witness.drain(&self.consumer)?;
-            let Some(traffic) = decisions.traffic.lock().expect("no holder panics").take() else { return Ok(()) };
+            listener.recorder.drain(&self.consumer)?;
+            let Some(traffic) = listener.traffic.lock().expect("no holder panics").take() else { return Ok(()) };
             if let Some(size) = &mut self.fetch_size
                 && size.observe(traffic)
             {
@@ -213,7 +217,7 @@ impl GroupMember {
     }
 
     fn failed(&self, error: KafkaError) -> Error {
-        self.consumer.context().witness.explain(&self.settings, error)
+        self.consumer.context().recorder.explain(&self.settings, error)
     }
 }
 
@@ -226,7 +230,7 @@ impl Member for GroupMember {
         self.drain()?;
         let decision = self.consumer.context().pending.lock().expect("no holder panics").pop_front();
         if let Some(Rebalance::Assigned(partitions)) = &decision {
-            self.assignment = self.generation().map(|generation| Assignment {
+            self.assignment = self.generation().map(|generation| Generation {
                 partitions: partitions.clone(),
                 generation: generation.into(),
                 transactional_id: format!("{}.{:016x}", self.group, fastrand::u64(..)),
@@ -247,7 +251,7 @@ impl Member for GroupMember {
     }
 
     fn take_over(&self, mut owners: Vec<String>) -> Result<TakeOver> {
-        let Assignment { partitions, generation, transactional_id: id } = self.assignment()?.clone();
+        let Generation { partitions, generation, transactional_id: id } = self.assignment()?.clone();
         owners.retain(|owner| *owner != id && owner.starts_with(&self.group));
         let (consumer, settings, group) = (self.consumer.clone(), self.settings.clone(), self.group.clone());
         Ok(Box::pin(async move {
@@ -261,7 +265,8 @@ impl Member for GroupMember {
                 Ok(())
             });
             let (sender, _) = tokio::try_join!(claim(id.clone()), futures::future::try_join_all(predecessors))?;
-            let committer: Arc<dyn Committer> = Arc::new(Transactions { sender: sender.into(), id, generation });
+            let committer: Arc<dyn Committer> =
+                Arc::new(TransactionalProducer { sender: sender.into(), id, generation });
             Ok((committer, blocking(move || settled_commits(&consumer, &settings, &group, &partitions)).await?))
         }))
     }
@@ -279,7 +284,7 @@ impl Member for GroupMember {
         Ok(())
     }
 
-    async fn read(&mut self, wait: Duration, most: usize, receiver: &mut Receiver<'_>) -> Result<()> {
+    async fn read(&mut self, wait: Duration, most: usize, receiver: &mut RecordHandler<'_>) -> Result<()> {
         let partitions = self.assignment.as_ref().map_or(&[][..], |assignment| &assignment.partitions);
         if self.fetch_size.as_ref().is_some_and(FetchSize::awaits_first_report) {
             tokio::time::sleep(wait.min(Duration::from_millis(2))).await;
@@ -293,7 +298,7 @@ impl Member for GroupMember {
 
 /// Blocks until no transaction on these partitions is open.
 fn settled_commits(
-    consumer: &BaseConsumer<Decisions>,
+    consumer: &BaseConsumer<RebalanceListener>,
     settings: &Settings,
     group: &str,
     partitions: &[Partition],
@@ -306,14 +311,14 @@ fn settled_commits(
             "an open transaction seems to hold the offsets of {group}; if that lasts for minutes, look for it with \
              `kafka-transactions.sh find-hanging`, and read \"Where it ends\" in the guarantees before you abort it"
         )),
-        other => consumer.context().witness.explain(settings, other),
+        other => consumer.context().recorder.explain(settings, other),
     })
 }
 
 impl Drop for GroupMember {
     fn drop(&mut self) {
-        let decisions = self.consumer.context();
-        decisions.is_closing.store(true, Ordering::Relaxed);
+        let listener = self.consumer.context();
+        listener.is_closing.store(true, Ordering::Relaxed);
         // Also answers a rebalance that is waiting.
         self.consumer.unassign().ok();
         if self.consumer.close_queue().is_ok() {
@@ -345,8 +350,8 @@ mod tests {
 
         let (settings, (closed, has_closed)) = (cluster.settings.clone(), std::sync::mpsc::channel());
         std::thread::spawn(move || {
-            let seat = Seat { rank: 0, partitions: 1, fetch_bytes: 1 << 20 };
-            let mut member = GroupMember::join(&settings, "group", &["input".into()], seat).unwrap();
+            let spec = ConsumerSpec { rank: 0, partitions: 1, fetch_bytes: 1 << 20 };
+            let mut member = GroupMember::join(&settings, "group", &["input".into()], spec).unwrap();
             let mut receiver = |_, delivery: Delivery<'_>| panic!("{}", matches!(delivery, Delivery::Record(_)));
             let mut turn = || {
                 if member.poll().unwrap().is_some() {

@@ -22,61 +22,24 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
-use serde::{Deserialize, Serialize};
 
 pub use cluster::Cluster;
 pub use producer::Sender;
 pub use topics::{RecordLimits, TopicPlan};
 
 use crate::Result;
-use crate::position::{Offset, Partition};
-use crate::stage::{DeadLetters, Header, Outbox};
+use crate::effect::{DeadLetters, Header, Outbox};
+use crate::position::{Commit, Offset, Partition, RecordId, TopicMetadata};
 use crate::time::Time;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct TopicFacts {
-    pub name: String,
-    /// Changes when the topic is deleted and made again.
-    pub id: String,
-    pub partitions: u32,
-    pub replicas: usize,
-}
-
-impl TopicFacts {
-    pub fn id_of<'a>(topics: &'a [TopicFacts], partition: &Partition) -> &'a str {
-        &topics.iter().find(|topic| topic.name == partition.topic).expect("a subscribed topic").id
-    }
-
-    pub fn all_partitions(topics: &[TopicFacts]) -> Vec<Partition> {
-        topics
-            .iter()
-            .flat_map(|topic| (0..topic.partitions as i32).map(|number| Partition::new(&topic.name, number)))
-            .collect()
-    }
-}
-
-/// A committed offset, with its metadata.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Commit {
-    pub offset: Offset,
-    pub metadata: String,
-}
 
 /// One consumer in a group, as the group's coordinator describes it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct MemberFacts {
+pub struct MemberDescription {
     pub client_id: String,
     pub host: String,
     pub partitions: Vec<Partition>,
     /// Whether it is known to belong to another program.
     pub is_foreign: bool,
-}
-
-/// Tells a record from one that took its offset after the log was truncated.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RecordId {
-    pub offset: Offset,
-    pub leader_epoch: i32,
 }
 
 /// The last record that was read from a partition. There was no other before `next`.
@@ -88,7 +51,7 @@ pub struct ReadSoFar {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum OffsetSpec {
     Start,
     /// The high watermark, which is past other producers' open transactions.
     End,
@@ -98,7 +61,7 @@ pub enum Place {
 
 /// A consumer's place in its worker.
 #[derive(Clone, Copy, Debug)]
-pub struct Seat {
+pub struct ConsumerSpec {
     /// Counts the worker's consumers in the group.
     pub rank: usize,
     /// The most partitions that it can expect.
@@ -107,10 +70,10 @@ pub struct Seat {
     pub fetch_bytes: usize,
 }
 
-impl Seat {
+impl ConsumerSpec {
     /// Seats for so many consumers, or for one on each partition if that is fewer.
-    pub fn all(consumers: usize, partitions: usize, fetch_bytes: usize) -> impl ExactSizeIterator<Item = Seat> {
-        (0..consumers.min(partitions)).map(move |rank| Seat {
+    pub fn all(consumers: usize, partitions: usize, fetch_bytes: usize) -> impl ExactSizeIterator<Item = ConsumerSpec> {
+        (0..consumers.min(partitions)).map(move |rank| ConsumerSpec {
             rank,
             partitions: partitions.div_ceil(consumers),
             fetch_bytes,
@@ -120,11 +83,11 @@ impl Seat {
 
 #[async_trait]
 pub trait Broker: Send + Sync {
-    fn join(&self, group: &str, topics: &[String], seat: Seat) -> Result<Box<dyn Member>>;
+    fn join(&self, group: &str, topics: &[String], spec: ConsumerSpec) -> Result<Box<dyn Member>>;
 
-    async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>>;
+    async fn topics(&self, names: &[String]) -> Result<Vec<TopicMetadata>>;
 
-    async fn offsets(&self, partitions: &[Partition], place: Place) -> Result<Vec<Offset>>;
+    async fn offsets(&self, partitions: &[Partition], place: OffsetSpec) -> Result<Vec<Offset>>;
 
     /// The timestamp of the oldest record that the partition still has.
     async fn oldest_timestamp(&self, partition: &Partition) -> Result<Option<Time>>;
@@ -135,7 +98,7 @@ pub trait Broker: Send + Sync {
     /// How far each partition can be read, which is up to its first open transaction. This makes a new connection.
     async fn readable_ends(&self, partitions: &[Partition]) -> Result<Vec<Offset>>;
 
-    async fn members(&self, group: &str) -> Result<Vec<MemberFacts>>;
+    async fn members(&self, group: &str) -> Result<Vec<MemberDescription>>;
 
     /// The partitions whose logs have lost some of what was read, other than to retention or compaction.
     async fn truncated(&self, reads: Vec<ReadSoFar>) -> Result<Vec<Partition>>;
@@ -148,7 +111,7 @@ pub trait Broker: Send + Sync {
         &self,
         stream: &str,
         among: Vec<(Partition, Range<Offset>)>,
-        from: Place,
+        from: OffsetSpec,
     ) -> Result<Vec<DeadLetters>>;
 
     /// The keys and values of the deployment's journal, oldest first.
@@ -166,7 +129,7 @@ pub enum Rebalance {
     },
 }
 
-pub struct Fetched<'a> {
+pub struct ConsumerRecord<'a> {
     pub offset: Offset,
     /// It is negative where the broker keeps none.
     pub leader_epoch: i32,
@@ -178,13 +141,13 @@ pub struct Fetched<'a> {
 }
 
 pub enum Delivery<'a> {
-    Record(Fetched<'a>),
+    Record(ConsumerRecord<'a>),
     /// There is no committed record from this offset on, for now.
     End(Offset),
 }
 
 /// Takes a delivery, with the index of its partition in the assignment.
-pub type Receiver<'a> = dyn FnMut(usize, Delivery<'_>) -> Result<()> + 'a;
+pub type RecordHandler<'a> = dyn FnMut(usize, Delivery<'_>) -> Result<()> + 'a;
 
 /// The right to commit, and the assigned partitions' commits once no transaction on them is open.
 pub type TakeOver = LocalBoxFuture<'static, Result<(Arc<dyn Committer>, Vec<Option<Commit>>)>>;
@@ -208,7 +171,7 @@ pub trait Member {
     fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()>;
 
     /// Delivers up to `most` records that have arrived, waiting up to `wait` for the first.
-    async fn read(&mut self, wait: Duration, most: usize, receiver: &mut Receiver<'_>) -> Result<()>;
+    async fn read(&mut self, wait: Duration, most: usize, receiver: &mut RecordHandler<'_>) -> Result<()>;
 }
 
 #[async_trait]

@@ -9,25 +9,25 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::client::{Deliveries, MOST_RECORD_BYTES, REQUEST_TIMEOUT, Settings, blocking, partition_list};
+use super::Committer;
+use super::client::{DeliveryTracker, MAX_RECORD_BYTES, REQUEST_TIMEOUT, Settings, blocking, partition_list};
 use super::failure::{code_of, is_silence};
-use super::{Commit, Committer};
+use crate::effect::{Outbox, Topic};
 use crate::failure::{Failure, TIMED_OUT};
-use crate::position::Partition;
-use crate::stage::{Outbox, Topic};
+use crate::position::{Commit, Partition};
 use crate::{Error, Result};
 
 /// A successor ends its predecessor's transaction at once, so this bounds only one that died before its first commit.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Sender {
-    producer: BaseProducer<Deliveries>,
+    producer: BaseProducer<DeliveryTracker>,
     settings: Settings,
 }
 
 impl Sender {
     pub(super) fn new(settings: &Settings, own: &[(&str, &str)]) -> Result<Sender> {
-        let (most_bytes, timeout) = (MOST_RECORD_BYTES.to_string(), TRANSACTION_TIMEOUT.as_millis().to_string());
+        let (max_bytes, timeout) = (MAX_RECORD_BYTES.to_string(), TRANSACTION_TIMEOUT.as_millis().to_string());
         let batch_bytes = settings.batch_bytes().to_string();
         let shared = [
             ("acks", "all"),
@@ -35,14 +35,14 @@ impl Sender {
             ("partitioner", "murmur2_random"),
             ("compression.type", "lz4"),
             ("linger.ms", "20"),
-            ("message.max.bytes", &most_bytes),
+            ("message.max.bytes", &max_bytes),
             ("batch.size", &batch_bytes),
             ("message.timeout.ms", &timeout),
             ("queue.buffering.max.kbytes", "32768"),
             ("delivery.report.only.error", "true"),
         ];
         Ok(Sender {
-            producer: settings.create(&[&shared, own].concat(), Deliveries::default())?,
+            producer: settings.create(&[&shared, own].concat(), DeliveryTracker::default())?,
             settings: settings.clone(),
         })
     }
@@ -159,14 +159,14 @@ pub(super) fn claim_id(settings: &Settings, id: &str) -> Result<Sender> {
 }
 
 /// It never aborts: after a failure the worker claims the id again, which does.
-pub(super) struct Transactions {
+pub(super) struct TransactionalProducer {
     pub sender: Arc<Sender>,
     pub id: String,
     pub generation: Arc<ConsumerGroupMetadata>,
 }
 
 #[async_trait]
-impl Committer for Transactions {
+impl Committer for TransactionalProducer {
     fn owner(&self) -> &str {
         &self.id
     }

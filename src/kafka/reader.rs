@@ -2,20 +2,21 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, Witness, partition_list};
+use super::client::{ErrorRecorder, REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, partition_list};
 use super::fetch::{RECORDS_A_READ, RecordQueue};
-use super::{Delivery, Fetched};
+use super::{ConsumerRecord, Delivery};
 use crate::position::{Offset, Partition};
 use crate::{Error, Result};
 
 pub struct Reader {
-    records: RecordQueue,
-    consumer: BaseConsumer<Witness>,
+    records: RecordQueue<ErrorRecorder>,
+    consumer: Arc<BaseConsumer<ErrorRecorder>>,
     settings: Settings,
     partitions: Vec<Partition>,
     /// The partitions, by index, that are not yet read to where they ended at the start.
@@ -42,9 +43,9 @@ impl Reader {
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.wait.max.ms", "100"),
         ];
-        let consumer: BaseConsumer<_> = settings.create(&own, Witness::default())?;
-        let records = RecordQueue::new(consumer.client().native_client());
-        records.gather(consumer.client().native_client(), &partitions);
+        let consumer = Arc::<BaseConsumer<_>>::new(settings.create(&own, ErrorRecorder::default())?);
+        let records = RecordQueue::new(consumer.clone());
+        records.gather(&partitions);
         let list = partition_list(partitions.iter().zip(from.iter().map(|offset| rdkafka::Offset::Offset(offset.0))));
         consumer.assign(&list).map_err(|error| settings.failed(error))?;
         let unfinished = ends.iter().copied().enumerate().filter(|(index, end)| from[*index] < *end).collect();
@@ -69,7 +70,7 @@ impl Reader {
     }
 
     /// Delivers what has arrived, waiting a moment if there is nothing. Returns whether there was anything.
-    pub fn read(&mut self, mut each: impl FnMut(&Fetched<'_>) -> Result<()>) -> Result<bool> {
+    pub fn read(&mut self, mut each: impl FnMut(&ConsumerRecord<'_>) -> Result<()>) -> Result<bool> {
         self.consumer.context().drain(&self.consumer)?;
         let mut any = false;
         let read =
@@ -92,7 +93,7 @@ impl Reader {
     }
 
     /// Reads to the end, or until `each` breaks. A broker that sends nothing for long is an error.
-    pub fn read_all(mut self, mut each: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> Result<()> {
+    pub fn read_all(mut self, mut each: impl FnMut(&ConsumerRecord<'_>) -> ControlFlow<()>) -> Result<()> {
         let (mut heard, mut flow) = (Instant::now(), ControlFlow::Continue(()));
         while !self.is_at_end() && flow.is_continue() {
             let any = self.read(|record| {

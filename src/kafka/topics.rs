@@ -4,12 +4,13 @@ use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::client::{MOST_RECORD_BYTES, REQUEST_TIMEOUT};
+use super::client::{MAX_RECORD_BYTES, REQUEST_TIMEOUT};
 use super::failure::SEE_PROVISION;
 use super::{Broker, Cluster, describe};
 use crate::config::Config;
+use crate::effect::Topic;
 use crate::failure::Failure;
-use crate::stage::{PARTIAL_PARTITIONS, Topic};
+use crate::format::PARTIAL_PARTITIONS;
 use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
@@ -17,7 +18,7 @@ const OUTPUT_PARTITIONS: i32 = 4;
 /// A snapshot weighs no more than the budget, and the log between two is twice that. Two such spans are needed.
 const BUDGETS_RETAINED: u64 = 4;
 /// Under a small budget, what counts is how far ingest can run ahead of a publisher.
-const LEAST_RETAINED_BYTES: u64 = 1 << 30;
+const MIN_RETAINED_BYTES: u64 = 1 << 30;
 const THIRTY_DAYS_MS: &str = "2592000000";
 
 /// A topic as it is made if it is missing.
@@ -35,8 +36,8 @@ impl TopicPlan {
 
     /// The topics that the deployment writes.
     pub fn own(config: &Config) -> Vec<TopicPlan> {
-        let most_bytes = MOST_RECORD_BYTES.to_string();
-        let large = ("max.message.bytes", most_bytes.as_str());
+        let max_bytes = MAX_RECORD_BYTES.to_string();
+        let large = ("max.message.bytes", max_bytes.as_str());
         let (compact, month) = (("cleanup.policy", "compact"), ("retention.ms", THIRTY_DAYS_MS));
         let for_ever = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
         let plan = |topic: Topic, partitions, settings: &[(&'static str, &str)]| TopicPlan {
@@ -151,13 +152,12 @@ impl Cluster {
         let [results, late, dead, partials, journal] =
             &[Topic::Results, Topic::Late, Topic::Dead, Topic::Partials(0), Topic::Journal]
                 .map(|topic| topic.name(&self.settings.deployment));
-        let least_retained =
-            BUDGETS_RETAINED.saturating_mul(config.worker.state_budget.as_u64()).max(LEAST_RETAINED_BYTES);
+        let min_retained = BUDGETS_RETAINED.saturating_mul(config.worker.state_budget.as_u64()).max(MIN_RETAINED_BYTES);
         let retained = self.setting(partials, "retention.bytes").await?;
-        if retained.parse::<u64>().is_ok_and(|bytes| bytes < least_retained) {
+        if retained.parse::<u64>().is_ok_and(|bytes| bytes < min_retained) {
             return Err(Error::Refused(format!(
                 "the topic {partials} has retention.bytes={retained}, which would lose state; \
-                 set it to -1, or to at least {least_retained}"
+                 set it to -1, or to at least {min_retained}"
             )));
         }
         for (topic, name, needed) in [

@@ -3,6 +3,7 @@
 //! A replica that is elected without all records gives their offsets to new ones, under a higher leader epoch. The
 //! client notices that only while it fetches, or when it seeks to an offset whose epoch it is told.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -10,13 +11,13 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{TopicPartitionList, bindings as c};
 
-use super::client::{REQUEST_TIMEOUT, SESSION_TIMEOUT, Witness, blocking, partition_list};
+use super::client::{ErrorRecorder, REQUEST_TIMEOUT, SESSION_TIMEOUT, blocking, partition_list};
 use super::fetch::RecordQueue;
-use super::{Broker, Cluster, Place, ReadSoFar};
+use super::{Broker, Cluster, OffsetSpec, ReadSoFar};
 use crate::Result;
 use crate::position::Partition;
 
-const LONGEST_CHECK: Duration = Duration::from_secs(20);
+const MAX_CHECK: Duration = Duration::from_secs(20);
 
 const CHECKER: &[(&str, &str)] = &[
     SESSION_TIMEOUT,
@@ -41,8 +42,8 @@ impl Cluster {
         let broken = blocking(move || {
             // The client wants a group to assign partitions, but this one never joins or commits.
             let group = format!("{}.reader", settings.deployment);
-            let checker: BaseConsumer<_> =
-                settings.create(&[CHECKER, &[("group.id", &group)]].concat(), Witness::default())?;
+            let checker =
+                Arc::new(settings.create(&[CHECKER, &[("group.id", &group)]].concat(), ErrorRecorder::default())?);
             let broken = not_continued(&checker, suspects).map_err(|error| checker.context().explain(&settings, error));
             // Closing takes a tenth of a second, which nobody should wait for.
             std::thread::spawn(move || drop(checker));
@@ -54,14 +55,14 @@ impl Cluster {
         }
         // An offset that retention has passed gives the same error, and that loss is reported in its own words.
         let partitions: Vec<_> = broken.iter().map(|read| read.partition.clone()).collect();
-        let starts = self.offsets(&partitions, Place::Start).await?;
+        let starts = self.offsets(&partitions, OffsetSpec::Start).await?;
         let kept = broken.into_iter().zip(starts).filter(|(read, start)| *start <= read.last.offset.next());
         Ok(kept.map(|(read, _)| read.partition).collect())
     }
 }
 
 /// A log is only truncated when its leader epoch rises, so one request usually clears all partitions.
-fn under_new_leaders(observer: &BaseConsumer<Witness>, mut reads: Vec<ReadSoFar>) -> KafkaResult<Vec<ReadSoFar>> {
+fn under_new_leaders(observer: &BaseConsumer<ErrorRecorder>, mut reads: Vec<ReadSoFar>) -> KafkaResult<Vec<ReadSoFar>> {
     let ends = partition_list(reads.iter().map(|read| (&read.partition, rdkafka::Offset::End)));
     let ends = observer.offsets_for_times(ends, REQUEST_TIMEOUT)?;
     reads.retain(|read| {
@@ -73,11 +74,10 @@ fn under_new_leaders(observer: &BaseConsumer<Witness>, mut reads: Vec<ReadSoFar>
 }
 
 /// Returns those whose log does not go on from the last record that was read to the offset that is next.
-fn not_continued(checker: &BaseConsumer<Witness>, reads: Vec<ReadSoFar>) -> KafkaResult<Vec<ReadSoFar>> {
-    let client = checker.client().native_client();
+fn not_continued(checker: &Arc<BaseConsumer<ErrorRecorder>>, reads: Vec<ReadSoFar>) -> KafkaResult<Vec<ReadSoFar>> {
     let with_queue = |read: ReadSoFar| {
-        let queue = RecordQueue::new(client);
-        queue.gather(client, std::slice::from_ref(&read.partition));
+        let queue = RecordQueue::new(checker.clone());
+        queue.gather(std::slice::from_ref(&read.partition));
         (read, queue)
     };
     let places =
@@ -90,7 +90,7 @@ fn not_continued(checker: &BaseConsumer<Witness>, reads: Vec<ReadSoFar>) -> Kafk
     checker.assign(&partition_list(open.iter().map(|(read, _)| (&read.partition, rdkafka::Offset::End))))?;
     checker.seek_partitions(places, REQUEST_TIMEOUT)?.elements().iter().try_for_each(|place| place.error())?;
 
-    let (mut broken, deadline) = (Vec::new(), Instant::now() + LONGEST_CHECK);
+    let (mut broken, deadline) = (Vec::new(), Instant::now() + MAX_CHECK);
     while let Some((read, mut queue)) = open.pop() {
         let (code, offset) = loop {
             if let Some(first) = queue.next_code_and_offset(Duration::from_millis(100)) {

@@ -7,7 +7,7 @@ use crate::kafka::TopicPlan;
 use crate::{Error, Result};
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct CheckResult {
     pub service: &'static str,
     pub address: String,
     pub ok: bool,
@@ -16,9 +16,9 @@ pub struct Finding {
 }
 
 /// A summary, and warnings.
-type Report = Result<(String, Vec<String>)>;
+type CheckReport = Result<(String, Vec<String>)>;
 
-fn unused() -> Report {
+fn unused() -> CheckReport {
     Ok(("not used by this configuration".into(), Vec::new()))
 }
 
@@ -31,10 +31,10 @@ fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 impl Queries {
-    pub async fn check(&self) -> [Finding; 3] {
-        let finding = |service, address, report: Report| match report {
-            Ok((detail, warnings)) => Finding { service, address, ok: true, detail, warnings },
-            Err(error) => Finding { service, address, ok: false, detail: error.to_string(), warnings: Vec::new() },
+    pub async fn check(&self) -> [CheckResult; 3] {
+        let finding = |service, address, report: CheckReport| match report {
+            Ok((detail, warnings)) => CheckResult { service, address, ok: true, detail, warnings },
+            Err(error) => CheckResult { service, address, ok: false, detail: error.to_string(), warnings: Vec::new() },
         };
         let (kafka, cassandra, redis) = tokio::join!(self.check_kafka(), self.check_cassandra(), self.check_redis());
         [
@@ -44,7 +44,7 @@ impl Queries {
         ]
     }
 
-    async fn check_kafka(&self) -> Report {
+    async fn check_kafka(&self) -> CheckReport {
         self.kafka.check_properties().await?;
         let brokers = self.kafka.broker_count().await?;
         let names: Vec<String> = TopicPlan::all(&self.config).into_iter().map(|plan| plan.name).collect();
@@ -59,7 +59,7 @@ impl Queries {
         Ok((format!("brokers: {brokers}; {topics}"), self.kafka.outgrown(&self.config).await?.into_iter().collect()))
     }
 
-    async fn check_cassandra(&self) -> Report {
+    async fn check_cassandra(&self) -> CheckReport {
         if !self.config.uses_cassandra() {
             return unused();
         }
@@ -81,7 +81,7 @@ impl Queries {
         Ok((format!("nodes: {nodes}; {state} the keyspace {}", cassandra.keyspace), warnings))
     }
 
-    async fn check_redis(&self) -> Report {
+    async fn check_redis(&self) -> CheckReport {
         if !self.config.uses_redis() {
             return unused();
         }

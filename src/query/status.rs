@@ -5,12 +5,13 @@ use serde::Serialize;
 use super::Queries;
 use crate::Result;
 use crate::config::Stream;
-use crate::format::findings::Recent;
-use crate::kafka::{Broker, Place, TopicFacts};
-use crate::position::{Offset, Partition};
-use crate::stage::{Checkpoint, Ingest, Ledger, Notice, Report, Silence, by_offset};
+use crate::format::{Checkpoint, Committed, FindingsDelta, Journal, Ledger, PublishState};
+use crate::ingest::{Ingest, Notice, Report, by_offset};
+use crate::kafka::{Broker, OffsetSpec};
+use crate::position::{Offset, Partition, TopicMetadata};
 use crate::time::Time;
-use crate::worker::{Committed, Journal, PublishState, ingest_group, partial_partitions, publish_group};
+use crate::window::{Among, PartitionWatermark, Silence};
+use crate::worker::{ingest_group, partial_partitions, publish_group};
 
 #[derive(Default, Serialize)]
 pub struct Status {
@@ -37,9 +38,9 @@ pub struct PartitionStatus {
     pub is_slow: bool,
     pub ledger: Ledger,
     #[serde(skip)]
-    publishing_watermark: Option<Time>,
+    partition_watermark: PartitionWatermark,
     #[serde(skip)]
-    findings: Recent,
+    findings: FindingsDelta,
 }
 
 #[derive(Serialize)]
@@ -52,9 +53,9 @@ pub struct StreamStatus {
     pub silent_seconds: Option<i64>,
     pub slow: Vec<SlowPartition>,
     /// The lowest partition that is not idle. There is none when the whole stream is idle.
-    pub publishing_held_by: Option<Holder>,
+    pub publishing_held_by: Option<WatermarkHolder>,
     /// The lowest partition that is not dormant.
-    pub finality_held_by: Option<Holder>,
+    pub finality_held_by: Option<WatermarkHolder>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +74,7 @@ pub struct ProblemStatus {
 }
 
 #[derive(Serialize)]
-pub struct Holder {
+pub struct WatermarkHolder {
     pub topic: String,
     pub partition: i32,
     pub watermark: Option<Time>,
@@ -100,7 +101,7 @@ pub struct AnalyzerStatus {
 }
 
 impl PartitionStatus {
-    fn holder(&self) -> Holder {
+    fn holder(&self) -> WatermarkHolder {
         let reason = match self {
             PartitionStatus { committed: None, .. } => "no worker has read it yet",
             PartitionStatus { is_slow: true, .. } => "its clock runs slow",
@@ -110,7 +111,7 @@ impl PartitionStatus {
             PartitionStatus { watermark: None, .. } => "its clock waits for a second event",
             _ => "its events are the oldest",
         };
-        Holder { topic: self.topic.clone(), partition: self.partition, watermark: self.watermark, reason }
+        WatermarkHolder { topic: self.topic.clone(), partition: self.partition, watermark: self.watermark, reason }
     }
 }
 
@@ -148,8 +149,9 @@ impl Queries {
 
     async fn stream(&self, stream: &Stream, partitions: &[PartitionStatus]) -> StreamStatus {
         let members = self.kafka.members(&ingest_group(&self.config, &stream.name)).await;
-        let less_silent = |than: Silence| partitions.iter().filter(move |one| one.silence < than);
-        let lead = less_silent(Silence::Dormant).filter_map(|one| one.watermark).max();
+        let watermarks = || partitions.iter().map(|one| one.partition_watermark);
+        let holder = |among: Among| among.lowest(watermarks()).map(|lowest| partitions[lowest.index].holder());
+        let lead = Among::NotDormant.highest(watermarks());
         let slow = |one: &PartitionStatus| {
             let behind_seconds = (lead? - one.watermark?).millis() / 1000;
             Some(SlowPartition { topic: one.topic.clone(), partition: one.partition, behind_seconds })
@@ -160,11 +162,8 @@ impl Queries {
             lag: partitions.iter().map(|one| one.lag).sum(),
             silent_seconds: partitions.iter().map(|one| one.silent_seconds).min().flatten(),
             slow: partitions.iter().filter(|one| one.is_slow).filter_map(slow).collect(),
-            publishing_held_by: (less_silent(Silence::Idle).min_by_key(|one| one.publishing_watermark))
-                .map(PartitionStatus::holder),
-            finality_held_by: less_silent(Silence::Dormant)
-                .min_by_key(|one| one.watermark)
-                .map(PartitionStatus::holder),
+            publishing_held_by: holder(Among::Publishing),
+            finality_held_by: holder(Among::NotDormant),
         }
     }
 
@@ -183,13 +182,13 @@ impl Queries {
     }
 
     async fn partitions(&self, stream: &Stream) -> Result<Vec<PartitionStatus>> {
-        let partitions = TopicFacts::all_partitions(&self.kafka.topics(&stream.topics).await?);
+        let partitions = TopicMetadata::all_partitions(&self.kafka.topics(&stream.topics).await?);
         let found = self.progress::<Checkpoint>(&ingest_group(&self.config, &stream.name), &partitions).await?;
         let status =
             |(Partition { topic, number }, (committed, end, lag)): (_, (Option<Committed<Checkpoint>>, _, _))| {
                 let next = committed.as_ref().map(|committed| committed.next);
                 let checkpoint = committed.map(|committed| committed.state).unwrap_or_default();
-                let (is_slow, publishing_watermark) = (checkpoint.is_slow(), checkpoint.publishing_watermark());
+                let partition_watermark = checkpoint.partition_watermark();
                 let Checkpoint { watermark, silence, ledger, findings, heard_at, .. } = checkpoint;
                 let silent_since = heard_at.filter(|_| lag == 0);
                 PartitionStatus {
@@ -202,8 +201,8 @@ impl Queries {
                     watermark,
                     silence,
                     silent_seconds: silent_since.map(|since| (Time::now() - since).millis().max(0) / 1000),
-                    is_slow,
-                    publishing_watermark,
+                    is_slow: partition_watermark.is_slow(),
+                    partition_watermark,
                     ledger,
                     findings,
                 }
@@ -235,8 +234,10 @@ impl Queries {
         State: Serialize + serde::de::DeserializeOwned,
     {
         let commits = self.kafka.committed(group, partitions).await?;
-        let (starts, ends) =
-            tokio::try_join!(self.kafka.offsets(partitions, Place::Start), self.kafka.offsets(partitions, Place::End))?;
+        let (starts, ends) = tokio::try_join!(
+            self.kafka.offsets(partitions, OffsetSpec::Start),
+            self.kafka.offsets(partitions, OffsetSpec::End)
+        )?;
         let progress = Committed::<State>::decode_all(partitions, &commits)?.into_iter().zip(starts).zip(ends).map(
             |((committed, start), end)| {
                 let lag = end.0 - committed.as_ref().map_or(start, |committed| committed.next).0;

@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use super::Series;
 use crate::config::{self, Field, Filter, Stream};
-use crate::event::{Flaw, Picker};
-use crate::stage::{Placer, Rows};
+use crate::effect::Rows;
+use crate::event::{FieldExtractor, Rejection};
+use crate::ingest::RowMapper;
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -34,8 +35,8 @@ struct Change<'a, T: ?Sized> {
 }
 
 pub(super) struct Editor {
-    picker: Picker,
-    placer: Placer,
+    extractor: FieldExtractor,
+    mapper: RowMapper,
     written_micros: i64,
 }
 
@@ -45,8 +46,8 @@ impl Editor {
         let mut feed = series.clone();
         (feed.item, feed.previous, feed.filter) = (field("item"), field("previous"), Filter::default());
         (feed.time, feed.id) = (feed.time.or(stream.time.clone()), feed.id.or(stream.id.clone()));
-        let mut picker = Picker::default();
-        Editor { placer: Placer::new(&feed, stream, &mut picker), picker, written_micros: 0 }
+        let mut extractor = FieldExtractor::default();
+        Editor { mapper: RowMapper::new(&feed, stream, &mut extractor), extractor, written_micros: 0 }
     }
 
     fn place<T: Serialize + ?Sized>(&mut self, change: &Change<'_, T>, rows: &mut Rows) -> Result<()> {
@@ -54,11 +55,11 @@ impl Editor {
             .map_err(|cause| Error::Invalid(format!("the item has no JSON form: {cause}")))?;
         let now = jiff::Timestamp::now();
         self.written_micros = (self.written_micros + 1).max(now.as_microsecond());
-        let invalid = |flaw: Flaw| Error::Invalid(flaw.message);
-        let event = self.picker.pick(&json, None).map_err(invalid)?;
-        self.placer.place(&event, None, now.into(), self.written_micros, rows).map_err(invalid)?;
+        let invalid = |rejection: Rejection| Error::Invalid(rejection.message);
+        let event = self.extractor.pick(&json, None).map_err(invalid)?;
+        self.mapper.place(&event, None, now.into(), self.written_micros, rows).map_err(invalid)?;
         // A program can mend its item, so nothing is left out of it.
-        event.ensure_no_remarks().map_err(invalid)
+        event.ensure_no_issues().map_err(invalid)
     }
 }
 

@@ -27,31 +27,29 @@
 //! # }
 //! ```
 
-mod buckets;
-mod cursor;
 mod edit;
-mod gathering;
-mod items;
+mod item;
+mod known_buckets;
 mod packed;
-mod pages;
-mod plan;
-mod requests;
+mod range;
+mod read;
 mod sizes;
 mod table;
-mod walk;
-mod writer;
+mod write;
 
 use std::sync::Arc;
 
-pub use cursor::Cursor;
+pub use crate::format::Cursor;
 pub use edit::Location;
-pub(crate) use items::OneId;
-pub use items::{Item, Items, Range};
+pub use item::Item;
+pub(crate) use range::OneId;
+pub use range::Range;
+pub use read::Items;
 pub(crate) use table::Table;
 
 use crate::cassandra::{Cassandra, TableName};
 use crate::config::{self, Config};
-use crate::stage::Layout;
+use crate::effect::Layout;
 use crate::{Error, Result};
 
 /// One `[series.*]` of a configuration. Clones share their connections.

@@ -3,7 +3,8 @@
 //! Cassandra counts a page in rows, and holds all of it on its heap, so a reader has to know beforehand how large rows
 //! can be. The list is a second partition of the bucket index, so that it needs no table or column of its own.
 
-use crate::stage::Layout;
+use crate::effect::Layout;
+use crate::format::FULL_BLOCK_BYTES;
 use crate::time::Time;
 
 const UNLISTED_ROW_BYTES: usize = 4 << 10;
@@ -19,7 +20,7 @@ pub struct SizeEntry {
 
 /// The size up to which a row is not listed.
 pub fn unlisted_row_bytes(layout: Layout) -> usize {
-    if layout.is_packed { super::plan::MOST_BLOCK_BYTES } else { UNLISTED_ROW_BYTES }
+    if layout.is_packed { FULL_BLOCK_BYTES } else { UNLISTED_ROW_BYTES }
 }
 
 impl SizeEntry {

@@ -6,9 +6,9 @@ use scylla::statement::prepared::PreparedStatement;
 use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-use super::writer::KnownBuckets;
+use super::known_buckets::KnownBuckets;
 use crate::cassandra::{Cassandra, TableName, TablePlan};
-use crate::stage::Layout;
+use crate::effect::Layout;
 use crate::{Error, Result};
 
 /// What all reads of one table may ask of Cassandra at one moment. Its heap holds each answer several times over.

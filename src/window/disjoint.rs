@@ -4,21 +4,22 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assigner, Extent, KeyWindows, Rules, Sent};
+use super::emitter::LastEmitted;
+use super::{Assigner, Extent, KeyWindows, WindowRules};
 use crate::aggregate::{Accumulator, Accumulators};
 use crate::time::Time;
 
 /// In order of time.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Disjoint(VecDeque<Open>);
+pub struct Disjoint(VecDeque<OpenWindow>);
 
 #[derive(Serialize, Deserialize)]
-struct Open {
+struct OpenWindow {
     start: Time,
     end: Time,
     values: Accumulators,
     /// It is boxed, because most open windows have sent nothing yet.
-    sent: Option<Box<Sent>>,
+    sent: Option<Box<LastEmitted>>,
 }
 
 impl Disjoint {
@@ -26,13 +27,13 @@ impl Disjoint {
         self.0.partition_point(|open| open.end < end)
     }
 
-    fn at(&mut self, end: Time) -> &mut Open {
+    fn at(&mut self, end: Time) -> &mut OpenWindow {
         let index = self.index_from(end);
         &mut self.0[index]
     }
 }
 
-impl Open {
+impl OpenWindow {
     fn heap_bytes(&self) -> usize {
         let spilled = if self.values.spilled() { size_of_val(self.values.as_slice()) } else { 0 };
         spilled
@@ -40,7 +41,7 @@ impl Open {
                 .values
                 .iter()
                 .map(Accumulator::heap_bytes)
-                .chain(self.sent.as_deref().map(Sent::heap_bytes))
+                .chain(self.sent.as_deref().map(LastEmitted::heap_bytes))
                 .sum::<usize>()
     }
 
@@ -54,7 +55,7 @@ impl KeyWindows for Disjoint {
         &mut self,
         extent: Extent,
         values: Accumulators,
-        mut replaced: impl FnMut(Time, Time, &Sent),
+        mut replaced: impl FnMut(Time, Time, &LastEmitted),
     ) -> (Extent, bool) {
         let only = |end| Extent { from: end, to: end };
         let index = self.index_from(extent.from.next());
@@ -62,7 +63,7 @@ impl KeyWindows for Disjoint {
             open.absorb(values);
             return (only(open.end), false);
         }
-        let mut joined = Open { start: extent.from, end: extent.to, values, sent: None };
+        let mut joined = OpenWindow { start: extent.from, end: extent.to, values, sent: None };
         while self.0.get(index).is_some_and(|open| open.start < joined.end)
             && let Some(open) = self.0.remove(index)
         {
@@ -89,16 +90,16 @@ impl KeyWindows for Disjoint {
         self.0[self.index_from(end)].start
     }
 
-    fn write_values(&mut self, end: Time, rules: &Rules, _: &Assigner, to: &mut String) {
+    fn write_values(&mut self, end: Time, rules: &WindowRules, _: &Assigner, to: &mut String) {
         let values = &mut self.at(end).values;
         rules.write_values(to, |index, function, to| values[index].write(function, to));
     }
 
-    fn sent(&self, end: Time) -> Option<&Sent> {
+    fn sent(&self, end: Time) -> Option<&LastEmitted> {
         self.0[self.index_from(end)].sent.as_deref()
     }
 
-    fn set_sent(&mut self, end: Time, sent: Sent, _: &Assigner) {
+    fn set_sent(&mut self, end: Time, sent: LastEmitted, _: &Assigner) {
         self.at(end).sent = Some(Box::new(sent));
     }
 
@@ -112,6 +113,6 @@ impl KeyWindows for Disjoint {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.0.capacity() * size_of::<Open>() + self.0.iter().map(Open::heap_bytes).sum::<usize>()
+        self.0.capacity() * size_of::<OpenWindow>() + self.0.iter().map(OpenWindow::heap_bytes).sum::<usize>()
     }
 }

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::time::{Span, Time};
 
 /// Ranges that are no further apart than this are joined.
-const SHORTEST_GAP: Span = Span::from_seconds(10);
+const MIN_GAP: Span = Span::from_seconds(10);
 /// It is committed with each offset, and sent with each message.
-const MOST_RANGES_AHEAD: usize = 8;
+const MAX_RANGES_AHEAD: usize = 8;
 
 /// Covers the times of some events, and may cover more. Each bound is inclusive.
 ///
@@ -27,7 +27,7 @@ impl EventTimes {
 
     /// Guesses from the newest event alone. One that is more than `max_future` ahead of the clock is taken for a stray.
     pub fn guess(newest: Time, clock: Option<Time>, max_future: Span) -> EventTimes {
-        let until = clock.map(|clock| if newest - clock > max_future { clock + SHORTEST_GAP } else { newest });
+        let until = clock.map(|clock| if newest - clock > max_future { clock + MIN_GAP } else { newest });
         let mut times = EventTimes::until(until.min(Some(newest)));
         times.add(newest, clock);
         times
@@ -39,7 +39,7 @@ impl EventTimes {
 
     #[inline]
     pub fn add(&mut self, time: Time, clock: Option<Time>) {
-        if Some(time) <= clock || self.until.is_some_and(|until| time - until <= SHORTEST_GAP) {
+        if Some(time) <= clock || self.until.is_some_and(|until| time - until <= MIN_GAP) {
             self.until = self.until.max(Some(time));
         } else {
             self.add_ahead(time, clock);
@@ -48,7 +48,7 @@ impl EventTimes {
 
     #[cold]
     fn add_ahead(&mut self, time: Time, clock: Option<Time>) {
-        match self.ahead.iter_mut().find(|(from, to)| *from <= time && time - *to <= SHORTEST_GAP) {
+        match self.ahead.iter_mut().find(|(from, to)| *from <= time && time - *to <= MIN_GAP) {
             Some((_, to)) => *to = time.max(*to),
             None => {
                 self.ahead.push((time, time));
@@ -82,20 +82,20 @@ impl EventTimes {
         let EventTimes { until, ahead } = self;
         ahead.sort_unstable();
         ahead.dedup_by(|later, earlier| {
-            let touches = later.0 - earlier.1 <= SHORTEST_GAP;
+            let touches = later.0 - earlier.1 <= MIN_GAP;
             if touches {
                 earlier.1 = earlier.1.max(later.1);
             }
             touches
         });
         ahead.retain(|(from, to)| {
-            let is_reached = Some(*from) <= clock.max(until.map(|until| until + SHORTEST_GAP));
+            let is_reached = Some(*from) <= clock.max(until.map(|until| until + MIN_GAP));
             if is_reached {
                 *until = (*until).max(Some(*to));
             }
             !is_reached
         });
-        while ahead.len() > MOST_RANGES_AHEAD {
+        while ahead.len() > MAX_RANGES_AHEAD {
             // A gap is worth more the sooner it comes, so strays that are years ahead cannot crowd out the present.
             let present = until.unwrap_or(ahead[0].0);
             let worth = |next: &usize| {
@@ -144,7 +144,7 @@ mod tests {
             parts.iter().for_each(|part| together.add_all(part));
             narrowed.narrow_to(&together);
             assert!(all.iter().all(|time| covers(&together, *time) && covers(&narrowed, *time)), "seed {seed}");
-            assert!(parts.iter().chain([&together, &narrowed]).all(|times| times.ahead.len() <= MOST_RANGES_AHEAD));
+            assert!(parts.iter().chain([&together, &narrowed]).all(|times| times.ahead.len() <= MAX_RANGES_AHEAD));
         }
     }
 }

@@ -8,8 +8,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::keys::{KeyId, Keys};
-use super::{Assigner, Extent, Key, KeyWindows, Kind, Outlet, Partial, Step};
+use super::emitter::Emitter;
+use super::keys::KeyId;
+use super::keys::Keys;
+use super::{Assigner, Extent, Key, KeyWindows, Partial, RecordKind, Step};
 use crate::time::Time;
 
 /// Few, because a publisher may hold many windows in each of its partitions.
@@ -17,7 +19,7 @@ const KEYS_THAT_STAY_CACHED: usize = 500;
 
 /// How far time has come. Each bound is inclusive.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Marks {
+pub struct FiringWatermarks {
     /// Windows that end by this are published.
     pub due: Option<Time>,
     /// Windows that end by this are final.
@@ -54,10 +56,10 @@ impl Timers {
 }
 
 /// What the last message has still to send, in this order.
-struct Agenda {
+struct PendingFiring {
     /// The ends of each key's windows that may need a correction. The next is last.
     revised: Vec<(KeyId, Extent)>,
-    marks: Marks,
+    marks: FiringWatermarks,
     /// Whether the keys that these marks concern have been brought into the cache.
     is_warm: bool,
     /// The keys whose timers for this end are yet to fire. The next is last.
@@ -77,44 +79,44 @@ pub struct Firing<W> {
     changed: BTreeMap<Key, Extent>,
     /// Snapshots are only taken between messages.
     #[serde(skip)]
-    agenda: Option<Agenda>,
+    pending: Option<PendingFiring>,
     #[serde(skip)]
     scratch: String,
 }
 
 impl<W: KeyWindows> Firing<W> {
-    pub(super) fn begin(&mut self, partials: Vec<Partial>, marks: Marks, step: Step<'_, '_>) -> bool {
-        assert!(self.agenda.is_none(), "the last message is not finished");
+    pub(super) fn begin(&mut self, partials: Vec<Partial>, marks: FiringWatermarks, step: Step<'_, '_>) -> bool {
+        assert!(self.pending.is_none(), "the last message is not finished");
         let mut values = std::mem::take(&mut self.scratch);
-        let mut outlet = Outlet::new(step, &mut values);
+        let mut emitter = Emitter::new(step, &mut values);
         let mut revised = Vec::new();
-        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), outlet.assigner);
+        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), emitter.assigner);
         for partial in partials {
-            self.merge(partial, &mut revised, &mut outlet);
+            self.merge(partial, &mut revised, &mut emitter);
         }
         self.put_in_order(&mut revised);
-        let agenda = Agenda { revised, marks, is_warm: false, expired: (Time::MIN, KeyIds::new()) };
-        let is_finished = self.work_through(agenda, &mut outlet);
+        let pending = PendingFiring { revised, marks, is_warm: false, expired: (Time::MIN, KeyIds::new()) };
+        let is_finished = self.work_through(pending, &mut emitter);
         self.scratch = values;
         is_finished
     }
 
     pub(super) fn carry_on(&mut self, step: Step<'_, '_>) -> bool {
-        let Some(agenda) = self.agenda.take() else { return true };
+        let Some(pending) = self.pending.take() else { return true };
         let mut values = std::mem::take(&mut self.scratch);
-        let mut outlet = Outlet::new(step, &mut values);
-        let is_finished = self.work_through(agenda, &mut outlet);
+        let mut emitter = Emitter::new(step, &mut values);
+        let is_finished = self.work_through(pending, &mut emitter);
         self.scratch = values;
         is_finished
     }
 
-    /// This and each of its parts return whether they finished before the outlet was full.
-    fn work_through(&mut self, mut agenda: Agenda, outlet: &mut Outlet<'_, '_>) -> bool {
-        let is_finished = self.correct(&mut agenda.revised, outlet)
-            && self.advance(&mut agenda, outlet)
-            && (!agenda.marks.early || self.send_running_values(outlet));
+    /// This and each of its parts return whether they finished before the emitter was full.
+    fn work_through(&mut self, mut pending: PendingFiring, emitter: &mut Emitter<'_, '_>) -> bool {
+        let is_finished = self.correct(&mut pending.revised, emitter)
+            && self.advance(&mut pending, emitter)
+            && (!pending.marks.early || self.send_running_values(emitter));
         if !is_finished {
-            self.agenda = Some(agenda);
+            self.pending = Some(pending);
         } else if let Some(moves) = self.keys.compact() {
             for ids in self.unpublished.0.values_mut().chain(self.published.0.values_mut()) {
                 *ids = ids.iter().filter_map(|id| moves.get(*id).copied()).collect();
@@ -130,20 +132,20 @@ impl<W: KeyWindows> Firing<W> {
         }
     }
 
-    fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(KeyId, Extent)>, outlet: &mut Outlet<'_, '_>) {
-        if let Some(closed) = self.closed.filter(|closed| outlet.assigner.is_too_late(partial.extent, *closed)) {
-            outlet.refuse(&mut partial);
-            let Some(open) = outlet.assigner.still_open(partial.extent, closed) else { return };
+    fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(KeyId, Extent)>, emitter: &mut Emitter<'_, '_>) {
+        if let Some(closed) = self.closed.filter(|closed| emitter.assigner.is_too_late(partial.extent, *closed)) {
+            emitter.refuse(&mut partial);
+            let Some(open) = emitter.assigner.still_open(partial.extent, closed) else { return };
             partial.extent = open;
-        } else if outlet.is_for_abandoned_window(partial.extent) {
+        } else if emitter.is_for_abandoned_window(partial.extent) {
             // It is merged all the same, because a later window that it is in may be whole.
-            outlet.refuse(&mut partial);
+            emitter.refuse(&mut partial);
         }
         let Partial { key, extent, values } = partial;
         let id = self.keys.find_or_add(key);
         let (key, windows) = self.keys.get_mut(id).expect("it was just found");
-        let (ends, is_new) = windows.add(extent, values, |start, end, sent| outlet.retract(key, start, end, sent));
-        if outlet.rules.early.is_some() {
+        let (ends, is_new) = windows.add(extent, values, |start, end, sent| emitter.retract(key, start, end, sent));
+        if emitter.rules.early.is_some() {
             let changed = self.changed.entry(key.clone()).or_insert(ends);
             *changed = Extent { from: changed.from.min(ends.from), to: changed.to.max(ends.to) };
         }
@@ -168,18 +170,18 @@ impl<W: KeyWindows> Firing<W> {
     }
 
     /// Sends a correction for each changed window that is published or due.
-    fn correct(&mut self, revised: &mut Vec<(KeyId, Extent)>, outlet: &mut Outlet<'_, '_>) -> bool {
+    fn correct(&mut self, revised: &mut Vec<(KeyId, Extent)>, emitter: &mut Emitter<'_, '_>) -> bool {
         while let Some((id, mut ends)) = revised.pop() {
             let (key, windows) = self.keys.get_mut(id).expect("it was just merged into");
-            while let Some(end) = windows.end_from(ends.from, outlet.assigner).filter(|end| *end <= ends.to) {
-                if !outlet.take_turn() {
+            while let Some(end) = windows.end_from(ends.from, emitter.assigner).filter(|end| *end <= ends.to) {
+                if !emitter.take_turn() {
                     revised.push((id, ends));
                     return false;
                 }
                 let was_published = is_published(windows, end);
                 if was_published || Some(end) <= self.due {
-                    outlet.send(Kind::Correction, key, windows, end);
-                    if !was_published && needs_closing_timer(windows, end, outlet.assigner) {
+                    emitter.send(RecordKind::Correction, key, windows, end);
+                    if !was_published && needs_closing_timer(windows, end, emitter.assigner) {
                         self.published.set(end, id);
                     }
                 } else {
@@ -195,22 +197,25 @@ impl<W: KeyWindows> Firing<W> {
     }
 
     /// Goes in order of end, because closing a window frees panes that an earlier one may need.
-    fn advance(&mut self, agenda: &mut Agenda, outlet: &mut Outlet<'_, '_>) -> bool {
-        let Agenda { marks, is_warm, expired: (end, ids), .. } = agenda;
+    fn advance(&mut self, pending: &mut PendingFiring, emitter: &mut Emitter<'_, '_>) -> bool {
+        let PendingFiring { marks, is_warm, expired: (end, ids), .. } = pending;
         self.closed = self.closed.max(marks.closed);
         self.due = self.due.max(marks.due).max(self.closed);
         self.frontier = self.frontier.max(self.due);
         let publish_by = self.due.max(marks.tick);
         if !std::mem::replace(is_warm, true) {
-            self.warm(self.unpublished.keys_by(publish_by).chain(self.published.keys_by(self.closed)), outlet.assigner);
+            self.warm(
+                self.unpublished.keys_by(publish_by).chain(self.published.keys_by(self.closed)),
+                emitter.assigner,
+            );
         }
         loop {
             while let Some(&id) = ids.last() {
-                if !outlet.take_turn() {
+                if !emitter.take_turn() {
                     return false;
                 }
                 ids.pop();
-                self.fire(id, *end, outlet);
+                self.fire(id, *end, emitter);
             }
             let firsts = [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)];
             let Some(next) = firsts.into_iter().flatten().min() else { return true };
@@ -225,9 +230,9 @@ impl<W: KeyWindows> Firing<W> {
         }
     }
 
-    fn fire(&mut self, id: KeyId, end: Time, outlet: &mut Outlet<'_, '_>) {
+    fn fire(&mut self, id: KeyId, end: Time, emitter: &mut Emitter<'_, '_>) {
         let Some((key, windows)) = self.keys.get_mut(id) else { return };
-        let assigner = outlet.assigner;
+        let assigner = emitter.assigner;
         let exists = windows.end_from(end, assigner) == Some(end);
         let was_published = exists && is_published(windows, end);
         // A hopping pane sets a timer for its first window only; each window sets that of the next.
@@ -239,7 +244,7 @@ impl<W: KeyWindows> Firing<W> {
         }
         if Some(end) <= self.closed {
             if exists {
-                outlet.send_final(key, windows, end);
+                emitter.send_final(key, windows, end);
             }
             if let Some(again) = windows.close(end, assigner) {
                 self.published.set(again, id);
@@ -249,24 +254,24 @@ impl<W: KeyWindows> Firing<W> {
                 self.keys.remove(id);
             }
         } else if exists && !was_published {
-            outlet.send(Kind::OnTime, key, windows, end);
+            emitter.send(RecordKind::OnTime, key, windows, end);
             if needs_closing_timer(windows, end, assigner) {
                 self.published.set(end, id);
             }
         }
     }
 
-    fn send_running_values(&mut self, outlet: &mut Outlet<'_, '_>) -> bool {
+    fn send_running_values(&mut self, emitter: &mut Emitter<'_, '_>) -> bool {
         while let Some((key, mut ends)) = self.changed.pop_first() {
             let Some((_, windows)) = self.keys.find(&key).and_then(|id| self.keys.get_mut(id)) else { continue };
             ends.from = self.due.map_or(ends.from, |due| ends.from.max(due.next()));
-            while let Some(end) = windows.end_from(ends.from, outlet.assigner).filter(|end| *end <= ends.to) {
-                if !outlet.take_turn() {
+            while let Some(end) = windows.end_from(ends.from, emitter.assigner).filter(|end| *end <= ends.to) {
+                if !emitter.take_turn() {
                     self.changed.insert(key, ends);
                     return false;
                 }
                 if !is_published(windows, end) {
-                    outlet.send(Kind::Early, &key, windows, end);
+                    emitter.send(RecordKind::Early, &key, windows, end);
                 }
                 ends.from = end.next();
             }

@@ -60,7 +60,7 @@ impl<W: Default> Keys<W> {
         self.slots.get(id)
     }
 
-    /// Output is sorted by this, because ids differ after a snapshot is loaded.
+    /// ResultRecord is sorted by this, because ids differ after a snapshot is loaded.
     pub fn name(&self, id: KeyId) -> Option<&Key> {
         self.get(id).map(|(key, _)| key)
     }

@@ -1,32 +1,34 @@
 //! Windows: which ones an event belongs to, when it is too late, and what is sent when.
 //!
 //! Ingest uses the [`Assigner`] to turn events into [`Partial`]s. Publish merges those in a [`Windows`], which is told
-//! how far time has come and answers with [`Output`]s.
+//! how far time has come and answers with [`ResultRecord`]s.
 
 mod assign;
 mod disjoint;
+mod emitter;
 mod event_times;
 mod firing;
 mod grid;
 mod keys;
-mod outlet;
 mod overlapping;
 mod runs;
+mod watermark;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 pub use assign::{Assigner, Extent};
+pub use emitter::{RecordKind, ResultRecord, Sink};
 pub use event_times::{EventTimes, Missed};
-pub use firing::Marks;
-pub use outlet::{Kind, Output, Sink};
+pub use firing::FiringWatermarks;
+pub use watermark::{Among, PartitionWatermark, Silence};
 
 use crate::aggregate::Accumulators;
 use crate::config::{self, Corrections, Function, Shape};
 use crate::time::{Span, Time};
 use disjoint::Disjoint;
+use emitter::LastEmitted;
 use firing::Firing;
-use outlet::{Outlet, Sent};
 use overlapping::Overlapping;
 
 /// A key as JSON: a string, `null`, or a list of those.
@@ -34,7 +36,7 @@ pub type Key = CompactString;
 
 /// All that publishing must know of a window. It travels with the partials, so the output follows from the log alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
+pub struct WindowRules {
     pub name: String,
     /// Changes when the name is given to another definition, whose windows then start afresh.
     pub identity: u64,
@@ -52,10 +54,10 @@ pub fn identity(definition: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64(definition.as_bytes())
 }
 
-impl Rules {
-    pub fn new(window: &config::Window, stream: &config::Stream) -> Rules {
+impl WindowRules {
+    pub fn new(window: &config::Window, stream: &config::Stream) -> WindowRules {
         let quoted = |name: &str| serde_json::Value::from(name).to_string();
-        Rules {
+        WindowRules {
             name: window.name.clone(),
             identity: identity(&window.definition(stream).to_string()),
             shape: window.shape.clone(),
@@ -89,19 +91,24 @@ pub struct Partial {
 trait KeyWindows: Default {
     /// Returns the first and last end of the windows that changed, and whether any of them may be new.
     /// Sessions that were sent under other bounds go to `replaced`, with their start and end.
-    fn add(&mut self, extent: Extent, values: Accumulators, replaced: impl FnMut(Time, Time, &Sent)) -> (Extent, bool);
+    fn add(
+        &mut self,
+        extent: Extent,
+        values: Accumulators,
+        replaced: impl FnMut(Time, Time, &LastEmitted),
+    ) -> (Extent, bool);
 
     /// The earliest window that ends at `from` or later.
     fn end_from(&self, from: Time, assigner: &Assigner) -> Option<Time>;
 
     fn start(&self, end: Time, assigner: &Assigner) -> Time;
 
-    fn write_values(&mut self, end: Time, rules: &Rules, assigner: &Assigner, to: &mut String);
+    fn write_values(&mut self, end: Time, rules: &WindowRules, assigner: &Assigner, to: &mut String);
 
     /// What was last sent for the window.
-    fn sent(&self, end: Time) -> Option<&Sent>;
+    fn sent(&self, end: Time) -> Option<&LastEmitted>;
 
-    fn set_sent(&mut self, end: Time, sent: Sent, assigner: &Assigner);
+    fn set_sent(&mut self, end: Time, sent: LastEmitted, assigner: &Assigner);
 
     /// Whether the window shares what was last sent with the one just before it.
     fn repeats_previous(&self, _: Time) -> bool {
@@ -128,7 +135,7 @@ enum Store {
 
 /// A bounded share of what one message causes.
 pub struct Step<'a, 'b> {
-    pub rules: &'a Rules,
+    pub rules: &'a WindowRules,
     pub assigner: &'a Assigner,
     pub missed: &'a Missed,
     /// The step ends once its results weigh about this much.
@@ -146,7 +153,7 @@ impl Windows {
     }
 
     /// Takes one message's news. Returns whether this step has sent all that follows from it.
-    pub fn begin(&mut self, partials: Vec<Partial>, marks: Marks, step: Step<'_, '_>) -> bool {
+    pub fn begin(&mut self, partials: Vec<Partial>, marks: FiringWatermarks, step: Step<'_, '_>) -> bool {
         match &mut self.0 {
             Store::Disjoint(firing) => firing.begin(partials, marks, step),
             Store::Overlapping(firing) => firing.begin(partials, marks, step),

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::emitter::LastEmitted;
 use super::runs::Runs;
-use super::{Assigner, Extent, KeyWindows, Rules, Sent};
+use super::{Assigner, Extent, KeyWindows, WindowRules};
 use crate::aggregate::{Accumulator, Accumulators, Rolling};
 use crate::time::{Span, Time};
 
@@ -19,16 +20,16 @@ pub struct Overlapping {
     entries: BTreeSet<(Time, Time)>,
     sent: Runs,
     #[serde(skip)]
-    cursor: Option<Cursor>,
+    cursor: Option<RollingWindow>,
 }
 
 /// The values of the window that was read last.
-struct Cursor {
+struct RollingWindow {
     end: Time,
     values: Box<[Rolling]>,
 }
 
-impl Cursor {
+impl RollingWindow {
     fn covers(&self, first: Time, last: Time) -> bool {
         (first..=last).contains(&self.end)
     }
@@ -45,7 +46,7 @@ impl Overlapping {
         candidates.filter(move |((_, first), _)| *first <= end).map(|(_, pane)| &**pane)
     }
 
-    fn move_cursor(&self, cursor: &mut Cursor, end: Time) {
+    fn move_cursor(&self, cursor: &mut RollingWindow, end: Time) {
         let (early, late) = (cursor.end.min(end), cursor.end.max(end));
         let (mut for_early, mut for_late) = (Rolling::leave as fn(&mut _, &_), Rolling::enter as fn(&mut _, &_));
         if end < cursor.end {
@@ -66,7 +67,7 @@ impl Overlapping {
 }
 
 impl KeyWindows for Overlapping {
-    fn add(&mut self, extent: Extent, values: Accumulators, _: impl FnMut(Time, Time, &Sent)) -> (Extent, bool) {
+    fn add(&mut self, extent: Extent, values: Accumulators, _: impl FnMut(Time, Time, &LastEmitted)) -> (Extent, bool) {
         let Extent { from: first, to: last } = extent;
         let cursor = self.cursor.as_mut().filter(|cursor| cursor.covers(first, last));
         match (self.panes.entry((last, first)), cursor) {
@@ -103,10 +104,12 @@ impl KeyWindows for Overlapping {
         assigner.start_of(end)
     }
 
-    fn write_values(&mut self, end: Time, rules: &Rules, assigner: &Assigner, to: &mut String) {
+    fn write_values(&mut self, end: Time, rules: &WindowRules, assigner: &Assigner, to: &mut String) {
         let mut cursor = self.cursor.take().unwrap_or_else(|| {
-            let mut cursor =
-                Cursor { end, values: rules.values.iter().map(|(_, function)| Rolling::new(*function)).collect() };
+            let mut cursor = RollingWindow {
+                end,
+                values: rules.values.iter().map(|(_, function)| Rolling::new(*function)).collect(),
+            };
             self.covering(end, assigner).for_each(|pane| cursor.apply(Rolling::enter, pane));
             cursor
         });
@@ -117,11 +120,11 @@ impl KeyWindows for Overlapping {
         self.cursor = Some(cursor);
     }
 
-    fn sent(&self, end: Time) -> Option<&Sent> {
+    fn sent(&self, end: Time) -> Option<&LastEmitted> {
         self.sent.get(end)
     }
 
-    fn set_sent(&mut self, end: Time, sent: Sent, assigner: &Assigner) {
+    fn set_sent(&mut self, end: Time, sent: LastEmitted, assigner: &Assigner) {
         self.sent.set(end, sent, assigner);
     }
 

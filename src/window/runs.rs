@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assigner, Sent};
+use super::Assigner;
+use super::emitter::LastEmitted;
 use crate::time::{Span, Time};
 
 /// By the end of each run's first window.
@@ -17,7 +18,7 @@ pub struct Runs(BTreeMap<Time, Run>);
 struct Run {
     /// It has the windows that end by this, inclusive.
     last: Time,
-    sent: Sent,
+    sent: LastEmitted,
 }
 
 impl Runs {
@@ -26,7 +27,7 @@ impl Runs {
         self.0.range(..=end).next_back().filter(|(_, run)| end <= run.last).map(|(first, run)| (*first, run))
     }
 
-    pub fn get(&self, end: Time) -> Option<&Sent> {
+    pub fn get(&self, end: Time) -> Option<&LastEmitted> {
         self.find(end).map(|(_, run)| &run.sent)
     }
 
@@ -34,7 +35,7 @@ impl Runs {
         self.find(end).is_some_and(|(first, _)| first < end)
     }
 
-    pub fn set(&mut self, end: Time, sent: Sent, assigner: &Assigner) {
+    pub fn set(&mut self, end: Time, sent: LastEmitted, assigner: &Assigner) {
         let next = assigner.end_after(end);
         self.cut_out(end, next);
         let is_joined = self.0.get(&next).is_some_and(|after| after.sent == sent);

@@ -5,26 +5,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::patience::persist;
+use super::backoff::retry_while_unavailable;
 use super::services::{Services, partial_partitions, publish_group};
 use crate::Result;
-use crate::kafka::Place;
+use crate::kafka::OffsetSpec;
 use crate::position::{Offset, Partition};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 /// Where one stream's partitions ended at the start.
-pub struct Goal {
+pub struct CatchUpTarget {
     group: String,
     ends: HashMap<Partition, Offset>,
     /// Whether one consumer has read its own partitions that far, and committed them as idle.
     pub is_met: AtomicBool,
 }
 
-impl Goal {
-    pub async fn at_end(services: &Services, group: String, partitions: Vec<Partition>) -> Result<Goal> {
-        let ends = services.broker.offsets(&partitions, Place::End).await?;
-        Ok(Goal { group, ends: partitions.into_iter().zip(ends).collect(), is_met: AtomicBool::new(false) })
+impl CatchUpTarget {
+    pub async fn at_end(services: &Services, group: String, partitions: Vec<Partition>) -> Result<CatchUpTarget> {
+        let ends = services.broker.offsets(&partitions, OffsetSpec::End).await?;
+        Ok(CatchUpTarget { group, ends: partitions.into_iter().zip(ends).collect(), is_met: AtomicBool::new(false) })
     }
 
     pub fn is_reached(&self, partition: &Partition, position: Offset) -> bool {
@@ -35,7 +35,9 @@ impl Goal {
     async fn committed(&self, services: &Services) -> Result<()> {
         let partitions: Vec<_> = self.ends.keys().cloned().collect();
         loop {
-            let commits = persist(&services.metrics, || services.broker.committed(&self.group, &partitions)).await?;
+            let commits =
+                retry_while_unavailable(&services.metrics, || services.broker.committed(&self.group, &partitions))
+                    .await?;
             if partitions
                 .iter()
                 .zip(commits)
@@ -48,22 +50,24 @@ impl Goal {
     }
 }
 
-pub async fn caught_up(services: &Services, goals: &[Arc<Goal>]) -> Result<()> {
-    for goal in goals {
-        while !goal.is_met.load(Ordering::Relaxed) {
+pub async fn caught_up(services: &Services, targets: &[Arc<CatchUpTarget>]) -> Result<()> {
+    for target in targets {
+        while !target.is_met.load(Ordering::Relaxed) {
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        goal.committed(services).await?;
+        target.committed(services).await?;
     }
     let config = &services.config;
     if !config.windows.is_empty() {
-        persist(&services.metrics, || Goal::at_end(services, publish_group(config), partial_partitions(config)))
-            .await?
-            .committed(services)
-            .await?;
+        retry_while_unavailable(&services.metrics, || {
+            CatchUpTarget::at_end(services, publish_group(config), partial_partitions(config))
+        })
+        .await?
+        .committed(services)
+        .await?;
     }
     for analyzer in services.analyzers.values() {
-        persist(&services.metrics, || analyzer.sweep()).await?;
+        retry_while_unavailable(&services.metrics, || analyzer.sweep()).await?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::services::{ingest_group, publish_group};
 use crate::Error;
 use crate::config::Config;
-use crate::kafka::MemberFacts;
+use crate::kafka::MemberDescription;
 use crate::position::Partition;
 
 /// This is longer than a rebalance that waits for a dead member and for a last batch.
@@ -44,11 +44,11 @@ pub struct ConsumerState {
     pub steps: u64,
     /// Since when it has been seen to have work, with no progress.
     pub waiting_since: Option<Instant>,
-    pub foreign_members: Vec<MemberFacts>,
+    pub foreign_members: Vec<MemberDescription>,
     refusal: Option<&'static str>,
     /// Its last failure since it made progress.
     failure: Option<String>,
-    /// The most records that one tenure has replayed since the last commit.
+    /// The most records that one task has replayed since the last commit.
     longest_replay: u64,
 }
 
@@ -66,7 +66,7 @@ impl ConsumerState {
         if let Some(refusal) = self.refusal {
             return Some(format!("cannot join its group: {refusal}"));
         }
-        if let Some(MemberFacts { client_id, host, partitions, .. }) = self.foreign_members.first() {
+        if let Some(MemberDescription { client_id, host, partitions, .. }) = self.foreign_members.first() {
             return Some(format!(
                 "cannot read {}, which its group has given to another program, the client {client_id:?} at {host}; \
                  stop that program, or give it a group.id of its own",

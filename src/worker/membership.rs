@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 /// How long a recovery or a last batch may keep the rest of the group waiting.
-const LONGEST_GRACE: Duration = Duration::from_secs(10);
+const MAX_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Membership {
     member: Box<dyn Member>,
@@ -26,7 +26,7 @@ impl Membership {
     pub fn new(member: Box<dyn Member>, config: &Config) -> Membership {
         // The group evicts a member that takes the whole poll interval to answer a rebalance.
         let interval = config.kafka.properties.get("max.poll.interval.ms").and_then(|set| set.expose().parse().ok());
-        let grace = interval.map_or(LONGEST_GRACE, |millis| (Duration::from_millis(millis) / 2).min(LONGEST_GRACE));
+        let grace = interval.map_or(MAX_GRACE, |millis| (Duration::from_millis(millis) / 2).min(MAX_GRACE));
         Membership { member, deferred: None, revoked_at: None, grace }
     }
 

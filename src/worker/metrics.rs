@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::health::Health;
 use crate::config::Config;
-use crate::event::Reason;
-use crate::format::findings::{Finding, Problem};
-use crate::stage::{Ingest, Ledger};
-use crate::window::Kind;
+use crate::event::DeadLetterReason;
+use crate::format::{Finding, Ledger, Problem};
+use crate::ingest::Ingest;
+use crate::window::RecordKind;
 use crate::{Error, Result};
 
 type Labels = Vec<(&'static str, String)>;
@@ -120,7 +120,7 @@ impl Metrics {
             metrics.set_progress(name, 0, 0, 0);
             metrics.set_foreign_lag(name, 0);
             // A counter that appears with its first count shows no increase.
-            for reason in Reason::ALL {
+            for reason in DeadLetterReason::ALL {
                 drop(metrics.dead_letters.get_or_create(&of_stream(name, "reason", reason.name())));
             }
             for labels in Ingest::fields_of(config, stream).iter().map(|field| of_stream(name, "field", field)) {
@@ -131,7 +131,7 @@ impl Metrics {
         config
             .windows
             .keys()
-            .for_each(|window| Kind::ALL.into_iter().for_each(|kind| metrics.count_results(window, kind, 0)));
+            .for_each(|window| RecordKind::ALL.into_iter().for_each(|kind| metrics.count_results(window, kind, 0)));
         metrics.set_state_bytes(0, 0);
         for service in SERVICES {
             drop((
@@ -176,7 +176,7 @@ impl Metrics {
         self.field_seen.get(&of_stream(stream, "field", field)).map(|gauge| gauge.set(1));
     }
 
-    pub fn count_results(&self, window: &str, kind: Kind, count: u64) {
+    pub fn count_results(&self, window: &str, kind: RecordKind, count: u64) {
         self.results.get_or_create(&vec![("window", window.into()), ("kind", kind.name().into())]).inc_by(count);
     }
 

@@ -6,44 +6,44 @@ use indexmap::IndexMap;
 
 use super::services::Services;
 use crate::config::Config;
-use crate::format::findings::{Finding, Sightings};
+use crate::format::{FieldPresence, Finding, Ledger};
+use crate::ingest::{Locator, LogThrottle, Notice, Report, by_offset};
 use crate::position::Partition;
-use crate::stage::{Ledger, Locator, Notice, Report, Reporter, by_offset};
 
 /// By stream. All of a worker's consumers share them, so that more consumers do not log more.
-pub struct Reporters(IndexMap<String, Mutex<Reporter>>);
+pub struct LogThrottles(IndexMap<String, Mutex<LogThrottle>>);
 
-impl Reporters {
-    pub fn new(config: &Config) -> Reporters {
-        Reporters(config.streams.keys().map(|stream| (stream.clone(), Mutex::default())).collect())
+impl LogThrottles {
+    pub fn new(config: &Config) -> LogThrottles {
+        LogThrottles(config.streams.keys().map(|stream| (stream.clone(), Mutex::default())).collect())
     }
 
-    fn of(&self, stream: &str) -> MutexGuard<'_, Reporter> {
+    fn of(&self, stream: &str) -> MutexGuard<'_, LogThrottle> {
         self.0[stream].lock().expect("no holder panics")
     }
 }
 
 impl Services {
     /// Takes what a batch has committed.
-    pub fn report(&self, stream: &str, ledger: Ledger, findings: Vec<(Partition, Finding)>, fields: &Sightings) {
+    pub fn report(&self, stream: &str, ledger: Ledger, findings: Vec<(Partition, Finding)>, fields: &FieldPresence) {
         self.metrics.count_events(stream, ledger);
         findings.iter().for_each(|(_, finding)| self.metrics.count_finding(stream, finding));
         fields.seen.iter().for_each(|field| self.metrics.saw_field(stream, field));
-        self.reporters.of(stream).add(ledger, findings, fields);
+        self.throttles.of(stream).add(ledger, findings, fields);
         self.log_findings(stream);
     }
 
     pub fn log_findings(&self, stream: &str) {
-        log(stream, self.reporters.of(stream).take_due(self.now()));
+        log(stream, self.throttles.of(stream).take_due(self.now()));
     }
 
     pub fn log_last_findings(&self) {
         for stream in self.config.streams.keys() {
-            let mut reporter = self.reporters.of(stream);
+            let mut throttle = self.throttles.of(stream);
             if self.options.until_caught_up {
-                log_summary(stream, &reporter.total, by_offset);
+                log_summary(stream, &throttle.total, by_offset);
             } else {
-                log(stream, reporter.take_rest(self.now()));
+                log(stream, throttle.take_rest(self.now()));
             }
         }
     }

@@ -8,17 +8,18 @@ use futures::future::try_join_all;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::patience::persist;
-use super::reports::Reporters;
+use super::backoff::retry_while_unavailable;
+use super::reports::LogThrottles;
 use super::{Metrics, Options};
 use crate::Result;
-use crate::analyzer::Fenced;
+use crate::analyzer::FencedStore;
 use crate::cassandra::{Cassandra, SnapshotId, TableName};
 use crate::config::Config;
+use crate::effect::{Layout, Rows, Topic};
+use crate::format::{Committed, Journal, JournalEntry, PARTIAL_PARTITIONS};
 use crate::kafka::{Broker, RecordLimits};
 use crate::position::{Offset, Partition};
 use crate::series::Table;
-use crate::stage::{Layout, PARTIAL_PARTITIONS, Rows, Topic};
 use crate::time::Time;
 
 pub struct Services {
@@ -26,12 +27,12 @@ pub struct Services {
     pub options: Options,
     pub broker: Arc<dyn Broker>,
     /// Absent if nothing in the configuration uses Cassandra.
-    pub tables: Option<Arc<dyn Tables>>,
+    pub tables: Option<Arc<dyn TableStore>>,
     /// By name.
-    pub analyzers: HashMap<String, Arc<dyn Fenced>>,
+    pub analyzers: HashMap<String, Arc<dyn FencedStore>>,
     pub limits: RecordLimits,
     pub metrics: Arc<Metrics>,
-    pub reporters: Reporters,
+    pub throttles: LogThrottles,
     pub clock: Box<dyn Fn() -> Time + Send + Sync>,
     pub stop: CancellationToken,
 }
@@ -54,17 +55,34 @@ impl Services {
         (self.clock)()
     }
 
+    pub async fn journal(&self) -> Result<Journal> {
+        Journal::new(self.broker.journal().await?)
+    }
+
+    pub async fn write_journal(&self, entries: impl IntoIterator<Item = JournalEntry>) -> Result<()> {
+        let entries: Vec<_> = entries.into_iter().collect();
+        if entries.is_empty() { Ok(()) } else { self.broker.write_journal(entries).await }
+    }
+
+    /// What a group has committed for these partitions so far.
+    pub async fn committed<State>(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Committed<State>>>>
+    where
+        State: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        Committed::decode_all(partitions, &self.broker.committed(group, partitions).await?)
+    }
+
     /// Repeats a write that is safe to repeat until the service has acknowledged it.
     pub async fn store<Write: Future<Output = Result<()>>>(
         &self,
         service: &str,
         write: impl Fn() -> Write,
     ) -> Result<()> {
-        persist(&self.metrics, || self.metrics.time(service, write())).await
+        retry_while_unavailable(&self.metrics, || self.metrics.time(service, write())).await
     }
 
     /// Writes to all the tables side by side.
-    pub async fn store_rows(self: Arc<Self>, tables: Vec<(Destination, Rows)>) -> Result<()> {
+    pub async fn store_rows(self: Arc<Self>, tables: Vec<(TargetTable, Rows)>) -> Result<()> {
         let (mut writes, services) = (Vec::new(), &*self);
         for (to, mut rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
             writes.push(async move {
@@ -75,14 +93,14 @@ impl Services {
         try_join_all(writes).await.map(drop)
     }
 
-    pub fn tables(&self) -> &dyn Tables {
+    pub fn tables(&self) -> &dyn TableStore {
         self.tables.as_deref().expect("series and windows bring Cassandra with them")
     }
 }
 
 /// A table to write to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Destination {
+pub struct TargetTable {
     pub table: TableName,
     pub layout: Layout,
     /// For window results: the hash of the definition that they were computed under.
@@ -91,9 +109,9 @@ pub struct Destination {
 
 /// Cassandra. Every write is safe to repeat.
 #[async_trait]
-pub trait Tables: Send + Sync {
+pub trait TableStore: Send + Sync {
     /// `rows` must be sorted.
-    async fn write(&self, to: &Destination, rows: &Rows) -> Result<()>;
+    async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()>;
 
     /// Newest first.
     async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>>;
@@ -105,15 +123,15 @@ pub trait Tables: Send + Sync {
     async fn drop_snapshots_before(&self, log: &str, offset: Offset) -> Result<()>;
 }
 
-pub struct LiveTables {
+pub struct CassandraTables {
     pub cassandra: Arc<Cassandra>,
-    pub attached: Mutex<HashMap<Destination, Arc<Table>>>,
+    pub attached: Mutex<HashMap<TargetTable, Arc<Table>>>,
 }
 
-impl LiveTables {
+impl CassandraTables {
     /// In a rolling restart, results come for windows that only other workers have in their configuration. They may
     /// also come for one that has since been dropped, and then there is no table.
-    async fn attach(&self, to: &Destination) -> Result<Option<Arc<Table>>> {
+    async fn attach(&self, to: &TargetTable) -> Result<Option<Arc<Table>>> {
         let mut attached = self.attached.lock().await;
         if !attached.contains_key(to) {
             if to.identity.is_some()
@@ -129,8 +147,8 @@ impl LiveTables {
 }
 
 #[async_trait]
-impl Tables for LiveTables {
-    async fn write(&self, to: &Destination, rows: &Rows) -> Result<()> {
+impl TableStore for CassandraTables {
+    async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()> {
         let Some(table) = self.attach(to).await? else { return Ok(()) };
         table.write(rows).await
     }

@@ -9,26 +9,28 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-use super::catch_up::{Goal, caught_up};
-use super::driver::{Driver, Stage};
+use super::backoff::retry_while_unavailable;
+use super::catch_up::{CatchUpTarget, caught_up};
+use super::driver::Driver;
 use super::ingest::{FETCH_BYTES, IngestStage};
 use super::metrics::Metrics;
-use super::patience::persist;
 use super::publish::PublishStage;
-use super::reports::Reporters;
-use super::services::{LiveTables, Services, Tables, ingest_group};
+use super::reports::LogThrottles;
+use super::services::{CassandraTables, Services, TableStore, ingest_group};
+use super::stage::Stage;
 use super::watchdog::watch;
-use crate::analyzer::{Analyzer, Fenced};
+use crate::analyzer::{Analyzer, FencedStore};
 use crate::cassandra::Cassandra;
 use crate::config::Config;
-use crate::kafka::{Cluster, RecordLimits, Seat, TopicFacts, TopicPlan};
+use crate::kafka::{Cluster, ConsumerSpec, RecordLimits, TopicPlan};
+use crate::position::TopicMetadata;
 use crate::time::Time;
 use crate::{Error, Result};
 
 /// Inside the 30 seconds that Kubernetes and systemd grant by default.
-const LONGEST_STOP: Duration = Duration::from_secs(20);
+const MAX_STOP: Duration = Duration::from_secs(20);
 /// A Redis that does not answer must not hold a refusal up.
-const LONGEST_LAST_WORD: Duration = Duration::from_secs(3);
+const MAX_LAST_WORD: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Options {
@@ -47,7 +49,7 @@ pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, s
         let kafka = Arc::new(Cluster::new(&config));
         let analyzers = config.analyzers.values().map(|settings| Analyzer::new(&config, settings, kafka.clone()));
         let notes = join_all(analyzers.map(async |analyzer| analyzer.distrust_refused_server().await));
-        tokio::time::timeout(LONGEST_LAST_WORD, notes).await.ok();
+        tokio::time::timeout(MAX_LAST_WORD, notes).await.ok();
     }
     outcome
 }
@@ -62,7 +64,7 @@ async fn run_stages(
         return Ok(());
     };
     let (services, ingests) = started?;
-    let goals: Vec<_> = ingests.iter().filter_map(|stage| stage.goal.clone()).collect();
+    let targets: Vec<_> = ingests.iter().filter_map(|stage| stage.target.clone()).collect();
     let (report, mut failures) = unbounded_channel();
     for stage in ingests {
         spawn("ingest", stage, &services, report.clone())?;
@@ -78,7 +80,7 @@ async fn run_stages(
 
     let running = async {
         tokio::select! {
-            outcome = caught_up(&services, &goals), if options.until_caught_up => outcome,
+            outcome = caught_up(&services, &targets), if options.until_caught_up => outcome,
             never = watch(&services) => match never {},
         }
     };
@@ -90,7 +92,7 @@ async fn run_stages(
             first_failure.get_or_insert(failure);
         }
     };
-    if tokio::time::timeout(LONGEST_STOP, all_have_left).await.is_err() {
+    if tokio::time::timeout(MAX_STOP, all_have_left).await.is_err() {
         tracing::warn!(
             "Kafka did not answer in time, so this worker leaves without telling its groups; nothing is lost"
         );
@@ -140,18 +142,18 @@ async fn connect(
     let analyzers: Vec<_> =
         config.analyzers.values().map(|settings| Analyzer::new(&config, settings, kafka.clone())).collect();
     let (limits, tables, _) = tokio::try_join!(
-        persist(&metrics, || prepare_kafka(&kafka, &config)),
-        persist(&metrics, || prepare_cassandra(&config)),
-        persist(&metrics, || try_join_all(analyzers.iter().map(Analyzer::check_server))),
+        retry_while_unavailable(&metrics, || prepare_kafka(&kafka, &config)),
+        retry_while_unavailable(&metrics, || prepare_cassandra(&config)),
+        retry_while_unavailable(&metrics, || try_join_all(analyzers.iter().map(Analyzer::check_server))),
     )?;
     let analyzers = config
         .analyzers
         .keys()
         .cloned()
-        .zip(analyzers.into_iter().map(|one| Arc::new(one) as Arc<dyn Fenced>))
+        .zip(analyzers.into_iter().map(|one| Arc::new(one) as Arc<dyn FencedStore>))
         .collect();
     let services = Arc::new(Services {
-        reporters: Reporters::new(&config),
+        throttles: LogThrottles::new(&config),
         config,
         options,
         broker: kafka,
@@ -164,17 +166,23 @@ async fn connect(
     });
     let mut ingests = Vec::new();
     for stream in services.config.streams.values() {
-        let partitions =
-            TopicFacts::all_partitions(&persist(&metrics, || services.broker.topics(&stream.topics)).await?);
-        for seat in Seat::all(consumers(&services.config), partitions.len(), FETCH_BYTES) {
-            let goal = || Goal::at_end(&services, ingest_group(&services.config, &stream.name), partitions.clone());
-            let goal = if options.until_caught_up { Some(persist(&metrics, goal).await?.into()) } else { None };
+        let partitions = TopicMetadata::all_partitions(
+            &retry_while_unavailable(&metrics, || services.broker.topics(&stream.topics)).await?,
+        );
+        for spec in ConsumerSpec::all(consumers(&services.config), partitions.len(), FETCH_BYTES) {
+            let target =
+                || CatchUpTarget::at_end(&services, ingest_group(&services.config, &stream.name), partitions.clone());
+            let target = if options.until_caught_up {
+                Some(retry_while_unavailable(&metrics, target).await?.into())
+            } else {
+                None
+            };
             ingests.push(IngestStage {
                 services: services.clone(),
                 stream: stream.clone(),
-                seat,
-                goal,
-                patience: Arc::default(),
+                spec,
+                target,
+                backoff: Arc::default(),
             });
         }
     }
@@ -187,7 +195,7 @@ async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits>
     kafka.check_own_topics(config).await
 }
 
-async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn Tables>>> {
+async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn TableStore>>> {
     if !config.uses_cassandra() {
         return Ok(None);
     }
@@ -202,5 +210,5 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn Tables>>> {
         cassandra.create_window(window, &config.streams[&window.stream]).await?;
     }
     cassandra.service.trust_settings();
-    Ok(Some(Arc::new(LiveTables { cassandra: cassandra.into(), attached: Default::default() })))
+    Ok(Some(Arc::new(CassandraTables { cassandra: cassandra.into(), attached: Default::default() })))
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use super::backoff::REMIND_AFTER;
 use super::health::{Activity, ConsumerHealth, ConsumerState, Health, STUCK_AFTER};
-use super::patience::REMIND_AFTER;
 use super::services::{Services, ingest_group};
 use crate::Result;
-use crate::kafka::{Broker, Place, TopicFacts};
-use crate::position::{Offset, Partition};
+use crate::kafka::{Broker, OffsetSpec};
+use crate::position::{Offset, Partition, TopicMetadata};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
@@ -91,7 +91,7 @@ impl WatchedGroup<'_> {
                 }
                 // The first consumer speaks for all, so that their sum is the stream's lag.
                 let topics = if consumer.rank == 0 { self.kafka.topics(&consumer.topics).await? } else { Vec::new() };
-                self.lag(&TopicFacts::all_partitions(&topics)).await?
+                self.lag(&TopicMetadata::all_partitions(&topics)).await?
             }
             _ => {
                 let has_work = self.has_readable_records(&partitions, waiting_since).await;
@@ -119,13 +119,13 @@ impl WatchedGroup<'_> {
         if partitions.is_empty() {
             return Ok(0);
         }
-        self.uncommitted(partitions, self.kafka.offsets(partitions, Place::End).await?).await
+        self.uncommitted(partitions, self.kafka.offsets(partitions, OffsetSpec::End).await?).await
     }
 
     async fn uncommitted(&self, partitions: &[Partition], ends: Vec<Offset>) -> Result<i64> {
         let commits = self.kafka.committed(self.group, partitions).await?;
         let starts =
-            if commits.contains(&None) { self.kafka.offsets(partitions, Place::Start).await? } else { Vec::new() };
+            if commits.contains(&None) { self.kafka.offsets(partitions, OffsetSpec::Start).await? } else { Vec::new() };
         let next = |index: usize| commits[index].as_ref().map_or_else(|| starts[index], |commit| commit.offset);
         Ok(ends.iter().enumerate().map(|(index, end)| (end.0 - next(index).0).max(0)).sum())
     }

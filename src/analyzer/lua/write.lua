@@ -1,6 +1,6 @@
--- Compares the fence, applies one slice, and moves the fence. Returns false if the fence is elsewhere.
+-- Compares the fence, applies one batch, and moves the fence. Returns false if the fence is elsewhere.
 -- ARGV: number of the last reset, keep, oldest bucket that the clock keeps or '', newest event or '';
---       1 if this is the slice's last part; complete from or ''; the count of moves, each a partition, from and to;
+--       1 if this is the batch's last part; complete from or ''; the count of moves, each a partition, from and to;
 --       then buckets, each its start, its counts of cells and of events, and each cell with its change;
 --       then the newest event that is not from the future or '', and the clock or ''.
 local clock = table.remove(ARGV)

@@ -15,7 +15,8 @@ pub use epoch::spells_an_hour;
 
 use crate::config::{TimeSettings, TimeUnit};
 use crate::time::{Span, Time};
-use epoch::{Epoch, PLAUSIBLE_MILLIS};
+use epoch::Epoch;
+use epoch::PLAUSIBLE_MILLIS;
 
 /// The years 100 to 9000, which leaves room for any window on either side.
 const POSSIBLE_MILLIS: Range<i128> = -59_011_459_200_000..221_845_392_000_000;
@@ -41,7 +42,7 @@ impl Reading {
 
     /// With nothing to be near to, it is the first.
     fn nearest(times: impl IntoIterator<Item = Time>, near: Option<Time>) -> Option<Reading> {
-        let distance = |time: &Time| near.map(|near| (*time - near).max(near - *time));
+        let distance = |time: &Time| near.map(|near| time.distance(near));
         let time = times.into_iter().min_by_key(distance)?;
         Some(Reading { time, is_guessed: distance(&time).is_none_or(|distance| distance > Span::DAY) })
     }

@@ -9,12 +9,13 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::world::{Link, Sabotage, World};
+use crate::effect::{DeadLetters, Outbox, Topic};
+use crate::format::PARTIAL_PARTITIONS;
 use crate::kafka::{
-    Broker, Commit, Committer, Delivery, Fetched, Member, MemberFacts, Place, ReadSoFar, Rebalance, Receiver, Seat,
-    TakeOver, TopicFacts,
+    Broker, Committer, ConsumerRecord, ConsumerSpec, Delivery, Member, MemberDescription, OffsetSpec, ReadSoFar,
+    Rebalance, RecordHandler, TakeOver,
 };
-use crate::position::{Offset, Partition};
-use crate::stage::{DeadLetters, Outbox, PARTIAL_PARTITIONS, Topic};
+use crate::position::{Commit, Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -62,9 +63,9 @@ pub struct Kafka {
     members_ever: u32,
 }
 
-fn facts(name: &str) -> TopicFacts {
+fn facts(name: &str) -> TopicMetadata {
     let partitions = if name == "input" { super::PARTITIONS as u32 } else { PARTIAL_PARTITIONS as u32 };
-    TopicFacts { name: name.to_owned(), id: name.to_owned(), partitions, replicas: 1 }
+    TopicMetadata { name: name.to_owned(), id: name.to_owned(), partitions, replicas: 1 }
 }
 
 impl Kafka {
@@ -143,8 +144,8 @@ impl Kafka {
 
 #[async_trait]
 impl Broker for Link {
-    fn join(&self, group: &str, topics: &[String], _: Seat) -> Result<Box<dyn Member>> {
-        let all = TopicFacts::all_partitions(&[facts(&topics[0])]);
+    fn join(&self, group: &str, topics: &[String], _: ConsumerSpec) -> Result<Box<dyn Member>> {
+        let all = TopicMetadata::all_partitions(&[facts(&topics[0])]);
         Ok(Box::new(Consumer {
             link: self.clone(),
             group: group.to_owned(),
@@ -156,17 +157,17 @@ impl Broker for Link {
         }))
     }
 
-    async fn topics(&self, names: &[String]) -> Result<Vec<TopicFacts>> {
+    async fn topics(&self, names: &[String]) -> Result<Vec<TopicMetadata>> {
         Ok(names.iter().map(|name| facts(name)).collect())
     }
 
-    async fn offsets(&self, partitions: &[Partition], place: Place) -> Result<Vec<Offset>> {
+    async fn offsets(&self, partitions: &[Partition], place: OffsetSpec) -> Result<Vec<Offset>> {
         let partitions = partitions.to_vec();
         self.request("Kafka", move |world| {
             let offset = |log: &Log| match place {
-                Place::Start => log.start,
-                Place::End => log.entries.len(),
-                Place::Time(time) => log.entries.partition_point(|entry| entry.timestamp < time).max(log.start),
+                OffsetSpec::Start => log.start,
+                OffsetSpec::End => log.entries.len(),
+                OffsetSpec::Time(time) => log.entries.partition_point(|entry| entry.timestamp < time).max(log.start),
             };
             Ok(partitions
                 .iter()
@@ -194,10 +195,10 @@ impl Broker for Link {
         .await
     }
 
-    async fn members(&self, group: &str) -> Result<Vec<MemberFacts>> {
+    async fn members(&self, group: &str) -> Result<Vec<MemberDescription>> {
         let world = self.world();
         let members = world.kafka.groups.get(group).into_iter().flat_map(|group| &group.members);
-        let facts = members.map(|(id, (_, partitions))| MemberFacts {
+        let facts = members.map(|(id, (_, partitions))| MemberDescription {
             client_id: id.to_string(),
             host: "the simulation".into(),
             partitions: partitions.clone().unwrap_or_default(),
@@ -226,7 +227,7 @@ impl Broker for Link {
         &self,
         _: &str,
         among: Vec<(Partition, Range<Offset>)>,
-        _: Place,
+        _: OffsetSpec,
     ) -> Result<Vec<DeadLetters>> {
         Ok(vec![DeadLetters::default(); among.len()])
     }
@@ -330,7 +331,7 @@ impl Member for Consumer {
         Ok(Box::pin(async move {
             let epoch = link.request("Kafka", fence).await?;
             let commits = link.request("Kafka", settled_commits).await?;
-            Ok((Arc::new(Transactions { epoch, link, id, group, member, generation }) as _, commits))
+            Ok((Arc::new(SimulatedCommitter { epoch, link, id, group, member, generation }) as _, commits))
         }))
     }
 
@@ -339,7 +340,7 @@ impl Member for Consumer {
         Ok(())
     }
 
-    async fn read(&mut self, wait: Duration, mut most: usize, receiver: &mut Receiver<'_>) -> Result<()> {
+    async fn read(&mut self, wait: Duration, mut most: usize, receiver: &mut RecordHandler<'_>) -> Result<()> {
         // Longer than asked for, which is allowed, and makes for fewer turns.
         let pause = self.link.world().random.u32(5..10);
         let has_fetched = std::mem::take(&mut self.was_cut_short);
@@ -363,7 +364,7 @@ impl Member for Consumer {
             };
             for Entry { value, timestamp, .. } in &entries {
                 if let Some(value) = value {
-                    let record = Fetched {
+                    let record = ConsumerRecord {
                         offset: Offset(*next as i64),
                         leader_epoch: 0,
                         timestamp: Some(*timestamp),
@@ -400,7 +401,7 @@ impl Drop for Consumer {
 }
 
 #[derive(Clone)]
-struct Transactions {
+struct SimulatedCommitter {
     link: Link,
     id: String,
     epoch: u32,
@@ -409,8 +410,11 @@ struct Transactions {
     generation: u32,
 }
 
-impl Transactions {
-    async fn step(&self, effect: impl FnOnce(&mut World, &Transactions) -> Result<()> + Send + 'static) -> Result<()> {
+impl SimulatedCommitter {
+    async fn step(
+        &self,
+        effect: impl FnOnce(&mut World, &SimulatedCommitter) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let this = self.clone();
         let fenced = move |world: &mut World| {
             if world.kafka.producers[&this.id].epoch != this.epoch {
@@ -423,7 +427,7 @@ impl Transactions {
 }
 
 #[async_trait]
-impl Committer for Transactions {
+impl Committer for SimulatedCommitter {
     fn owner(&self) -> &str {
         &self.id
     }

@@ -1,8 +1,8 @@
 //! Histories in which one message causes many batches of results.
 
 use super::*;
+use crate::format::PublishState;
 use crate::naive::Shape;
-use crate::worker::PublishState;
 
 /// The commits that stand in the middle of a message.
 fn unfinished(world: &World) -> Vec<String> {

@@ -21,17 +21,20 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::Options;
 use super::driver::Driver;
 use super::ingest::IngestStage;
-use super::journal::Journal;
 use super::publish::PublishStage;
 use super::services::Services;
-use super::{Committed, Options};
 use crate::config::Config;
+use crate::format::{Checkpoint, Committed, Journal, Ledger};
+use crate::ingest::{Report, by_offset};
 use crate::kafka::RecordLimits;
 use crate::naive::{self, Event, Traffic, Window};
-use crate::stage::{Checkpoint, Ledger, Report, by_offset};
-use world::{Link, Sabotage, Shared, World};
+use world::Link;
+use world::Sabotage;
+use world::Shared;
+use world::World;
 
 const PARTITIONS: usize = 3;
 const DELAY: i64 = 10;
@@ -48,7 +51,7 @@ fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
     let (clock, clock_error) = (link.clone(), link.world().next_clock_error);
     Arc::new(Services {
         config: config.clone(),
-        reporters: super::reports::Reporters::new(config),
+        throttles: super::reports::LogThrottles::new(config),
         options: Options::default(),
         broker: Arc::new(link.clone()),
         tables: Some(Arc::new(link.clone())),
@@ -67,9 +70,9 @@ impl Worker {
         let ingest = IngestStage {
             services: services.clone(),
             stream: config.streams[0].clone(),
-            seat: crate::kafka::Seat { rank: 0, partitions: PARTITIONS, fetch_bytes: 0 },
-            goal: None,
-            patience: Arc::default(),
+            spec: crate::kafka::ConsumerSpec { rank: 0, partitions: PARTITIONS, fetch_bytes: 0 },
+            target: None,
+            backoff: Arc::default(),
         };
         let stages = [
             Worker::run(ingest, &services, &link),
@@ -78,7 +81,7 @@ impl Worker {
         Worker { link, services, stages }
     }
 
-    fn run(stage: impl super::driver::Stage + 'static, services: &Arc<Services>, link: &Link) -> JoinHandle<()> {
+    fn run(stage: impl super::stage::Stage + 'static, services: &Arc<Services>, link: &Link) -> JoinHandle<()> {
         let (services, link) = (services.clone(), link.clone());
         spawn_local(async move {
             if let Err(error) = Driver::join(stage, &services).unwrap().run().await {

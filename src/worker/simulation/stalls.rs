@@ -4,11 +4,12 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use super::*;
-use crate::kafka::{Fetched, Seat};
+use crate::effect::BatchState;
+use crate::kafka::{ConsumerRecord, ConsumerSpec};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
-use crate::worker::driver::{Assignment, Flush, Pending, Stage, Tenure};
 use crate::worker::health::STUCK_AFTER;
+use crate::worker::stage::{Assignment, Flush, Stage, StageTask};
 use crate::worker::watchdog::watch;
 use crate::{Result, worker};
 
@@ -20,7 +21,7 @@ struct Faulty {
 
 #[async_trait(?Send)]
 impl Stage for Faulty {
-    type Tenure = Faulty;
+    type Task = Faulty;
 
     fn group(&self) -> String {
         "sim.ingest.s".into()
@@ -30,8 +31,8 @@ impl Stage for Faulty {
         vec!["input".into()]
     }
 
-    fn seat(&self) -> Seat {
-        Seat { rank: 0, partitions: PARTITIONS, fetch_bytes: 0 }
+    fn spec(&self) -> ConsumerSpec {
+        ConsumerSpec { rank: 0, partitions: PARTITIONS, fetch_bytes: 0 }
     }
 
     async fn resume(&mut self, _: Assignment<'_, ()>) -> Result<Faulty> {
@@ -40,21 +41,21 @@ impl Stage for Faulty {
     }
 }
 
-impl Tenure for Faulty {
+impl StageTask for Faulty {
     type State = ();
 
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
         std::mem::take(&mut self.must_seek).then(|| vec![Some(Offset(0)); PARTITIONS])
     }
 
-    fn accept(&mut self, _: usize, _: &Fetched<'_>, _: Time) -> Result<()> {
+    fn accept(&mut self, _: usize, _: &ConsumerRecord<'_>, _: Time) -> Result<()> {
         panic!("a record was too much");
     }
 
     fn reached(&mut self, _: usize, _: Offset) {}
 
-    fn tend(&mut self, _: Time) -> Result<Pending> {
-        Ok(Pending::Nothing)
+    fn tend(&mut self, _: Time) -> Result<BatchState> {
+        Ok(BatchState::Empty)
     }
 
     fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {

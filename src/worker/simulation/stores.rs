@@ -6,12 +6,11 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::world::{Link, Sabotage, World};
-use crate::analyzer::{Adoption, Fenced, Removed};
+use crate::analyzer::{FenceStart, FencedStore, RemovedPartitions};
 use crate::cassandra::SnapshotId;
-use crate::kafka::TopicFacts;
-use crate::position::{Offset, Partition};
-use crate::stage::{Rows, Slice};
-use crate::worker::services::{Destination, Tables};
+use crate::effect::{IncrementBatch, Rows};
+use crate::position::{Offset, Partition, TopicMetadata};
+use crate::worker::services::{TableStore, TargetTable};
 use crate::{Error, Result};
 
 /// The write timestamp, whether it is a deletion, and the item: in the order in which Cassandra breaks ties.
@@ -39,9 +38,9 @@ impl Cassandra {
 }
 
 #[async_trait]
-impl Tables for Link {
-    async fn write(&self, to: &Destination, rows: &Rows) -> Result<()> {
-        let cell = |row: crate::stage::Row<'_>| {
+impl TableStore for Link {
+    async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()> {
+        let cell = |row: crate::effect::Row<'_>| {
             let key = (to.table.rows.clone(), row.address.time.millis(), row.address.id.to_owned());
             (key, (row.written_micros, row.item.is_none(), row.item.unwrap_or_default().to_owned()))
         };
@@ -124,8 +123,8 @@ fn moved() -> Result<()> {
 }
 
 #[async_trait]
-impl Fenced for Link {
-    async fn fences(&self, _: &[TopicFacts], partitions: &[Partition], _: u64) -> Result<Vec<Option<Offset>>> {
+impl FencedStore for Link {
+    async fn fences(&self, _: &[TopicMetadata], partitions: &[Partition], _: u64) -> Result<Vec<Option<Offset>>> {
         let partitions = partitions.to_vec();
         self.request("Redis", move |world| {
             Ok(partitions.iter().map(|one| world.redis.live.fences.get(one).copied()).collect())
@@ -133,36 +132,36 @@ impl Fenced for Link {
         .await
     }
 
-    async fn adopt(&self, adoptions: &[Adoption], _: &Removed) -> Result<()> {
-        let adoptions = adoptions.to_vec();
+    async fn adopt(&self, starts: &[FenceStart], _: &RemovedPartitions) -> Result<()> {
+        let starts = starts.to_vec();
         self.request("Redis", move |world| {
             let fences = &mut world.redis.live.fences;
-            if adoptions.iter().any(|one| fences.get(&one.partition).copied() != one.found) {
+            if starts.iter().any(|one| fences.get(&one.partition).copied() != one.found) {
                 return moved();
             }
-            fences.extend(adoptions.into_iter().map(|one| (one.partition, one.start)));
+            fences.extend(starts.into_iter().map(|one| (one.partition, one.start)));
             Ok(())
         })
         .await
     }
 
-    async fn apply(&self, slice: &Slice, _: u64) -> Result<()> {
-        let slice = slice.clone();
+    async fn apply(&self, batch: &IncrementBatch, _: u64) -> Result<()> {
+        let batch = batch.clone();
         self.request("Redis", move |world| {
             world
                 .violations
-                .extend(slice.complete_from.map(|time| format!("a whole rebuild is in doubt before {time}")));
+                .extend(batch.complete_from.map(|time| format!("a whole rebuild is in doubt before {time}")));
             let Counter { fences, counts } = &mut world.redis.live;
             if world.sabotage != Some(Sabotage::NoFence) || fences.len() < super::PARTITIONS {
-                if slice.moves.iter().all(|one| fences.get(&one.partition) == Some(&one.to)) {
+                if batch.moves.iter().all(|one| fences.get(&one.partition) == Some(&one.to)) {
                     return Ok(());
                 }
-                if slice.moves.iter().any(|one| fences.get(&one.partition) != Some(&one.from)) {
+                if batch.moves.iter().any(|one| fences.get(&one.partition) != Some(&one.from)) {
                     return moved();
                 }
             }
-            slice.cells.iter().for_each(|cell| *counts.entry(cell.key.to_string()).or_default() += cell.events);
-            fences.extend(slice.moves.into_iter().map(|one| (one.partition, one.to)));
+            batch.cells.iter().for_each(|cell| *counts.entry(cell.key.to_string()).or_default() += cell.events);
+            fences.extend(batch.moves.into_iter().map(|one| (one.partition, one.to)));
             Ok(())
         })
         .await

@@ -1,0 +1,75 @@
+//! `uv`: a HyperLogLog for each page and bucket, at `<prefix>:uv:<page>:<start in ms>`. Its standard error is 0.81%.
+
+use std::cmp::Reverse;
+
+use async_trait::async_trait;
+
+use super::hyperloglog::{Union, place};
+use crate::Result;
+use crate::analyzer::backend::{AnalyzerBackend, Scope, foreign_key, pack_bytes};
+use crate::analyzer::question::Value;
+use crate::effect::Increment;
+use crate::redis::Redis;
+use crate::time::Time;
+
+/// Redis merges this many in a few milliseconds. More are fetched and merged here, which blocks nobody.
+const MAX_MERGED_BY_REDIS: usize = 200;
+
+pub struct Visitors {
+    pub root: String,
+}
+
+#[async_trait]
+impl AnalyzerBackend for Visitors {
+    fn lua(&self) -> &'static str {
+        "TYPES = { 'none', 'set' }
+         apply = function(name, visitors, is_new)
+           call('PFADD', ARGV[name], cmsgpack.unpack(visitors))
+           if is_new then call('SADD', ARGV[name + 1], ARGV[name]) end
+         end
+         trim = function(name) return call('SREM', ARGV[name + 1], ARGV[name]) end"
+    }
+
+    fn key_index(&self) -> Option<String> {
+        Some(format!("{}pages", self.root))
+    }
+
+    fn names(&self, key: &str, bucket: Time) -> Vec<String> {
+        vec![
+            [&self.root, key, ":", itoa::Buffer::new().format(bucket.millis())].concat(),
+            [&self.root, key, ":buckets"].concat(),
+        ]
+    }
+
+    fn encode(&self, change: &Increment, to: &mut Vec<u8>) {
+        let Increment::Uv(visitors) = change else { unreachable!("a cell is of its analyzer's kind") };
+        // Redis scans a small sketch from its first register, so each visitor had best come before the last one's place.
+        let mut visitors: Vec<_> = visitors.iter().map(|visitor| (Reverse(place(visitor)), visitor)).collect();
+        visitors.sort_unstable_by_key(|(place, _)| *place);
+        visitors.dedup();
+        visitors.iter().for_each(|(_, visitor)| pack_bytes(visitor, to));
+    }
+
+    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
+        let names = scope.names(self);
+        let visitors: u64 = match names.first() {
+            None => 0,
+            // Counting one key alone would write its cache, so the first is named twice.
+            Some(first) if names.len() <= MAX_MERGED_BY_REDIS => {
+                redis.command(redis::cmd("PFCOUNT").arg(first).arg(&names)).await?
+            }
+            Some(_) => {
+                let mut union = Union::default();
+                for names in names.chunks(500) {
+                    for sketch in
+                        redis.command::<Vec<Option<Vec<u8>>>>(redis::cmd("MGET").arg(names)).await?.iter().flatten()
+                    {
+                        union.merge(sketch).ok_or_else(|| foreign_key(&self.root))?;
+                    }
+                }
+                union.estimate()
+            }
+        };
+        Ok(Value::Number(visitors.into()))
+    }
+}

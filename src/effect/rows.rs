@@ -1,0 +1,253 @@
+//! Writes to one Cassandra table, held in one buffer. Series items and window results have the same shape.
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use super::capacity::next_capacity;
+use crate::config::{Series, Shape};
+use crate::time::{Span, Time};
+
+const RESULT_SHARDS: u16 = 4;
+
+/// How rows are spread over Cassandra partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub bucket: Span,
+    pub shards: u16,
+    pub is_packed: bool,
+}
+
+impl Layout {
+    pub fn of_series(series: &Series) -> Layout {
+        Layout { bucket: series.bucket, shards: series.shards, is_packed: series.is_packed() }
+    }
+
+    /// For window results, whose time is the window's start and whose id is the key.
+    pub fn of_results(shape: &Shape) -> Layout {
+        let minute = Span::from_seconds(60);
+        let bucket = match shape {
+            // Short windows share a bucket, so that they too are written in batches.
+            Shape::Grid { every, .. } => every.times((minute.millis() / every.millis()).clamp(1, 20)),
+            Shape::Sliding(_) | Shape::Session(_) => minute.times(5),
+        };
+        Layout { bucket, shards: RESULT_SHARDS, is_packed: false }
+    }
+
+    #[inline]
+    pub fn shard(self, id: &str) -> u16 {
+        if self.shards == 1 { 0 } else { (xxhash_rust::xxh3::xxh3_64(id.as_bytes()) % u64::from(self.shards)) as u16 }
+    }
+
+    #[inline]
+    pub fn address<'a>(self, index: &'a str, time: Time, id: &'a str) -> Address<'a> {
+        Address { index, bucket: time.floor(self.bucket), shard: self.shard(id), time, id }
+    }
+}
+
+/// A row's primary key, in order: three parts name the Cassandra partition, and two the row in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address<'a> {
+    pub index: &'a str,
+    pub bucket: Time,
+    pub shard: u16,
+    pub time: Time,
+    pub id: &'a str,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    pub address: Address<'a>,
+    /// `None` deletes the row.
+    pub item: Option<&'a str>,
+    pub written_micros: i64,
+    /// Zero keeps the row for ever.
+    pub ttl_seconds: u32,
+}
+
+/// What can be told of a row without its id and item, which are rarely in the processor's cache.
+pub struct RowSummary<'a> {
+    pub index: &'a str,
+    pub bucket: Time,
+    pub shard: u16,
+    pub time: Time,
+    /// Of the id and the item.
+    pub bytes: usize,
+    /// `None` if it is a deletion.
+    pub ttl_seconds: Option<u32>,
+}
+
+struct BufferedRow {
+    /// Of the item in `Buffers::rest`.
+    start: usize,
+    /// From `start`. The id follows the item, unless it is a part of it.
+    id_at: u32,
+    index_start: usize,
+    index_hash: u32,
+    /// The first bytes of the id, which sort as it does.
+    id_start: u64,
+    index_bytes: u16,
+    id_bytes: u16,
+    item_bytes: Option<NonZeroU32>,
+    bucket: Time,
+    time: Time,
+    written_micros: i64,
+    ttl_seconds: u32,
+    shard: u16,
+}
+
+struct Buffers {
+    indexes: String,
+    rest: String,
+}
+
+impl Buffers {
+    fn with_capacity(indexes: usize, rest: usize) -> Buffers {
+        // Empty strings that point nowhere take a hundred times as long to compare, where `memcmp` uses AVX-512.
+        Buffers { indexes: String::with_capacity(indexes.max(64)), rest: String::with_capacity(rest) }
+    }
+}
+
+impl Default for Buffers {
+    fn default() -> Buffers {
+        Buffers::with_capacity(0, 0)
+    }
+}
+
+#[derive(Default)]
+pub struct Rows {
+    text: Buffers,
+    rows: Vec<BufferedRow>,
+    settled: usize,
+}
+
+impl BufferedRow {
+    #[inline]
+    fn index<'a>(&self, text: &'a Buffers) -> &'a str {
+        &text.indexes[self.index_start..self.index_start + usize::from(self.index_bytes)]
+    }
+
+    #[inline]
+    fn row<'a>(&self, text: &'a Buffers) -> Row<'a> {
+        let rest = &text.rest[self.start..];
+        let id = &rest[self.id_at as usize..][..self.id_bytes.into()];
+        Row {
+            address: Address { index: self.index(text), bucket: self.bucket, shard: self.shard, time: self.time, id },
+            item: self.item_bytes.map(|bytes| &rest[..bytes.get() as usize]),
+            written_micros: self.written_micros,
+            ttl_seconds: self.ttl_seconds,
+        }
+    }
+}
+
+impl Rows {
+    #[inline]
+    pub fn push(&mut self, Row { address, item, written_micros, ttl_seconds }: Row<'_>) {
+        let id_start = (address.id.as_bytes().first_chunk().copied())
+            .unwrap_or_else(|| std::array::from_fn(|at| address.id.as_bytes().get(at).copied().unwrap_or(0)));
+        let whole = item.unwrap_or_default();
+        let id_in_item = (address.id.as_ptr().addr().checked_sub(whole.as_ptr().addr()))
+            .filter(|at| at + address.id.len() < whole.len());
+        self.rows.push(BufferedRow {
+            start: self.text.rest.len(),
+            id_at: id_in_item.unwrap_or(whole.len()) as u32,
+            index_start: self.text.indexes.len(),
+            index_hash: xxhash_rust::xxh3::xxh3_64(address.index.as_bytes()) as u32,
+            id_start: u64::from_be_bytes(id_start),
+            index_bytes: address.index.len().try_into().expect("an index value is no longer than a key"),
+            id_bytes: address.id.len().try_into().expect("an id is no longer than a key"),
+            item_bytes: item.map(|item| NonZeroU32::new(item.len() as u32).expect("an item is a JSON object")),
+            bucket: address.bucket,
+            time: address.time,
+            written_micros,
+            ttl_seconds,
+            shard: address.shard,
+        });
+        self.text.indexes.push_str(address.index);
+        self.text.rest.push_str(whole);
+        if id_in_item.is_none() {
+            self.text.rest.push_str(address.id);
+        }
+    }
+
+    /// Keeps or drops the rows that were pushed since the last call.
+    #[inline]
+    pub fn settle(&mut self, keep: bool) {
+        if let Some(first) = self.rows.get(self.settled).filter(|_| !keep) {
+            self.text.indexes.truncate(first.index_start);
+            self.text.rest.truncate(first.start);
+            self.rows.truncate(self.settled);
+        }
+        self.settled = self.rows.len();
+    }
+
+    /// Leaves room for the next ones.
+    pub fn take(&mut self) -> Rows {
+        let Buffers { indexes, rest } = &self.text;
+        let next = Rows {
+            text: Buffers::with_capacity(
+                next_capacity(indexes.len(), indexes.capacity()),
+                next_capacity(rest.len(), rest.capacity()),
+            ),
+            rows: Vec::with_capacity(next_capacity(self.rows.len(), self.rows.capacity())),
+            settled: 0,
+        };
+        std::mem::replace(self, next)
+    }
+
+    /// Groups rows by Cassandra partition, in order within each. It keeps each row's last write alone, because Cassandra
+    /// would break a tie of timestamps by value.
+    pub fn sort(&mut self) {
+        let text = &self.text;
+        let newest_first =
+            |a: &BufferedRow, b: &BufferedRow| (b.written_micros, b.start).cmp(&(a.written_micros, a.start));
+        // The numbers settle nearly every comparison, without a look at the text, which is rarely in the cache.
+        let numbers = |row: &BufferedRow| {
+            let partition = i128::from(row.index_hash) << 80
+                | i128::from((row.bucket - Time::MIN).millis()) << 16
+                | i128::from(row.shard);
+            (partition, i128::from(row.time.millis()) << 64 | i128::from(row.id_start))
+        };
+        let in_full = |a: &BufferedRow, b: &BufferedRow| {
+            a.row(text).address.cmp(&b.row(text).address).then_with(|| newest_first(a, b))
+        };
+        self.rows.sort_unstable_by_key(numbers);
+        for tied in self.rows.chunk_by_mut(|a, b| numbers(a) == numbers(b)) {
+            tied.sort_unstable_by(in_full);
+        }
+        self.rows.dedup_by(|a, b| numbers(a) == numbers(b) && a.row(text).address == b.row(text).address);
+    }
+
+    pub fn range(&self, range: Range<usize>) -> impl ExactSizeIterator<Item = Row<'_>> + Clone {
+        self.rows[range].iter().map(|stored| stored.row(&self.text))
+    }
+
+    /// Reads a little of these rows. In a loop that does nothing else, the waits for memory overlap.
+    pub fn warm(&self, range: Range<usize>) {
+        let text = self.text.rest.as_bytes();
+        let lines = |row: &BufferedRow| [0, 64, 128, 192].map(|at| text.get(row.start + at).copied().unwrap_or(0));
+        std::hint::black_box(self.rows[range].iter().flat_map(lines).max());
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> + Clone {
+        self.range(0..self.rows.len())
+    }
+
+    pub fn summaries(&self) -> impl Iterator<Item = RowSummary<'_>> {
+        self.rows.iter().map(|row| RowSummary {
+            index: row.index(&self.text),
+            bucket: row.bucket,
+            shard: row.shard,
+            time: row.time,
+            bytes: (u32::from(row.id_bytes) + row.item_bytes.map_or(0, NonZeroU32::get)) as usize,
+            ttl_seconds: row.item_bytes.map(|_| row.ttl_seconds),
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.indexes.len() + self.text.rest.len() + self.rows.len() * size_of::<BufferedRow>()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+}

@@ -1,0 +1,173 @@
+//! One pass over JSON that notes where the wanted values are, without building a tree.
+
+use std::ops::Range;
+
+use jiter::{Jiter, JiterError, JiterResult, Peek};
+
+use super::plain;
+
+const MAX_LEADS: usize = 256;
+const MAX_LEAD: usize = 256;
+
+/// A path that is wanted, or that leads to one that is.
+#[derive(Default)]
+pub struct Node {
+    pub path: String,
+    /// All nodes below it, each with the rest of its path.
+    pub children: Vec<(String, usize)>,
+}
+
+impl Node {
+    fn child(&self, name: &str) -> Option<usize> {
+        self.children.iter().find(|(wanted, _)| wanted == name).map(|&(_, child)| child)
+    }
+}
+
+/// What led up to a member's value in the last event, such as `,"page":`, or closed the object. Producers repeat
+/// themselves, and comparing these bytes is much quicker than parsing them.
+pub struct MemberPrefix {
+    text: Vec<u8>,
+    /// The first 16 bytes of `text` as one number, and the bits of it that count.
+    start: u128,
+    mask: u128,
+    next: Next,
+}
+
+impl MemberPrefix {
+    /// Most are so short that a call to `memcmp` would cost more than the comparison.
+    #[inline]
+    fn opens(&self, bytes: &[u8]) -> bool {
+        match (bytes.first_chunk(), self.text.len()) {
+            (Some(start), ..=16) => u128::from_le_bytes(*start) & self.mask == self.start,
+            _ => bytes.starts_with(&self.text),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Next {
+    /// With its node, if it is wanted.
+    Member(Option<usize>),
+    End,
+}
+
+/// Why a node has no value, where the event does not simply lack it.
+#[derive(Clone, Copy)]
+pub enum Obstacle {
+    /// Its path needs an object at this node.
+    List(usize),
+    /// Its path goes on into the string at this node.
+    BrokenJson(usize),
+    NotFinite,
+}
+
+/// One pass over an event. Each step takes the index of a byte, and returns the index after what it read.
+pub struct JsonWalker<'a> {
+    pub nodes: &'a [Node],
+    pub leads: &'a mut [Vec<MemberPrefix>],
+    pub found: &'a mut [Range<usize>],
+    pub obstacles: &'a mut Vec<(usize, Obstacle)>,
+    pub bytes: &'a [u8],
+    /// What is added to each index in `found`.
+    pub base: usize,
+}
+
+impl<'a> JsonWalker<'a> {
+    /// Reads all of `bytes` as the value of `node`.
+    #[inline]
+    pub fn whole(&mut self, node: usize) -> JiterResult<()> {
+        let end = match self.bytes.first() {
+            Some(b'{') => self.object(node, 0)?,
+            Some(b'[') => self.array(node, 0)?,
+            _ => self.step(0, Jiter::next_skip)?.1,
+        };
+        self.step(end, Jiter::finish).map(drop)
+    }
+
+    #[inline]
+    fn step<T>(&self, at: usize, read: impl FnOnce(&mut Jiter<'a>) -> JiterResult<T>) -> JiterResult<(T, usize)> {
+        let mut json = Jiter::new(&self.bytes[at..]);
+        match read(&mut json) {
+            Ok(value) => Ok((value, at + json.current_index())),
+            Err(error) => Err(JiterError { index: at + error.index, ..error }),
+        }
+    }
+
+    fn value(&mut self, node: Option<usize>, at: usize) -> JiterResult<usize> {
+        let (first, start) = self.step(at, Jiter::peek)?;
+        let end = match (node.filter(|node| !self.nodes[*node].children.is_empty()), first) {
+            (Some(node), Peek::Object) => self.object(node, start)?,
+            (Some(node), Peek::Array) => self.array(node, start)?,
+            _ => self.step(start, |json| json.known_skip(first))?.1,
+        };
+        Ok(self.note(node, start..end))
+    }
+
+    #[inline]
+    fn note(&mut self, node: Option<usize>, value: Range<usize>) -> usize {
+        if let Some(node) = node {
+            let earlier = std::mem::replace(&mut self.found[node], self.base + value.start..self.base + value.end);
+            if !earlier.is_empty() {
+                self.forget(earlier);
+            }
+        }
+        value.end
+    }
+
+    /// Of a member that is repeated, the last one counts, and nothing inside the others does.
+    #[cold]
+    fn forget(&mut self, earlier: Range<usize>) {
+        self.found.iter_mut().filter(|found| earlier.contains(&found.start)).for_each(|found| *found = 0..0);
+    }
+
+    fn object(&mut self, node: usize, mut at: usize) -> JiterResult<usize> {
+        for place in 0.. {
+            let known = self.leads[node].get(place).filter(|lead| lead.opens(&self.bytes[at..]));
+            let next;
+            (next, at) = match known {
+                Some(lead) => (lead.next, at + lead.text.len()),
+                None => self.learn_lead(node, place, at)?,
+            };
+            let Next::Member(child) = next else { break };
+            at = match plain::length(&self.bytes[at..]) {
+                Some(length) => self.note(child, at..at + length),
+                None => self.value(child, at)?,
+            };
+        }
+        Ok(at)
+    }
+
+    fn learn_lead(&mut self, node: usize, place: usize, at: usize) -> JiterResult<(Next, usize)> {
+        let (next, end) = self.step(at, |json| {
+            let name = if place == 0 { json.known_object() } else { json.next_key() }?;
+            Ok(name.map_or(Next::End, |name| Next::Member(self.nodes[node].child(name))))
+        })?;
+        let leads = &mut self.leads[node];
+        if place < MAX_LEADS && end - at <= MAX_LEAD {
+            let text = &self.bytes[at..end];
+            let start = text.iter().take(16).rfold(0, |start, byte| start << 8 | u128::from(*byte));
+            if place == leads.len() {
+                leads.push(MemberPrefix { text: Vec::new(), start, mask: 0, next });
+            }
+            if let Some(lead) = leads.get_mut(place) {
+                text.clone_into(&mut lead.text);
+                (lead.start, lead.mask, lead.next) = (start, u128::MAX >> (128 - 8 * text.len().min(16)), next);
+            }
+        }
+        Ok((next, end))
+    }
+
+    fn array(&mut self, node: usize, at: usize) -> JiterResult<usize> {
+        let ((mut element, mut at), mut index) = (self.step(at, Jiter::known_array)?, 0_usize);
+        if element.is_some() {
+            let is_index = |rest: &str| rest.starts_with(|first: char| first == '[' || first.is_ascii_digit());
+            let members = self.nodes[node].children.iter().filter(|(rest, _)| !is_index(rest));
+            self.obstacles.extend(members.map(|&(_, child)| (child, Obstacle::List(node))));
+        }
+        while element.is_some() {
+            let end = self.value(self.nodes[node].child(itoa::Buffer::new().format(index)), at)?;
+            ((element, at), index) = (self.step(end, Jiter::array_step)?, index + 1);
+        }
+        Ok(at)
+    }
+}

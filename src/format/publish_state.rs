@@ -1,0 +1,43 @@
+//! What a publisher commits with each offset, from which ingest learns how full it is.
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Time;
+
+/// How near some worker's open windows are to its budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoryPressure {
+    #[default]
+    Low,
+    /// Partitions that lead wait for those that can catch up.
+    Crowded,
+    /// They wait for whichever holds back finality, because going on would soon stop the worker.
+    NearlyFull,
+}
+
+/// What is committed with an offset of the internal topic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PublishState {
+    /// An estimate of the partition's open windows.
+    pub state_bytes: usize,
+    /// Whether its worker's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
+    pub is_crowded: bool,
+    /// Whether it is past three quarters.
+    #[serde(default)]
+    pub is_nearly_full: bool,
+    /// When the last message that it read was sent.
+    pub heard_at: Option<Time>,
+    /// How many results of the message at the offset are committed already.
+    #[serde(default)]
+    pub results: u64,
+}
+
+impl PublishState {
+    pub fn pressure(&self) -> MemoryPressure {
+        match self {
+            PublishState { is_nearly_full: true, .. } => MemoryPressure::NearlyFull,
+            PublishState { is_crowded: true, .. } => MemoryPressure::Crowded,
+            _ => MemoryPressure::Low,
+        }
+    }
+}

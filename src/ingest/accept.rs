@@ -1,0 +1,208 @@
+//! What ingest does with one record: find its events, judge each one's time, and fold it into the batch.
+
+use super::series::Fallback;
+use super::source::SourcePartition;
+use super::{Ingest, Record};
+use crate::config::{Stream, TimeSettings};
+use crate::effect::{RejectedEvent, TooLate};
+use crate::event::{
+    Contents, DeadLetterReason, Event, IssueKind, Rejection, Slot, contents, is_possible, spells_an_hour,
+};
+use crate::format::{Leap, Problem};
+use crate::position::{Offset, Origin};
+use crate::time::Time;
+
+impl Ingest {
+    /// Takes the next record of the partition with this index, and returns what of it is to be a dead letter.
+    #[inline]
+    pub fn accept(&mut self, index: usize, record: &Record<'_>, now: Time) -> Vec<RejectedEvent> {
+        let (source, mut rejected) = (&mut self.sources[index], Vec::new());
+        if record.offset < source.position {
+            return rejected;
+        }
+        source.audit.pass(record.offset);
+        let is_new = record.offset >= source.next;
+        let value = record.value.filter(|value| !value.trim_ascii_start().is_empty());
+        self.had_list = false;
+        let outcome = match value.map(contents) {
+            None => None,
+            Some(Ok(Contents::One(event))) => Some(self.apply(index, record, None, &event, now)),
+            Some(Ok(Contents::List(_, elements))) if elements.is_empty() => None,
+            Some(Ok(list)) => {
+                self.had_list = true;
+                for (element, event) in list.events() {
+                    let rejection = self.apply(index, record, element, &event, now).err().filter(|_| is_new);
+                    let element = || element.map(|element| (element, event.into_owned()));
+                    rejected.extend(rejection.map(|rejection| RejectedEvent { rejection, element: element() }));
+                }
+                Some(Ok(()))
+            }
+            Some(Err(rejection)) => Some(Err(rejection)),
+        };
+
+        let source = &mut self.sources[index];
+        source.reach(record.offset.next());
+        if is_new {
+            source.checkpoint.history.mark_if_due(source.next);
+            let ledger = &mut source.checkpoint.ledger;
+            ledger.read += 1;
+            ledger.dead_elements += rejected.len() as u64;
+            match outcome {
+                Some(Ok(())) => ledger.accepted += 1,
+                Some(Err(rejection)) => {
+                    ledger.dead += 1;
+                    rejected.push(RejectedEvent { rejection, element: None });
+                }
+                None => ledger.skipped += 1,
+            }
+            for RejectedEvent { rejection, .. } in &rejected {
+                source
+                    .findings
+                    .count(Problem::Dead, rejection.reason.name(), now, || (record.offset, rejection.to_string()));
+            }
+        }
+        for analyzer in self.analyzers.iter_mut().filter(|analyzer| analyzer.is_full()) {
+            analyzer.cut(&self.sources);
+        }
+        rejected
+    }
+
+    /// Every consumer of the event reads it first, so that a dead letter leaves no trace in any of them.
+    fn apply(
+        &mut self,
+        index: usize,
+        record: &Record<'_>,
+        element: Option<u32>,
+        text: &str,
+        now: Time,
+    ) -> Result<(), Rejection> {
+        let (source, offset) = (&mut self.sources[index], record.offset);
+        let is_new = offset >= source.next;
+        if !is_new && [None, element].iter().any(|part| source.dead.places.binary_search(&(offset, *part)).is_ok()) {
+            return Ok(());
+        }
+        let event = self.extractor.pick(text, record.timestamp)?;
+        if is_new {
+            source.findings.observe(&event);
+        }
+        let time = event_time(&event, self.time, &self.time_settings)?;
+        let origin = Origin { partition: &source.partition, offset, element };
+        let stamped = record.timestamp.map_or(now, |timestamp| timestamp.min(now));
+        let latest = source.checkpoint.latest_with(time, stamped);
+        self.analyzers.iter_mut().for_each(|analyzer| analyzer.read(&event));
+        if !is_new && source.dead.are_all {
+            // It was accepted, whatever a window or series that was added since would say.
+            self.analyzers.iter_mut().for_each(|analyzer| analyzer.add(index, origin, time, latest));
+            source.audit.add(origin, time, self.stream.horizon(now));
+            return Ok(());
+        }
+        self.windows.iter_mut().for_each(|window| window.read(&event));
+        let ensure_whole = || if self.stream.strict { event.ensure_no_issues() } else { Ok(()) };
+        if self.series.is_empty() {
+            ensure_whole()?;
+        } else {
+            let fallback = Fallback { time, origin, key: record.key };
+            let written = source.write_times.next_micros(&source.checkpoint, record.timestamp, now);
+            let stamp = record.timestamp.unwrap_or(time);
+            let placed = (self.series.iter_mut())
+                .try_for_each(|(mapper, rows)| mapper.place(&event, Some(fallback), stamp, written, rows))
+                .and_then(|()| ensure_whole());
+            let keep = placed.is_ok() && is_new && self.feeds_stores;
+            self.series.iter_mut().for_each(|(_, rows)| rows.settle(keep));
+            placed?;
+            if is_new {
+                source.checkpoint.written_micros = written;
+            }
+        }
+
+        if self.feeds_stores {
+            self.analyzers.iter_mut().for_each(|analyzer| analyzer.add(index, origin, time, latest));
+        }
+        if !is_new {
+            source.audit.add(origin, time, self.stream.horizon(now));
+            return Ok(());
+        }
+        if self.feeds_stores {
+            source.checkpoint.history.digest.add(origin, time, self.stream.horizon(now));
+        }
+        let (mut was_too_late, mut leap) = (false, None);
+        for window in &mut self.windows {
+            if let Some(watermark) = window.add(time, source.checkpoint.watermark) {
+                was_too_late = true;
+                let late = TooLate { window: window.name(), key: window.key(), time, watermark, origin };
+                late.write(event.text(), self.late_limit_bytes, &mut self.outbox);
+                source.findings.count(Problem::TooLate, window.name(), now, || {
+                    let way_out = "raise `allowed_lateness`, or see `tidemark advise`";
+                    (offset, format!("its time is {time}, and the watermark was {watermark}; {way_out}"))
+                });
+                let delay = self.stream.watermark_delay;
+                let is_to_blame = |leap: &Leap| time >= leap.from - delay && window.is_too_late(time, leap.to - delay);
+                leap = leap.or(source.checkpoint.leap.filter(is_to_blame));
+            }
+        }
+        source.checkpoint.ledger.too_late += u64::from(was_too_late);
+        if leap.is_some() || !event.issues().is_empty() {
+            source.count_findings(&event, offset, leap, now);
+        }
+        self.event_time = time;
+        source.advance(time, stamped, offset, &self.stream);
+        self.ticked = None;
+        Ok(())
+    }
+}
+
+impl SourcePartition {
+    #[inline]
+    fn advance(&mut self, time: Time, stamped: Time, offset: Offset, stream: &Stream) {
+        let offsets = [self.last_offset.replace(offset).unwrap_or(offset), offset];
+        self.checkpoint.observe(time, stamped, offsets, stream);
+        (self.has_news, self.known_end, self.silent) = (true, None, None);
+    }
+
+    #[cold]
+    fn count_findings(&mut self, event: &Event<'_>, offset: Offset, leap: Option<Leap>, now: Time) {
+        let (issues, ledger) = (event.issues(), &mut self.checkpoint.ledger);
+        for issue in issues.iter() {
+            let problem = if issue.trouble == IssueKind::Guessed { Problem::Guessed } else { Problem::Unusable };
+            self.findings.count(problem, event.path(issue.slot), now, || (offset, event.describe(issue)));
+        }
+        let has = |trouble| u64::from(issues.iter().any(|issue| issue.trouble == trouble));
+        ledger.unusable += has(IssueKind::Unusable);
+        ledger.guessed += has(IssueKind::Guessed);
+        if let Some(Leap { offset, from, to }) = leap {
+            let example = || (offset, format!("moved the clock from {from} to {to}; check its producer's clock"));
+            self.findings.count(Problem::Leap, "", now, example);
+        }
+    }
+}
+
+#[inline]
+fn event_time(event: &Event<'_>, field: Option<Slot>, settings: &TimeSettings) -> Result<Time, Rejection> {
+    let Some(slot) = field else {
+        return event.stamp.filter(|stamp| is_possible(*stamp)).ok_or_else(|| {
+            DeadLetterReason::MissingTime
+                .because("the record has no usable timestamp; set the stream's `time` to a field")
+        });
+    };
+    let time =
+        event.vital(slot, DeadLetterReason::UnreadableTime, |value| event.time(slot, value, settings, event.stamp))?;
+    let missing = "is missing or null; the stream's `time` names it as the event's time";
+    let time = time.ok_or_else(|| DeadLetterReason::MissingTime.because(event.explain(slot, missing)))?;
+    if event.stamp.is_some_and(|stamp| time - stamp <= settings.max_future) {
+        return Ok(time);
+    }
+    let text = event.get(slot).and_then(|value| value.text().ok()).unwrap_or_default();
+    let (reason, cause) = if settings.unit.is_none() && settings.format.is_none() && spells_an_hour(&text) {
+        let cause =
+            "which seems to spell a date; set `time_format`, such as \"%Y%m%d%H\", or `time_unit` if it does not";
+        (DeadLetterReason::UnreadableTime, cause.to_owned())
+    } else if event.stamp.is_some() {
+        let way_out = "mend the producer's clock or the stream's `time_zone`, or raise `max_future`";
+        let cause =
+            format!("which is {time}, more than {} after its record's timestamp; {way_out}", settings.max_future);
+        (DeadLetterReason::FutureTime, cause)
+    } else {
+        return Ok(time);
+    };
+    Err(reason.because(event.explain(slot, &cause)))
+}

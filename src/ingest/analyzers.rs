@@ -1,0 +1,286 @@
+//! Pre-aggregates one analyzer's changes within a batch, in increments that each keep Redis busy only briefly.
+
+use std::fmt::Write;
+use std::hash::BuildHasher;
+use std::hint::black_box;
+use std::ops::Range;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+
+use super::batch_index::{BatchIndex, Hashes, IndexEntry, LOOKUP_GROUP_SIZE, is_same};
+use super::source::SourcePartition;
+use crate::aggregate::Bins;
+use crate::config::{Analyzer, AnalyzerKind, Stream};
+use crate::effect::{
+    CELL_WORK, Cell, FenceMove, Increment, IncrementBatch, MAX_BATCH_WORK, ONLY_KEY, SAMPLE_WORK, Sample,
+};
+use crate::event::{Decimal, Event, FieldExtractor, Json, Predicate, Slot};
+use crate::format::Reset;
+use crate::position::{Offset, Origin, Partition};
+use crate::time::{Span, Time};
+
+/// Past this, a key gets another cell, so that a batch can be sent in small parts, and Lua can hold a cell's values.
+const MAX_CELL_MEMBERS: u64 = 2000;
+/// Redis adds scores as floats, which hold integers exactly up to here.
+const MAX_WEIGHT: u128 = 1 << 53;
+const WEIGHT_PLACES: u32 = 6;
+
+/// The item, unless it is the whole key, and for each source the offset before which it is forgotten.
+type ResetFilter = (Option<String>, Vec<Offset>);
+
+/// What an analyzer takes from one event. Its key and then its item lie in [`AnalyzerPreAggregator::texts`].
+#[derive(Clone, Copy)]
+struct AnalyzerInput {
+    key_bytes: usize,
+    weight: Decimal,
+    value: f64,
+}
+
+/// A reading that is added with the next few. For a sample, the item is the place of its record.
+struct BufferedInput {
+    key: Range<usize>,
+    item_end: usize,
+    weight: Decimal,
+    value: f64,
+    time: Time,
+    bucket: Time,
+}
+
+pub struct AnalyzerPreAggregator {
+    kind: AnalyzerKind,
+    bucket: Span,
+    bins: Bins,
+    keeps_samples: bool,
+    predicate: Predicate,
+    key: Option<Slot>,
+    of: Option<Slot>,
+    weight: Option<Slot>,
+    resets: HashMap<CompactString, Vec<ResetFilter>>,
+
+    /// Of the event at hand, if it counts.
+    reading: Option<AnalyzerInput>,
+    waiting: Vec<BufferedInput>,
+    texts: String,
+    /// For each source, where the open batch begins.
+    fences: Vec<Offset>,
+    cells: Vec<Cell>,
+    table: BatchIndex,
+    hasher: RandomState,
+    newest: Option<Time>,
+    latest: Option<Time>,
+    /// Of the open batch.
+    work: usize,
+    /// Of all increments.
+    bytes: usize,
+    increments: Vec<IncrementBatch>,
+}
+
+impl AnalyzerPreAggregator {
+    pub fn new(
+        analyzer: &Analyzer,
+        stream: &Stream,
+        fences: Vec<Offset>,
+        extractor: &mut FieldExtractor,
+    ) -> AnalyzerPreAggregator {
+        let [key, of, weight] =
+            [&analyzer.key, &analyzer.of, &analyzer.weight].map(|field| Some(extractor.want(field.as_ref()?)));
+        AnalyzerPreAggregator {
+            kind: analyzer.kind,
+            bucket: analyzer.bucket,
+            bins: Bins::new(analyzer.sketch),
+            keeps_samples: !analyzer.is_bucketed(),
+            predicate: Predicate::new(&analyzer.filter, &stream.time_settings(), extractor),
+            key,
+            of,
+            weight,
+            resets: HashMap::default(),
+            reading: None,
+            waiting: Vec::new(),
+            texts: String::new(),
+            fences,
+            cells: Vec::new(),
+            table: BatchIndex::default(),
+            hasher: RandomState::default(),
+            newest: None,
+            latest: None,
+            work: 0,
+            bytes: 0,
+            increments: Vec::new(),
+        }
+    }
+
+    pub fn honour<'a>(&mut self, reset: &Reset, partitions: impl Iterator<Item = &'a Partition>) {
+        let before =
+            |partition| reset.fence.iter().find(|(fenced, _)| fenced == partition).map_or(Offset(0), |(_, at)| *at);
+        self.resets
+            .entry(reset.key.as_str().into())
+            .or_default()
+            .push((reset.item.clone(), partitions.map(before).collect()));
+    }
+
+    /// Takes what the analyzer needs from the event, and changes nothing yet.
+    #[inline]
+    pub fn read(&mut self, event: &Event<'_>) {
+        self.reading = None;
+        if !self.predicate.passes(event) {
+            return;
+        }
+        let text = |slot: Option<Slot>, otherwise: &'static str| match slot {
+            Some(slot) => event.usable(slot, Json::key),
+            None => Some(otherwise.into()),
+        };
+        let (item, value) = match (self.kind, self.of) {
+            (AnalyzerKind::Quantile, Some(of)) => {
+                (text(None, ""), event.usable(of, |value| Ok(value.quantity()?.float())))
+            }
+            (_, of) => (text(of, ""), Some(0.0)),
+        };
+        let weight = self.weight.map_or(Some(Decimal::ONE), |weight| event.usable(weight, read_weight));
+        if let (Some(key), Some(item), Some(weight), Some(value)) = (text(self.key, ONLY_KEY), item, weight, value) {
+            self.texts.truncate(self.waiting.last().map_or(0, |last| last.item_end));
+            self.texts.extend([&*key, &*item]);
+            self.reading = Some(AnalyzerInput { key_bytes: key.len(), weight, value });
+        }
+    }
+
+    /// Adds the event that was just read, unless Redis has it already.
+    #[inline]
+    pub fn add(&mut self, source: usize, origin: Origin<'_>, time: Time, latest: Option<Time>) {
+        let offset = origin.offset;
+        let Some(AnalyzerInput { key_bytes, weight, value }) = self.reading.filter(|_| offset >= self.fences[source])
+        else {
+            return;
+        };
+        (self.newest, self.latest) = (self.newest.max(Some(time)), self.latest.max(latest));
+        let start = self.waiting.last().map_or(0, |last| last.item_end);
+        let key = start..start + key_bytes;
+        let forgets = |(only, before): &ResetFilter| {
+            offset < before[source] && only.as_ref().is_none_or(|only| *only == self.texts[key.end..])
+        };
+        if !self.resets.is_empty()
+            && self.resets.get(&self.texts[key.clone()]).is_some_and(|resets| resets.iter().any(forgets))
+        {
+            return;
+        }
+        if self.keeps_samples {
+            write!(self.texts, "{origin}").expect("a string takes any text");
+        }
+        self.waiting.push(BufferedInput {
+            key,
+            item_end: self.texts.len(),
+            weight,
+            value,
+            time,
+            bucket: time.floor(self.bucket),
+        });
+        if self.waiting.len() == LOOKUP_GROUP_SIZE {
+            self.add_waiting();
+        }
+    }
+
+    fn add_waiting(&mut self) {
+        let AnalyzerPreAggregator { cells, work, bytes, texts, waiting, .. } = self;
+        let item = |one: &BufferedInput| &texts[one.key.end..one.item_end];
+        let hash = |one: &BufferedInput| self.hasher.hash_one((&texts.as_bytes()[one.key.clone()], one.bucket)) as u32;
+        let hashes: Hashes = waiting.iter().map(hash).collect();
+        // Only to bring into the cache what the last loop needs.
+        let guesses = self.table.guess(&hashes);
+        let guessed = || guesses.iter().zip(&*waiting).filter_map(|(at, one)| Some((&cells[(*at)? as usize], one)));
+        black_box(guessed().map(|(cell, _)| cell.key.len() + cell.events as usize).sum::<usize>());
+        black_box(guessed().map(|(cell, one)| cell.change.touch(item(one))).sum::<usize>());
+
+        for (one, hash) in waiting.iter().zip(hashes) {
+            let (&BufferedInput { weight, value, time, bucket, .. }, key, item) =
+                (one, &texts[one.key.clone()], item(one));
+            let entry =
+                self.table.entry(hash, |index| cells[index].bucket == bucket && is_same(&cells[index].key, key));
+            let entry = entry.or_insert_with(|| {
+                *work += CELL_WORK + key.len() / 64;
+                *bytes += 2 * size_of::<Cell>() + key.len();
+                cells.push(Cell { bucket, key: key.into(), events: 0, change: Increment::new(self.kind) });
+                IndexEntry::new(hash, cells.len() - 1)
+            });
+            let (cell, length) = (&mut cells[entry.get().index()], item.len());
+            cell.events += 1;
+            let mut grow =
+                |more_work: usize, more_bytes: usize| (*work, *bytes) = (*work + more_work, *bytes + more_bytes);
+            match &mut cell.change {
+                Increment::Counter(total) => *total += weight,
+                Increment::Pv(views) => views.push(Sample { time, value, record: item.into() }),
+                Increment::Uv(visitors) => {
+                    grow(0, 4 + length);
+                    visitors.push(item);
+                }
+                Increment::Topk(scores) => match scores.get_mut(item) {
+                    Some(score) => *score += weight,
+                    None => {
+                        grow(3 + length / 64, 80 + length);
+                        scores.insert(item.into(), weight);
+                    }
+                },
+                Increment::Quantile(parts) => {
+                    *parts.0.entry(self.bins.of(value)).or_insert_with(|| {
+                        grow(2, 96);
+                        0
+                    }) += 1;
+                    if self.keeps_samples {
+                        parts.1.push(Sample { time, value, record: item.into() });
+                    }
+                }
+            }
+            if self.keeps_samples {
+                grow(SAMPLE_WORK, 3 * size_of::<Sample>());
+            }
+            if cell.events >= MAX_CELL_MEMBERS && (self.keeps_samples || self.kind == AnalyzerKind::Uv) {
+                entry.remove();
+            }
+        }
+        waiting.clear();
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.work >= MAX_BATCH_WORK && !self.kind.is_idempotent()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn has_moved(&self, sources: &[SourcePartition]) -> bool {
+        !self.increments.is_empty() || sources.iter().zip(&self.fences).any(|(source, fence)| source.position > *fence)
+    }
+
+    pub fn cut(&mut self, sources: &[SourcePartition]) {
+        self.add_waiting();
+        let audits = sources.iter().zip(&self.fences).map(|(source, fence)| source.audit.complete_from(*fence));
+        let complete_from = audits.max().flatten();
+        let moves = sources.iter().zip(&mut self.fences).map(|(source, fence)| {
+            let to = source.position.max(*fence);
+            FenceMove { partition: source.partition.clone(), from: std::mem::replace(fence, to), to }
+        });
+        self.increments.push(IncrementBatch {
+            moves: moves.collect(),
+            clock: sources.iter().filter_map(|source| source.checkpoint.clock).max(),
+            newest: self.newest.take(),
+            latest: self.latest.take(),
+            complete_from,
+            cells: std::mem::take(&mut self.cells),
+        });
+        self.table.clear();
+        self.work = 0;
+    }
+
+    /// There is always one batch: even an empty one checks that Redis still has the fence.
+    pub fn take(&mut self, sources: &[SourcePartition]) -> Vec<IncrementBatch> {
+        self.cut(sources);
+        self.bytes = 0;
+        std::mem::take(&mut self.increments)
+    }
+}
+
+fn read_weight(value: Json<'_>) -> Result<Decimal, String> {
+    (value.decimal(WEIGHT_PLACES)?.filter(|weight| weight.parts().0.unsigned_abs() < MAX_WEIGHT))
+        .ok_or_else(|| "which is a weight of 2^53 or more, too large to add exactly; use a larger unit".into())
+}

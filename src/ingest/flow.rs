@@ -1,0 +1,98 @@
+//! Which partitions ingest reads: it pauses those that lead while memory is short, and all while the publishers lag.
+
+use super::Ingest;
+use crate::config::Stream;
+use crate::format::{Checkpoint, PublishState};
+use crate::position::Offset;
+use crate::time::{Span, Time};
+use crate::window::Among;
+
+/// Ingest may run this far ahead of the publishers. Their word on memory is only as fresh as what they have read.
+const MAX_LEAD: Span = Span::from_seconds(4);
+const BACKLOG_RECORDS: i64 = 10_000;
+/// State can grow quickly under a backlog, so lookups then come this often.
+const BUSY_LOOKUP_EVERY: Span = Span::from_millis(200);
+
+/// What Kafka says of the stream and its publishers. Ingest asks about once a second, beside its reading.
+pub struct OffsetLookup {
+    /// The broker gave its answers at this time or later.
+    pub at: Time,
+    /// Where each of this task's partitions ends.
+    pub ends: Vec<Offset>,
+    /// The checkpoints of the partitions that other tasks own, if they were asked for.
+    pub others: Option<Vec<Checkpoint>>,
+    /// Each publisher's last commit, and whether it is known to have messages still to read.
+    pub publishers: Vec<(PublishState, bool)>,
+}
+
+/// How far a task is behind.
+#[derive(Debug, PartialEq)]
+pub struct Lag {
+    pub records: i64,
+    /// This is how far the lowest active watermark is behind the wall clock.
+    pub watermark: Span,
+}
+
+pub struct FlowControl {
+    paused: Vec<bool>,
+    must_seek: bool,
+    has_backlog: bool,
+    waits_for_publishers: bool,
+    asked_at: Time,
+}
+
+impl FlowControl {
+    pub fn new(partitions: usize) -> FlowControl {
+        let paused = vec![false; partitions];
+        FlowControl { paused, must_seek: true, has_backlog: true, waits_for_publishers: false, asked_at: Time::MIN }
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.has_backlog
+    }
+
+    pub fn wants_records(&self) -> bool {
+        !self.waits_for_publishers
+    }
+
+    /// Returns whether a lookup is due, and if so takes it as started.
+    pub fn start_lookup(&mut self, stream: &Stream, now: Time) -> bool {
+        let quiet_period = Span::from_millis((stream.idle_after.millis() / 4).clamp(25, 1000));
+        let period = if self.has_backlog || self.paused.contains(&true) { BUSY_LOOKUP_EVERY } else { quiet_period };
+        let is_due = now.distance(self.asked_at) >= period;
+        if is_due {
+            self.asked_at = now;
+        }
+        is_due
+    }
+
+    /// Lets the lookup move ingest's idle, dormant and slow partitions, and then decides what is read.
+    pub fn apply(&mut self, lookup: &OffsetLookup, ingest: &mut Ingest) -> Lag {
+        let OffsetLookup { at, ends, others, publishers } = lookup;
+        let records = ingest.positions().zip(ends).map(|(position, end)| (end.0 - position.0).max(0)).sum();
+        let lowest = Among::Active.lowest(ingest.watermarks(&[]).filter(|one| one.watermark.is_some()));
+        let watermark = lowest.and_then(|lowest| lowest.watermark).map_or(Span::ZERO, |lowest| *at - lowest);
+        let lags = |(state, has_unread): &(PublishState, bool)| {
+            *has_unread && state.heard_at.is_some_and(|heard| *at - heard > MAX_LEAD)
+        };
+        self.has_backlog = records > BACKLOG_RECORDS;
+        self.waits_for_publishers = self.has_backlog && publishers.iter().any(lags);
+
+        ingest.note_ends(Some(ends), *at);
+        if let Some(others) = others {
+            ingest.follow(others);
+            ingest.bound_skew(ends, others);
+        }
+        let pressure = publishers.iter().map(|(state, _)| state.pressure()).max().unwrap_or_default();
+        let paused = ingest.must_wait(others.as_deref().unwrap_or_default(), pressure);
+        self.must_seek |= paused != self.paused;
+        self.paused = paused;
+        Lag { records, watermark }
+    }
+
+    /// Returns where to read each partition from, if that has changed. `None` pauses one.
+    pub fn take_seek(&mut self, ingest: &Ingest) -> Option<Vec<Option<Offset>>> {
+        let positions = ingest.positions().zip(&self.paused).map(|(position, paused)| (!paused).then_some(position));
+        std::mem::take(&mut self.must_seek).then(|| positions.collect())
+    }
+}

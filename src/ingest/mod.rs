@@ -1,0 +1,165 @@
+//! The first stage. It judges each record of its input partitions, and folds it into a batch of effects.
+//!
+//! A record goes through `accept`, and from there to `windows`, `series` and `analyzers`. `batch` says how full the batch
+//! is and seals it, `flow` decides which partitions are read, and `recovery` where reading starts.
+
+mod accept;
+mod analyzers;
+mod audit;
+mod batch;
+mod batch_index;
+mod change_feed;
+mod clock;
+mod findings;
+mod flow;
+mod log_throttle;
+mod recovery;
+mod report;
+mod series;
+mod silence;
+mod skew;
+mod source;
+mod windows;
+mod write_time;
+
+pub use batch::Batch;
+pub use flow::{FlowControl, OffsetLookup};
+pub use log_throttle::LogThrottle;
+pub use recovery::{Arrival, PartitionStart, complete_without};
+pub use report::{Locator, Notice, Report, by_line, by_offset};
+pub use series::RowMapper;
+
+use crate::config::{Config, Stream, TimeSettings};
+use crate::effect::{Outbox, Rows};
+use crate::event::{FieldExtractor, Slot};
+use crate::format::{Checkpoint, FieldPresence, Reset};
+use crate::position::Offset;
+use crate::time::Time;
+use crate::window::PartitionWatermark;
+use analyzers::AnalyzerPreAggregator;
+use batch::max_row_bytes;
+use source::SourcePartition;
+use windows::WindowPreAggregator;
+
+/// A record of an input partition.
+pub struct Record<'a> {
+    pub offset: Offset,
+    pub timestamp: Option<Time>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+pub struct Ingest {
+    pub stream: Stream,
+    pub sources: Vec<SourcePartition>,
+    pub windows: Vec<WindowPreAggregator>,
+    /// When the last tick was sent, unless an event has come since.
+    ticked: Option<Time>,
+    tick: Option<Time>,
+    /// The stream's highest watermark when the partitions were last compared.
+    lead: Option<Time>,
+    /// That of the last event that was accepted.
+    pub event_time: Time,
+    /// Whether the last record was a list.
+    pub had_list: bool,
+    topics: Vec<(String, u32)>,
+    extractor: FieldExtractor,
+    time: Option<Slot>,
+    time_settings: TimeSettings,
+    series: Vec<(RowMapper, Rows)>,
+    max_row_bytes: usize,
+    analyzers: Vec<AnalyzerPreAggregator>,
+    feeds_stores: bool,
+    outbox: Outbox,
+    late_limit_bytes: usize,
+    sealed_at: Time,
+}
+
+impl Ingest {
+    /// `topics` has the partition count of each of the stream's topics, whoever owns them.
+    pub fn new(config: &Config, stream: &Stream, topics: Vec<(String, u32)>, starts: Vec<PartitionStart>) -> Ingest {
+        let mut extractor = FieldExtractor::default();
+        let fences = |index: usize| {
+            starts.iter().map(|start| start.fences.get(index).copied().unwrap_or(start.committed)).collect()
+        };
+        Ingest {
+            max_row_bytes: max_row_bytes(config, stream),
+            time: stream.time.as_ref().map(|field| extractor.want(field)),
+            windows: config
+                .windows_of(stream)
+                .map(|window| WindowPreAggregator::new(window, stream, &topics, &mut extractor))
+                .collect(),
+            series: config
+                .series_of(stream)
+                .map(|one| (RowMapper::new(one, stream, &mut extractor), Rows::default()))
+                .collect(),
+            analyzers: (config.analyzers_of(stream).enumerate())
+                .map(|(index, analyzer)| AnalyzerPreAggregator::new(analyzer, stream, fences(index), &mut extractor))
+                .collect(),
+            sources: starts.into_iter().map(|start| SourcePartition::new(start, stream, &extractor)).collect(),
+            stream: stream.clone(),
+            time_settings: stream.time_settings(),
+            topics,
+            extractor,
+            feeds_stores: true,
+            outbox: Outbox::default(),
+            late_limit_bytes: usize::MAX,
+            ticked: None,
+            tick: None,
+            lead: None,
+            event_time: Time::MIN,
+            had_list: false,
+            sealed_at: Time::MIN,
+        }
+    }
+
+    /// Series and analyzers still judge each event, so the same ones are dead letters, but nothing is kept for them.
+    pub fn without_stores(self) -> Ingest {
+        Ingest { feeds_stores: false, ..self }
+    }
+
+    pub fn limit_late_records(&mut self, max_bytes: usize) {
+        self.late_limit_bytes = max_bytes;
+    }
+
+    /// Keeps what a user has reset out of a rebuild of the analyzer with this index.
+    pub fn honour(&mut self, analyzer: usize, reset: &Reset) {
+        self.analyzers[analyzer].honour(reset, self.sources.iter().map(|source| &source.partition));
+    }
+
+    /// Where to read each partition from.
+    pub fn positions(&self) -> impl Iterator<Item = Offset> {
+        self.sources.iter().map(|source| source.position)
+    }
+
+    pub fn checkpoints(&self) -> impl Iterator<Item = &Checkpoint> {
+        self.sources.iter().map(|source| &source.checkpoint)
+    }
+
+    /// For the dead letter that [`Ingest::accept`] asks for, and for reading too-late records.
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
+    }
+
+    /// The fields that the configuration names for the stream.
+    pub fn fields_of(config: &Config, stream: &Stream) -> Vec<String> {
+        let extractor = Ingest::new(config, stream, Vec::new(), Vec::new()).extractor;
+        extractor.expected().iter().map(|slot| extractor.path(*slot).to_owned()).collect()
+    }
+
+    /// For each partition, which of those its events have had.
+    pub fn field_presence(&self) -> impl Iterator<Item = &FieldPresence> {
+        self.sources.iter().map(|source| source.findings.fields())
+    }
+
+    /// The partition has no records before `position` that are still to come.
+    pub fn reached(&mut self, index: usize, position: Offset) {
+        self.sources[index].reach(position);
+        self.confirm_silence();
+    }
+
+    /// The watermarks of its own partitions, and then of the stream's `others`.
+    fn watermarks<'a>(&'a self, others: &'a [Checkpoint]) -> impl Iterator<Item = PartitionWatermark> {
+        self.checkpoints().chain(others).map(Checkpoint::partition_watermark)
+    }
+}

@@ -1,0 +1,11 @@
+//! What `replay`, `advise` and `init` work out from a file of events, with no service.
+
+mod advisor;
+mod choose;
+mod proposal;
+mod replay;
+mod sample;
+
+pub use advisor::{Advice, Advisor};
+pub use proposal::Proposal;
+pub use replay::{Replay, Replayed};

@@ -1,0 +1,202 @@
+//! One internal partition while this worker owns it: its publisher, and how far its output has come.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::publisher::Publisher;
+use crate::format::{Message, MessageHeader};
+use crate::position::{Offset, Partition};
+use crate::window::{ResultRecord, WindowRules};
+
+/// About how much output a message may cause before the worker looks up again.
+const STEP_BYTES: usize = if cfg!(test) { 300 } else { 1 << 20 };
+/// A snapshot is saved once a replay would read this much, and twice what the last snapshot weighs.
+const MIN_BYTES_BETWEEN_SNAPSHOTS: usize = if cfg!(test) { 4 << 10 } else { 4 << 20 };
+/// Replaying a step takes about as long as reading this much of the log.
+const STEP_REPLAY_BYTES: usize = STEP_BYTES / 16;
+
+/// A place in a partition's output: after all messages before `offset`, and so many `results` of the one there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OutputPlace {
+    pub offset: Offset,
+    pub results: u64,
+}
+
+/// Takes a result that is not committed yet, with its Cassandra write timestamp.
+pub trait NewResults: FnMut(ResultRecord<'_>, i64) {}
+
+impl<T: FnMut(ResultRecord<'_>, i64)> NewResults for T {}
+
+/// A message that has more to send.
+struct Unfinished {
+    header: Arc<MessageHeader>,
+    place: OutputPlace,
+    written_micros: i64,
+}
+
+impl Unfinished {
+    fn pass_on(&mut self, output: ResultRecord<'_>, committed: OutputPlace, send: &mut impl NewResults) {
+        if self.place >= committed {
+            let written_micros = self.written_micros + output.kind.write_order();
+            send(output, written_micros);
+        }
+        self.place.results += 1;
+    }
+}
+
+pub struct PublishPartition {
+    pub partition: Partition,
+    /// Names its snapshots, so that none is taken for another topic's.
+    pub log: String,
+    pub publisher: Publisher,
+    /// The next message to read.
+    pub position: Offset,
+    unfinished: Option<Unfinished>,
+    /// Results before this have had their effects, and are only replayed.
+    pub committed: OutputPlace,
+    pub is_changed: bool,
+    /// For each window that was dropped, the offset before which its messages are void.
+    dropped: BTreeMap<String, Offset>,
+    last_snapshot: Option<Offset>,
+    snapshot_bytes: usize,
+    bytes_since_snapshot: usize,
+    /// Whether a snapshot was due in the middle of a message, where none can be taken.
+    has_missed_snapshot: bool,
+    pub state_bytes: usize,
+    pub bytes_since_weighing: usize,
+}
+
+/// A partition's state at `offset`. It is saved once that offset is committed.
+pub struct Snapshot {
+    pub partition: Partition,
+    pub log: String,
+    pub offset: Offset,
+    pub bytes: Vec<u8>,
+    pub previous: Option<Offset>,
+}
+
+impl PublishPartition {
+    /// At the start of its log.
+    pub fn new(partition: Partition, log: String, committed: OutputPlace) -> PublishPartition {
+        PublishPartition {
+            partition,
+            log,
+            publisher: Publisher::default(),
+            position: Offset(0),
+            unfinished: None,
+            committed,
+            is_changed: true,
+            dropped: BTreeMap::new(),
+            last_snapshot: None,
+            snapshot_bytes: 0,
+            bytes_since_snapshot: 0,
+            has_missed_snapshot: false,
+            state_bytes: 0,
+            bytes_since_weighing: 0,
+        }
+    }
+
+    pub fn restored(self, publisher: Publisher, position: Offset, snapshot_bytes: usize) -> PublishPartition {
+        let last_snapshot = Some(position);
+        PublishPartition {
+            publisher,
+            position,
+            last_snapshot,
+            snapshot_bytes,
+            bytes_since_weighing: snapshot_bytes,
+            ..self
+        }
+    }
+
+    /// The word of a drop comes through the journal, because the log before it may be more than a worker can get through.
+    pub fn honour_drops(&mut self, dropped: BTreeMap<String, Offset>) {
+        for (window, _) in dropped.iter().filter(|(_, end)| self.position <= **end) {
+            self.publisher.forget(window);
+        }
+        self.dropped = dropped;
+    }
+
+    pub fn place(&self) -> OutputPlace {
+        self.unfinished.as_ref().map_or(OutputPlace { offset: self.position, results: 0 }, |message| message.place)
+    }
+
+    /// The window whose message has more to send. No other message may begin meanwhile.
+    pub fn unfinished(&self) -> Option<Arc<MessageHeader>> {
+        self.unfinished.as_ref().map(|message| message.header.clone())
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
+    /// Takes the first step of the message at `offset`, which weighs `bytes`.
+    pub fn begin(&mut self, offset: Offset, message: Message, bytes: usize, mut send: impl NewResults) {
+        assert!(!self.is_busy(), "the last message is not finished");
+        let mut current = Unfinished {
+            header: message.header.clone(),
+            place: OutputPlace { offset, results: 0 },
+            written_micros: self.publisher.next_write_micros(&message),
+        };
+        let sink = &mut |output: ResultRecord<'_>| current.pass_on(output, self.committed, &mut send);
+        let is_void = self.dropped.get(&message.header.rules.name).is_some_and(|end| offset < *end);
+        let is_finished = is_void || self.publisher.begin(message, STEP_BYTES, sink);
+        self.unfinished = (!is_finished).then_some(current);
+        self.bytes_since_snapshot += bytes;
+        self.bytes_since_weighing += bytes;
+        self.reach(offset.next());
+    }
+
+    /// Takes the next step of the unfinished message.
+    pub fn carry_on(&mut self, rules: &WindowRules, mut send: impl NewResults) {
+        let Some(mut current) = self.unfinished.take() else { return };
+        let sink = &mut |output: ResultRecord<'_>| current.pass_on(output, self.committed, &mut send);
+        let is_finished = self.publisher.carry_on(rules, STEP_BYTES, sink);
+        self.unfinished = (!is_finished).then_some(current);
+        self.bytes_since_snapshot += STEP_REPLAY_BYTES;
+        // A published window is remembered until it is final, so results are state too.
+        self.bytes_since_weighing += STEP_BYTES / 2;
+        self.reach(self.position);
+    }
+
+    /// The partition has no messages before `position` that are still to come.
+    pub fn reach(&mut self, position: Offset) {
+        self.position = self.position.max(position);
+        self.is_changed |= self.place() > self.committed;
+    }
+
+    /// Returns an estimate of what the open windows take.
+    pub fn weigh(&mut self) -> usize {
+        if std::mem::take(&mut self.bytes_since_weighing) > 0 {
+            self.state_bytes = self.publisher.heap_bytes().map(|(_, bytes)| bytes).sum();
+        }
+        self.state_bytes
+    }
+
+    /// Returns the place to commit.
+    pub fn seal(&mut self) -> OutputPlace {
+        (self.is_changed, self.committed) = (false, self.committed.max(self.place()));
+        self.has_missed_snapshot |= self.is_busy() && self.is_snapshot_due();
+        self.committed
+    }
+
+    fn is_snapshot_due(&self) -> bool {
+        self.bytes_since_snapshot >= (2 * self.snapshot_bytes).max(MIN_BYTES_BETWEEN_SNAPSHOTS)
+    }
+
+    /// Where every message takes many steps, a batch would hardly ever end between two by chance.
+    pub fn needs_batch_to_end(&self) -> bool {
+        self.has_missed_snapshot && self.is_changed && !self.is_busy()
+    }
+
+    /// Takes a snapshot if one is due and can be taken.
+    pub fn snapshot(&mut self, is_defined: impl Fn(&str) -> bool) -> Option<Snapshot> {
+        if self.is_busy() || !self.is_snapshot_due() {
+            return None;
+        }
+        self.publisher.forget_removed(is_defined);
+        let bytes = self.publisher.snapshot();
+        (self.snapshot_bytes, self.bytes_since_snapshot, self.has_missed_snapshot) = (bytes.len(), 0, false);
+        let (offset, previous) = (self.position, self.last_snapshot.replace(self.position));
+        Some(Snapshot { partition: self.partition.clone(), log: self.log.clone(), offset, bytes, previous })
+    }
+}

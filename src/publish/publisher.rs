@@ -1,0 +1,186 @@
+//! The windows of one internal partition. It merges partials, and lets the lowest watermark fire windows.
+//!
+//! Its output is a pure function of its messages, revisions included, so a new owner can replay them in silence.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::{Message, Progress, SNAPSHOT, Unreadable};
+use crate::time::{Span, Time};
+use crate::window::{
+    Among, Assigner, EventTimes, FiringWatermarks, Missed, PartitionWatermark, RecordKind, Sink, Step, WindowRules,
+    Windows,
+};
+
+/// Longer than a rolling restart, in which a window may be unknown to this worker and alive in others.
+const FORGET_AFTER: Span = Span::from_seconds(3600);
+
+/// The state of one internal partition.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Publisher {
+    windows: BTreeMap<String, WindowState>,
+    written_micros: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WindowState {
+    identity: u64,
+    /// By topic and partition.
+    sources: BTreeMap<String, BTreeMap<usize, Progress>>,
+    missed: Missed,
+    next_early: Option<Time>,
+    heard_at: Time,
+    windows: Windows,
+    #[serde(skip)]
+    assigner: Option<Assigner>,
+}
+
+impl Publisher {
+    /// Sends all that follows from the message at once.
+    pub fn apply(&mut self, message: Message, sink: &mut Sink<'_>) {
+        self.begin(message, usize::MAX, sink);
+    }
+
+    /// Sends about `room_bytes` of what follows from the message, and returns whether that is all. If it is not, only
+    /// [`Publisher::carry_on`] may change the publisher, and no snapshot may be taken.
+    pub fn begin(&mut self, message: Message, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
+        let rules = &message.header.rules;
+        let is_current = |tracked: &&mut WindowState| tracked.identity == rules.identity;
+        match self.windows.get_mut(&rules.name).filter(is_current) {
+            Some(tracked) => tracked.begin(message, room_bytes, sink),
+            None => {
+                let tracked = WindowState::new(rules, message.at);
+                self.windows.insert(rules.name.clone(), tracked);
+                self.begin(message, room_bytes, sink)
+            }
+        }
+    }
+
+    /// Sends more of the message that has these rules, and returns whether it is finished.
+    pub fn carry_on(&mut self, rules: &WindowRules, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
+        let Some(WindowState { windows, missed, assigner: Some(assigner), .. }) = self.windows.get_mut(&rules.name)
+        else {
+            return true;
+        };
+        windows.carry_on(Step { rules, assigner, missed, room_bytes, sink })
+    }
+
+    /// The Cassandra write timestamp to which each of a message's results adds its [`RecordKind::write_order`]. It rises with
+    /// the log, so an old owner cannot overwrite a newer one. Call it once for each message.
+    pub fn next_write_micros(&mut self, message: &Message) -> i64 {
+        self.written_micros =
+            (self.written_micros + RecordKind::WRITE_ORDERS).max(message.at.millis().saturating_mul(1000));
+        self.written_micros
+    }
+
+    /// When the window's running values are next due.
+    pub fn next_early(&self, window: &str) -> Option<Time> {
+        self.windows.get(window)?.next_early
+    }
+
+    /// When its newest message was sent.
+    pub fn heard_at(&self) -> Option<Time> {
+        self.windows.values().map(|tracked| tracked.heard_at).max()
+    }
+
+    pub fn forget(&mut self, window: &str) {
+        self.windows.remove(window);
+    }
+
+    /// Frees the state of windows that `is_defined` denies and that no worker has spoken of for a long time.
+    pub fn forget_removed(&mut self, is_defined: impl Fn(&str) -> bool) {
+        let Some(latest) = self.heard_at() else { return };
+        for (name, tracked) in &mut self.windows {
+            // How far it had published stays, in case it is put back.
+            if !is_defined(name) && latest - tracked.heard_at >= FORGET_AFTER {
+                (tracked.sources, tracked.missed) = Default::default();
+                tracked.windows.clear();
+            }
+        }
+    }
+
+    /// An estimate for each window, which takes a pass over all keys.
+    pub fn heap_bytes(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.windows.iter().map(|(name, tracked)| (name.as_str(), tracked.windows.heap_bytes()))
+    }
+
+    pub fn snapshot(&self) -> Vec<u8> {
+        SNAPSHOT.seal(self, &[])
+    }
+
+    pub fn restore(snapshot: &[u8]) -> Result<Publisher, Unreadable> {
+        Ok(postcard::from_bytes(&SNAPSHOT.open(snapshot)?)?)
+    }
+}
+
+impl WindowState {
+    fn new(rules: &WindowRules, at: Time) -> WindowState {
+        WindowState {
+            identity: rules.identity,
+            sources: BTreeMap::new(),
+            missed: Missed::default(),
+            next_early: None,
+            heard_at: at,
+            windows: Windows::new(&Assigner::new(&rules.shape)),
+            assigner: None,
+        }
+    }
+
+    fn begin(&mut self, message: Message, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
+        let Message { header, at, progress, tick, partials } = message;
+        let rules = &header.rules;
+        self.heard_at = self.heard_at.max(at);
+        for progress in progress {
+            if let Some((topic, _)) = header.topics.get(progress.topic) {
+                self.hear(topic, progress);
+            }
+        }
+        let mut marks = FiringWatermarks::default();
+        let lowest = |partitions| [Among::All, Among::Publishing].map(|among| among.lowest(Clone::clone(&partitions)));
+        if let Some([all, active]) = self.all_heard_from(&header.topics).map(lowest) {
+            let all = all.map_or(Some(Time::MAX), |lowest| lowest.watermark);
+            marks.closed = all.map(|watermark| watermark - rules.allowed_lateness);
+            marks.due = active.and_then(|lowest| lowest.watermark).max(all);
+            marks.tick = tick.filter(|_| active.is_none());
+            if let Some(early) = rules.early.filter(|_| self.next_early <= Some(at)) {
+                (marks.early, self.next_early) = (true, Some(at + early));
+            }
+        }
+        let assigner = self.assigner.get_or_insert_with(|| Assigner::new(&rules.shape));
+        self.windows.begin(partials, marks, Step { rules, assigner, missed: &self.missed, room_bytes, sink })
+    }
+
+    fn hear(&mut self, topic: &str, progress: Progress) {
+        let partitions = match self.sources.get_mut(topic) {
+            Some(partitions) => partitions,
+            None => self.sources.entry(topic.to_owned()).or_default(),
+        };
+        let known = partitions.get(&progress.partition);
+        if known.map_or(0, |known| known.accepted) != progress.accepted_before {
+            self.missed.times.add_all(&progress.times_before);
+            self.missed.published_until = self.windows.frontier();
+        }
+        let is_narrower = known.is_some_and(|known| progress.times_before.is_narrower_than(&known.times_before));
+        partitions.insert(progress.partition, progress);
+        // Version 1 told only of the newest event, which may be years ahead. No event was missed where there was none.
+        if is_narrower {
+            let mut all = EventTimes::default();
+            self.sources.values().flat_map(BTreeMap::values).for_each(|source| all.add_all(&source.times_before));
+            self.missed.times.narrow_to(&all);
+        }
+    }
+
+    /// Returns `None` while some partition has not been heard from, which holds everything back.
+    fn all_heard_from(&self, topics: &[(String, u32)]) -> Option<impl Iterator<Item = PartitionWatermark> + Clone> {
+        let is_whole = |(topic, count): &(String, u32)| {
+            self.sources.get(topic).is_some_and(|partitions| {
+                // A worker that has not yet seen new partitions names too few.
+                let known = partitions.last_key_value().map_or(0, |(last, _)| last + 1);
+                partitions.len() >= known.max(*count as usize)
+            })
+        };
+        let partitions = topics.iter().flat_map(|(topic, _)| self.sources[topic].values());
+        topics.iter().all(is_whole).then_some(partitions.map(Progress::partition_watermark))
+    }
+}

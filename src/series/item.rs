@@ -1,0 +1,36 @@
+//! One item of a series.
+
+use serde::Deserialize;
+
+use crate::format::Cursor;
+use crate::time::Time;
+use crate::{Error, Result};
+
+/// A stored item.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Item {
+    /// Its time.
+    pub time: Time,
+    /// Its id.
+    pub id: String,
+    /// Its JSON, as it came.
+    pub json: String,
+}
+
+impl Item {
+    /// Deserializes the item.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_str(&self.json)
+            .map_err(|cause| Error::Invalid(format!("the item {:?} does not fit the type: {cause}", self.id)))
+    }
+
+    /// The place just past this item.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { time: self.time, id: self.id.clone() }
+    }
+
+    pub(crate) fn write_cursor(&self, to: &mut String) {
+        Cursor::write(self.time, &self.id, to);
+    }
+}

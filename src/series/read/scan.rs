@@ -1,0 +1,205 @@
+//! Walks the buckets that the index lists, merges each one's shards, and keeps the next pages in flight.
+
+use std::cmp::Ordering;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::buckets::{Bucket, Buckets};
+use super::request::{Page, PagePosition, PageSize, ReadRequest};
+use crate::Result;
+use crate::event::MAX_EVENT_BYTES;
+use crate::series::item::Item;
+use crate::series::range::Range;
+use crate::series::sizes::unlisted_row_bytes;
+use crate::series::table::Table;
+
+const FIRST_PAGE_ROWS: usize = 128;
+const MAX_PAGE_ROWS: usize = 5000;
+const BLOCKS_A_PAGE: usize = 16;
+/// What a page should hold, judging by the rows before it.
+const PAGE_BYTES: usize = 1 << 20;
+/// What a page may hold if every row is as large as the bucket's largest.
+const MAX_PAGE_BYTES: usize = 32 << 20;
+/// Until a read has seen a row, nothing suggests that the rows are any smaller than that.
+const MAX_FIRST_PAGE_BYTES: usize = 8 << 20;
+/// What the buckets that are fetched ahead should hold together.
+const AHEAD_BYTES: usize = 4 * PAGE_BYTES;
+/// What they may hold if every row is as large as it can be.
+const MAX_AHEAD_BYTES: usize = 2 * MAX_PAGE_BYTES;
+const MAX_REQUESTS_AHEAD: usize = 64;
+const MAX_RUN_ITEMS: usize = 1000;
+
+/// One Cassandra partition, with its next page on the way.
+struct Shard {
+    bucket: Bucket,
+    items: std::vec::IntoIter<Item>,
+    next: Option<AbortOnDropHandle<Result<Page>>>,
+}
+
+/// The next item of one shard. The heap's greatest is the one to return first.
+struct Head {
+    item: Item,
+    shard: usize,
+    is_reversed: bool,
+}
+
+pub struct Scan {
+    query: Arc<ReadRequest>,
+    left: u64,
+    buckets: Buckets,
+    /// Each with the most that its first pages can weigh.
+    ahead: VecDeque<(Vec<Shard>, usize)>,
+    /// It starts at none, so that a short read fetches only what it returns.
+    buckets_ahead: usize,
+    shards: Vec<Shard>,
+    heads: BinaryHeap<Head>,
+    page_rows: usize,
+    bucket_bytes: usize,
+    bucket_items: usize,
+    largest_row_seen: Option<usize>,
+}
+
+impl Scan {
+    /// Runs of items, in order.
+    pub fn start(table: Arc<Table>, range: &Range) -> BoxStream<'static, Result<Vec<Item>>> {
+        let query = ReadRequest::new(table, range);
+        let scan = Scan {
+            left: if query.range.is_empty() { 0 } else { range.limit.unwrap_or(u64::MAX) },
+            buckets: Buckets::new(&query),
+            query: query.into(),
+            ahead: VecDeque::new(),
+            buckets_ahead: 0,
+            shards: Vec::new(),
+            heads: BinaryHeap::new(),
+            page_rows: FIRST_PAGE_ROWS,
+            bucket_bytes: 0,
+            bucket_items: 0,
+            largest_row_seen: None,
+        };
+        let runs =
+            futures::stream::try_unfold(scan, |mut scan| async { Ok(scan.next_run().await?.map(|run| (run, scan))) });
+        runs.fuse().boxed()
+    }
+
+    async fn next_run(&mut self) -> Result<Option<Vec<Item>>> {
+        while self.left > 0 && self.heads.is_empty() {
+            if !self.enter_next_bucket().await? {
+                return Ok(None);
+            }
+        }
+        let (mut run, mut bytes) = (Vec::new(), 0);
+        while self.left > 0
+            && run.len() < MAX_RUN_ITEMS.min(self.page_rows)
+            && bytes < PAGE_BYTES
+            && let Some(Head { item, shard, .. }) = self.heads.pop()
+        {
+            bytes += item.json.len();
+            run.push(item);
+            self.left -= 1;
+            if self.left > 0 {
+                self.advance(shard).await?;
+            }
+        }
+        Ok((!run.is_empty()).then_some(run))
+    }
+
+    async fn enter_next_bucket(&mut self) -> Result<bool> {
+        if !self.shards.is_empty() {
+            let by_memory = AHEAD_BYTES / self.bucket_bytes.clamp(1, PAGE_BYTES * self.shards.len());
+            self.buckets_ahead =
+                (2 * self.buckets_ahead + 1).min(by_memory).min(MAX_REQUESTS_AHEAD / self.shards.len());
+            // Pages that are larger than their buckets would only take up the room of other requests.
+            self.page_rows = self.page_rows.min(FIRST_PAGE_ROWS.max(2 * self.bucket_items / self.shards.len()));
+        }
+        while self.ahead.len() <= self.buckets_ahead
+            && self.ahead.iter().map(|(_, bytes)| bytes).sum::<usize>() < MAX_AHEAD_BYTES
+            && let Some(bucket) = self.buckets.next(&self.query).await?
+        {
+            let (size, numbers) = (self.page_size(bucket), self.shard_numbers());
+            let shard = |number| Shard {
+                bucket,
+                items: Vec::new().into_iter(),
+                next: Some(self.fetch(self.query.first_place(bucket.start, number), size)),
+            };
+            let bytes = size.max_bytes * numbers.len();
+            self.ahead.push_back((numbers.map(shard).collect(), bytes));
+        }
+        let Some((shards, _)) = self.ahead.pop_front() else { return Ok(false) };
+        (self.shards, self.bucket_bytes, self.bucket_items) = (shards, 0, 0);
+        for shard in 0..self.shards.len() {
+            self.advance(shard).await?;
+        }
+        Ok(true)
+    }
+
+    fn shard_numbers(&self) -> std::ops::Range<u16> {
+        let layout = self.query.table.layout;
+        self.query.id.as_ref().map(|one| layout.shard(&one.id)).map_or(0..layout.shards, |only| only..only + 1)
+    }
+
+    fn page_size(&self, bucket: Bucket) -> PageSize {
+        let table = &self.query.table;
+        let wanted = if table.layout.is_packed { BLOCKS_A_PAGE } else { self.left.min(self.page_rows as u64) as usize };
+        // Where the index cannot vouch for the sizes, a read expects the worst until it has seen some rows.
+        let unannounced = if table.lists_all_sizes { 0 } else { self.largest_row_seen.unwrap_or(MAX_EVENT_BYTES) };
+        let row_bytes = bucket.row_bytes.max(unannounced);
+        let allowed = if self.largest_row_seen.is_some() { MAX_PAGE_BYTES } else { MAX_FIRST_PAGE_BYTES };
+        // A merge holds a page of every shard, so large rows share the allowance.
+        let sharers = if row_bytes > unlisted_row_bytes(table.layout) { self.shard_numbers().len() } else { 1 };
+        let rows = wanted.min(allowed / sharers / row_bytes).max(1);
+        PageSize { rows, max_bytes: rows * row_bytes }
+    }
+
+    fn fetch(&self, place: PagePosition, size: PageSize) -> AbortOnDropHandle<Result<Page>> {
+        AbortOnDropHandle::new(tokio::spawn(self.query.clone().page(place, size)))
+    }
+
+    /// Puts the shard's next item on the heap, if it has one.
+    async fn advance(&mut self, shard: usize) -> Result<()> {
+        loop {
+            if let Some(item) = self.shards[shard].items.next() {
+                self.heads.push(Head { item, shard, is_reversed: self.query.is_reversed });
+                return Ok(());
+            }
+            let Some(next) = self.shards[shard].next.take() else { return Ok(()) };
+            let Page { items, row_bytes, more } =
+                next.await.map_err(|cause| self.query.table.cassandra.failed(cause))??;
+            let bytes: usize = items.iter().map(|item| size_of::<Item>() + item.id.len() + item.json.len()).sum();
+            self.bucket_bytes += bytes;
+            self.bucket_items += items.len();
+            self.largest_row_seen = self.largest_row_seen.max(row_bytes);
+            if let Some(rows) = (PAGE_BYTES * items.len()).checked_div(bytes * self.shards.len().div_ceil(8)) {
+                self.page_rows = rows.clamp(1, MAX_PAGE_ROWS).min(self.page_rows.max(8 * items.len()));
+            }
+            let size = self.page_size(self.shards[shard].bucket);
+            let wanted = more.filter(|_| (items.len() as u64) < self.left);
+            self.shards[shard].next = wanted.map(|place| self.fetch(place, size));
+            self.shards[shard].items = items.into_iter();
+        }
+    }
+}
+
+impl Ord for Head {
+    fn cmp(&self, other: &Head) -> Ordering {
+        let order = (self.item.time, &self.item.id).cmp(&(other.item.time, &other.item.id));
+        if self.is_reversed { order } else { order.reverse() }
+    }
+}
+
+impl PartialOrd for Head {
+    fn partial_cmp(&self, other: &Head) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Head {
+    fn eq(&self, other: &Head) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Head {}

@@ -1,0 +1,135 @@
+//! Cuts sorted rows into requests. A request costs Cassandra as much as several rows do, so small ones are joined.
+
+use std::hash::Hash;
+use std::ops::Range;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use crate::effect::{Layout, RowSummary, Rows};
+use crate::format::FULL_BLOCK_BYTES;
+use crate::series::packed;
+use crate::series::sizes::SizeEntry;
+use crate::time::Time;
+
+/// Small enough to stay in the processor's cache while it is copied about.
+const MAX_BATCH_BYTES: usize = 100 << 10;
+// Past either of these, Cassandra by default warns of a batch that has several partitions.
+const MAX_SHARED_BYTES: usize = 5 << 10;
+const MAX_SHARED_PARTITIONS: usize = 10;
+/// No less than Cassandra counts for a row and its partition, beside the id and the item.
+const ROW_OVERHEAD_BYTES: usize = 72;
+const USUAL_COMPRESSION: usize = 5;
+
+/// The rows of one bucket of one index value.
+pub struct BucketRows {
+    pub key: (CompactString, Time),
+    pub bytes: u64,
+    pub longest_ttl: Option<u32>,
+    pub largest_row_bytes: usize,
+}
+
+/// Writes to one Cassandra partition.
+pub enum PartitionWrite {
+    Rows {
+        range: Range<usize>,
+        bytes: usize,
+    },
+    /// A run's entry in the index of buckets.
+    Entry {
+        run: usize,
+        expiry: i64,
+    },
+    /// A run's entry in the list of the buckets that hold large rows.
+    Size {
+        run: usize,
+        entry: SizeEntry,
+        expiry: i64,
+    },
+}
+
+pub type Request = SmallVec<PartitionWrite, 1>;
+
+pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<PartitionWrite>) {
+    let max_bytes = if layout.is_packed { FULL_BLOCK_BYTES } else { MAX_BATCH_BYTES };
+    let (mut runs, mut pieces, mut partition) = (Vec::<BucketRows>::new(), Vec::new(), None);
+    for (number, RowSummary { index, bucket, shard, time, bytes, ttl_seconds }) in rows.summaries().enumerate() {
+        let more = ROW_OVERHEAD_BYTES + bytes;
+        let here = (bucket, shard, layout.is_packed.then(|| packed::slice(layout, time)), index);
+        let before = partition.replace(here);
+        match pieces.last_mut() {
+            Some(PartitionWrite::Rows { range, bytes }) if before == Some(here) && *bytes + more <= max_bytes => {
+                (range.end, *bytes) = (number + 1, *bytes + more)
+            }
+            _ => pieces.push(PartitionWrite::Rows { range: number..number + 1, bytes: more }),
+        }
+        if before.is_none_or(|before| (before.0, before.3) != (bucket, index)) {
+            runs.push(BucketRows { key: (index.into(), bucket), bytes: 0, longest_ttl: None, largest_row_bytes: 0 });
+        }
+        if let (Some(run), Some(ttl)) = (runs.last_mut(), ttl_seconds) {
+            run.bytes += (if layout.is_packed { more / USUAL_COMPRESSION } else { more }) as u64;
+            run.largest_row_bytes = run.largest_row_bytes.max(bytes);
+            run.longest_ttl =
+                if ttl == 0 || run.longest_ttl == Some(0) { Some(0) } else { run.longest_ttl.max(Some(ttl)) };
+        }
+    }
+    (runs, pieces)
+}
+
+/// Joins small pieces that have the same replicas, so that the node which gets them holds them all.
+/// A piece whose `replicas` are not known goes alone.
+pub fn join<Replicas: Hash + Eq>(
+    pieces: Vec<PartitionWrite>,
+    mut replicas: impl FnMut(&PartitionWrite) -> Option<Replicas>,
+) -> Vec<Request> {
+    let mut requests = Vec::<Request>::new();
+    // For each set of replicas, the request that has room, and its bytes.
+    let mut open = HashMap::<Replicas, (usize, usize)>::default();
+    for piece in pieces {
+        let more = if let PartitionWrite::Rows { bytes, .. } = piece { bytes } else { ROW_OVERHEAD_BYTES };
+        let Some(replicas) = (more < MAX_SHARED_BYTES * 3 / 4).then(|| replicas(&piece)).flatten() else {
+            requests.push([piece].into());
+            continue;
+        };
+        match open.get_mut(&replicas) {
+            Some((at, bytes)) if *bytes + more <= MAX_SHARED_BYTES && requests[*at].len() < MAX_SHARED_PARTITIONS => {
+                requests[*at].push(piece);
+                *bytes += more;
+            }
+            _ => {
+                open.insert(replicas, (requests.len(), more));
+                requests.push([piece].into());
+            }
+        }
+    }
+    requests
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_piece_is_sent_once_with_its_own_replicas_and_within_the_limits() {
+        let random = &mut fastrand::Rng::with_seed(1);
+        let sizes: Vec<usize> = (0..3000).map(|_| 100 << random.u8(..7).min(random.u8(..7))).collect();
+        let pieces =
+            sizes.iter().enumerate().map(|(at, &bytes)| PartitionWrite::Rows { range: at..at + 1, bytes }).collect();
+        let number = |piece: &PartitionWrite| {
+            if let PartitionWrite::Rows { range, .. } = piece { range.start } else { unreachable!() }
+        };
+        let replicas = |at: usize| Some(at % 4).filter(|set| *set > 0);
+
+        let requests = join(pieces, |piece| replicas(number(piece)));
+        let requests: Vec<Vec<usize>> = requests.iter().map(|request| request.iter().map(number).collect()).collect();
+        for shared in requests.iter().filter(|request| request.len() > 1) {
+            assert!(shared.len() <= 10 && shared.iter().map(|at| sizes[*at]).sum::<usize>() <= 5120);
+            assert!(shared.iter().all(|at| replicas(*at).is_some() && replicas(*at) == replicas(shared[0])));
+        }
+        assert!(requests.len() < 1200, "{}", requests.len());
+        let mut sent = requests.concat();
+        sent.sort_unstable();
+        assert!(sent.into_iter().eq(0..sizes.len()));
+    }
+}

@@ -1,0 +1,77 @@
+//! Snapshots and partials that an earlier build wrote give the same results as this build's.
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+use crate::effect::{Outbox, ProducerRecord, RecordWriter, Topic};
+use crate::format::Message;
+use crate::publish::Publisher;
+
+const WINDOWS: &str = "
+    window.tumbling = { tumbling = '10s', key = 'k', allowed_lateness = '1m', values = { VALUES } }
+    window.hopping = { hopping = { size = '20s', every = '10s' }, key = 'k', early = '1s', values = { VALUES } }
+    window.sliding = { sliding = '5s', allowed_lateness = '10s' }
+    window.session = { session = '4s', key = 'k', corrections = 'retract' }";
+const VALUES: &str = "a = 'count', b.sum = 'n', c.min = 'n', d.max = 'n', e.distinct = 'n', f = { quantile = 'n', q = 0.5 }, \
+    g = { distinct = 'n', sketch = 0.1 }, h = { quantile = 'n', q = 0.5, sketch = 0.1 }";
+
+/// What `write_sample` wrote under each version of the formats.
+const SAMPLES: &[&[u8]] = &[include_bytes!("../format/samples/version-1.bin")];
+
+/// By internal partition: its state at some point, and its messages from there until every window is final.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    snapshots: Vec<Vec<u8>>,
+    messages: Vec<(i32, Vec<u8>)>,
+}
+
+fn of_this_build() -> Stored {
+    let text = format!(
+        "name = 'test'\nstream.s = {{ topics = 't', time = 'ts', time_unit = 's', watermark_delay = '0s' }}{}",
+        WINDOWS.replace("VALUES", VALUES)
+    );
+    let (mut pipeline, mut outbox) = (Pipeline::new(Config::parse(&text).unwrap(), 1), Outbox::default());
+    let event = |time: u32| json!({ "ts": time, "k": time % 2, "n": f64::from(time) / 4.0 });
+    [1, 2, 3, 9, 14, 22].into_iter().for_each(|time| pipeline.send(0, &event(time)));
+    pipeline.flush(0);
+    [5, 19, 23, 9000, 9000].into_iter().for_each(|time| pipeline.send(0, &event(time)));
+    pipeline.ingests[0].seal(NOW).messages.into_iter().for_each(|message| outbox.push_message(message));
+    let message = |record: ProducerRecord<'_>| match record.topic {
+        Topic::Partials(number) => (number, record.value.to_vec()),
+        other => panic!("a message went to {other:?}"),
+    };
+    Stored {
+        snapshots: pipeline.publishers.iter().map(Publisher::snapshot).collect(),
+        messages: outbox.iter().map(message).collect(),
+    }
+}
+
+fn results(Stored { snapshots, .. }: &Stored, Stored { messages, .. }: &Stored) -> Vec<String> {
+    let mut publishers: Vec<_> = snapshots.iter().map(|bytes| Publisher::restore(bytes).unwrap()).collect();
+    let (mut writer, mut results) = (RecordWriter::default(), Vec::new());
+    for (number, bytes) in messages {
+        let message = Message::decode(bytes).unwrap();
+        publishers[*number as usize].apply(message, &mut |output| results.push(writer.value(&output).to_owned()));
+    }
+    results
+}
+
+/// The windows' identities are in the samples, so this also shows that no definition's text has changed.
+#[test]
+fn every_version_is_read_whole() {
+    let new = of_this_build();
+    let expected = results(&new, &new);
+    assert!(expected.iter().any(|result| result.contains("correction")) && expected.len() > 30, "{expected:?}");
+    for sample in SAMPLES {
+        let old: Stored = postcard::from_bytes(sample).unwrap();
+        assert_eq!(results(&old, &new), expected);
+        assert_eq!(results(&new, &old), expected);
+    }
+}
+
+#[test]
+#[ignore = "writes the sample of a new format version"]
+fn write_sample() {
+    std::fs::write("target/stored.bin", postcard::to_stdvec(&of_this_build()).unwrap()).unwrap();
+}

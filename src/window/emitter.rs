@@ -1,0 +1,200 @@
+//! What is said about a window: the kind of each record, its revision, and the value that it replaces.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Assigner, Extent, KeyWindows, Missed, Partial, Step, WindowRules};
+use crate::config::Corrections;
+use crate::time::{Span, Time};
+
+/// What a window costs beside its key and values: the rest of its record, or the time to find that it has none.
+const BYTES_FOR_EACH_WINDOW: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RecordKind {
+    Early,
+    OnTime,
+    Correction,
+    Retraction,
+    Final,
+    /// Events that reached a window which can no longer be corrected. This is no revision of it.
+    TooLatePartial,
+}
+
+impl RecordKind {
+    /// In the order of their discriminants.
+    pub const ALL: [RecordKind; 6] = [
+        RecordKind::Early,
+        RecordKind::OnTime,
+        RecordKind::Correction,
+        RecordKind::Retraction,
+        RecordKind::Final,
+        RecordKind::TooLatePartial,
+    ];
+
+    /// How many values [`RecordKind::write_order`] has.
+    pub const WRITE_ORDERS: i64 = 3;
+
+    /// The order of the records that one message can cause for one key and start. They may be stored by separate
+    /// requests, so each needs a write timestamp of its own.
+    pub fn write_order(self) -> i64 {
+        match self {
+            RecordKind::Retraction | RecordKind::TooLatePartial => 0,
+            RecordKind::Early | RecordKind::OnTime | RecordKind::Correction => 1,
+            RecordKind::Final => 2,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            RecordKind::Early => "early",
+            RecordKind::OnTime => "on_time",
+            RecordKind::Correction => "correction",
+            RecordKind::Retraction => "retraction",
+            RecordKind::Final => "final",
+            RecordKind::TooLatePartial => "too_late_partial",
+        }
+    }
+}
+
+/// One record about one window. `key`, `values` and `previous` are JSON.
+pub struct ResultRecord<'a> {
+    pub rules: &'a WindowRules,
+    pub kind: RecordKind,
+    pub key: &'a str,
+    pub start: Time,
+    pub end: Time,
+    pub revision: u32,
+    pub values: &'a str,
+    pub previous: Option<&'a str>,
+}
+
+pub type Sink<'a> = dyn FnMut(ResultRecord<'_>) + 'a;
+
+/// The last record of a window.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct LastEmitted {
+    revision: u32,
+    values: Box<str>,
+    /// From then on every change is sent at once, so `values` is current.
+    pub is_published: bool,
+}
+
+impl LastEmitted {
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<LastEmitted>() + self.values.len()
+    }
+}
+
+pub struct Emitter<'a, 'b> {
+    pub rules: &'a WindowRules,
+    pub assigner: &'a Assigner,
+    missed: &'a Missed,
+    sink: &'a mut Sink<'b>,
+    values: &'a mut String,
+    room_bytes: usize,
+}
+
+impl<'a, 'b> Emitter<'a, 'b> {
+    pub fn new(step: Step<'a, 'b>, values: &'a mut String) -> Self {
+        let Step { rules, assigner, missed, room_bytes, sink } = step;
+        Emitter { rules, assigner, missed, sink, values, room_bytes }
+    }
+
+    /// Returns whether there is room for one more window.
+    pub fn take_turn(&mut self) -> bool {
+        let has_room = self.room_bytes > 0;
+        self.room_bytes = self.room_bytes.saturating_sub(BYTES_FOR_EACH_WINDOW);
+        has_room
+    }
+
+    fn is_left_out(&self, window: (Time, Time)) -> bool {
+        self.missed.times.ranges().any(|times| self.assigner.could_reach(times, window))
+    }
+
+    /// The first window that a partial changes. For a session it is only a part of that.
+    fn first_window(&self, Extent { from, to }: Extent) -> (Time, Time) {
+        if self.assigner.overlaps() { (self.assigner.start_of(from), from) } else { (from, to) }
+    }
+
+    /// Whether a partial changes a window that may have been published, and has been left out since.
+    pub fn is_for_abandoned_window(&self, extent: Extent) -> bool {
+        self.missed.published_until.is_some_and(|until| self.assigner.earliest_end(extent) <= until)
+            && self.is_left_out(self.first_window(extent))
+    }
+
+    fn emit(&mut self, kind: RecordKind, key: &str, (start, end): (Time, Time), revision: u32, old: Option<&str>) {
+        if self.is_left_out((start, end)) {
+            return;
+        }
+        let (values, previous) = match (kind, old) {
+            (RecordKind::Retraction | RecordKind::Final, Some(old)) => (old, None),
+            _ => (self.values.as_str(), old),
+        };
+        self.room_bytes = self.room_bytes.saturating_sub(key.len() + values.len() + previous.map_or(0, str::len));
+        (self.sink)(ResultRecord { rules: self.rules, kind, key, start, end, revision, values, previous });
+    }
+
+    fn read(&mut self, windows: &mut impl KeyWindows, end: Time) {
+        self.values.clear();
+        windows.write_values(end, self.rules, self.assigner, self.values);
+    }
+
+    /// Sends the window's present values as `kind`: early, on time, or a correction.
+    pub fn send(&mut self, kind: RecordKind, key: &str, windows: &mut impl KeyWindows, end: Time) {
+        self.read(windows, end);
+        let bounds = (windows.start(end, self.assigner), end);
+        let is_published = kind != RecordKind::Early;
+        // With no lateness allowed, nothing but the final value may pass for a published one.
+        let kind = if self.rules.allowed_lateness == Span::ZERO { RecordKind::Early } else { kind };
+        let last = windows.sent(end);
+        if let Some(sent) = last.filter(|sent| kind != RecordKind::OnTime && *sent.values == **self.values) {
+            if is_published && !sent.is_published {
+                windows.set_sent(end, LastEmitted { is_published, ..sent.clone() }, self.assigner);
+            }
+            return;
+        }
+        let mut revision = last.map_or(0, |sent| sent.revision + 1);
+        let previous = last.filter(|_| kind == RecordKind::Correction).map(|sent| &*sent.values);
+        if previous.is_some() && self.rules.corrections == Corrections::Retract {
+            self.emit(RecordKind::Retraction, key, bounds, revision, previous);
+            revision += 1;
+        }
+        self.emit(kind, key, bounds, revision, previous);
+        windows.set_sent(
+            end,
+            LastEmitted { revision, values: self.values.as_str().into(), is_published },
+            self.assigner,
+        );
+    }
+
+    pub fn send_final(&mut self, key: &str, windows: &mut impl KeyWindows, end: Time) {
+        if !windows.sent(end).is_some_and(|sent| sent.is_published) {
+            self.read(windows, end);
+        }
+        let sent = windows.sent(end);
+        let current = sent.filter(|sent| sent.is_published).map(|sent| &*sent.values);
+        let revision = sent.map_or(0, |sent| sent.revision + 1);
+        self.emit(RecordKind::Final, key, (windows.start(end, self.assigner), end), revision, current);
+    }
+
+    pub fn retract(&mut self, key: &str, start: Time, end: Time, sent: &LastEmitted) {
+        self.emit(RecordKind::Retraction, key, (start, end), sent.revision + 1, Some(&sent.values));
+    }
+
+    pub fn refuse(&mut self, partial: &mut Partial) {
+        self.values.clear();
+        self.rules.write_values(self.values, |index, function, to| partial.values[index].write(function, to));
+        let (start, end) = self.first_window(partial.extent);
+        let (rules, key, values) = (self.rules, partial.key.as_str(), self.values.as_str());
+        (self.sink)(ResultRecord {
+            rules,
+            kind: RecordKind::TooLatePartial,
+            key,
+            start,
+            end,
+            revision: 0,
+            values,
+            previous: None,
+        });
+    }
+}

@@ -1,4 +1,4 @@
-//! A histogram's bins, cut from the leading bits of a float, so that their bounds are exact on every machine.
+//! The quantile sketch of windows and analyzers: bins that are cut from the leading bits of a float, so that their bounds are exact on every machine.
 
 use crate::config::Fraction;
 

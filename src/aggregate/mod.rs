@@ -1,4 +1,7 @@
 //! Mergeable accumulators. No result depends on the order or the grouping in which values arrive.
+//!
+//! A new aggregate is a variant of `Function` in `config/values.rs`, an accumulator here, and the reading of its operand
+//! in `ingest/windows.rs`. `rolling` subtracts it for hopping and sliding windows.
 
 mod bins;
 mod items;
@@ -19,7 +22,6 @@ use crate::event::{Amount, Number};
 use items::Items;
 use samples::Samples;
 use sketch::DistinctSketch;
-use sketch::QuantileSketch;
 use sum::Sum;
 
 /// What one event gives to one accumulator.
@@ -32,6 +34,14 @@ pub enum Operand {
     Text(CompactString),
 }
 
+impl Operand {
+    /// A quantile's sketch is its exact samples, of values that are each moved to the middle of their bin.
+    #[inline]
+    pub fn sample(value: Number, sketch: Option<Bins>) -> Operand {
+        Operand::Number(sketch.map_or(value, |bins| bins.middle(bins.of(value.float())).into()))
+    }
+}
+
 /// The variants' order is part of the format of partials and snapshots.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Accumulator {
@@ -42,7 +52,6 @@ pub enum Accumulator {
     Items(Box<Items>),
     Samples(Box<Samples>),
     DistinctSketch(Box<DistinctSketch>),
-    QuantileSketch(Box<QuantileSketch>),
 }
 
 /// One accumulator for each of a window's values.
@@ -56,12 +65,9 @@ impl Accumulator {
             Function::Min => Accumulator::Min(None),
             Function::Max => Accumulator::Max(None),
             Function::Distinct { sketch: None } | Function::Top { .. } => Accumulator::Items(Box::default()),
-            Function::Quantile { sketch: None, .. } => Accumulator::Samples(Box::default()),
+            Function::Quantile { .. } => Accumulator::Samples(Box::default()),
             Function::Distinct { sketch: Some(error) } => {
                 Accumulator::DistinctSketch(DistinctSketch::new(error).into())
-            }
-            Function::Quantile { sketch: Some(error), .. } => {
-                Accumulator::QuantileSketch(QuantileSketch::new(error).into())
             }
         }
     }
@@ -76,9 +82,8 @@ impl Accumulator {
                 | (Self::Min(_), F::Min)
                 | (Self::Max(_), F::Max)
                 | (Self::Items(_), F::Distinct { sketch: None } | F::Top { .. })
-                | (Self::Samples(_), F::Quantile { sketch: None, .. })
+                | (Self::Samples(_), F::Quantile { .. })
                 | (Self::DistinctSketch(_), F::Distinct { sketch: Some(_) })
-                | (Self::QuantileSketch(_), F::Quantile { sketch: Some(_), .. })
         )
     }
 
@@ -96,7 +101,6 @@ impl Accumulator {
             (Self::Items(items), Operand::Text(item)) => return usize::from(items.add(item, 1)) * (item.len() + 8),
             (Self::Samples(samples), Operand::Number(number)) => return usize::from(samples.add(*number, 1)) * 16,
             (Self::DistinctSketch(sketch), Operand::Text(item)) => return sketch.add(item),
-            (Self::QuantileSketch(sketch), Operand::Number(number)) => return sketch.add(*number),
             _ => unreachable!("an operand is read for its own function"),
         }
         0
@@ -112,7 +116,6 @@ impl Accumulator {
             (Self::Items(items), Self::Items(more)) => items.merge(more),
             (Self::Samples(samples), Self::Samples(more)) => samples.merge(more),
             (Self::DistinctSketch(sketch), Self::DistinctSketch(more)) => sketch.merge(more),
-            (Self::QuantileSketch(sketch), Self::QuantileSketch(more)) => sketch.merge(more),
             _ => unreachable!("a message's accumulators are checked against its definition"),
         }
     }
@@ -133,7 +136,6 @@ impl Accumulator {
             Self::Items(items) => items.heap_bytes(),
             Self::Samples(samples) => samples.heap_bytes(),
             Self::DistinctSketch(sketch) => sketch.heap_bytes(),
-            Self::QuantileSketch(sketch) => sketch.heap_bytes(),
         }
     }
 
@@ -148,7 +150,6 @@ impl Accumulator {
             (Self::Items(items), _) => write_integer(items.distinct(), to),
             (Self::DistinctSketch(sketch), _) => write_integer(sketch.estimate(), to),
             (Self::Samples(samples), Function::Quantile { q, .. }) => write_number(samples.quantile(q), to),
-            (Self::QuantileSketch(sketch), Function::Quantile { q, .. }) => write_number(sketch.quantile(q), to),
             _ => unreachable!("an accumulator is read for its own function"),
         }
     }

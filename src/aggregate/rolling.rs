@@ -9,7 +9,7 @@ pub enum Rolling {
     Invertible(Accumulator),
     /// Each pane's least or greatest value.
     Extremes(Samples),
-    /// Sketches cannot forget, so the panes are merged for each read.
+    /// A HyperLogLog cannot forget, so the panes are merged for each read.
     Merged,
 }
 
@@ -17,7 +17,7 @@ impl Rolling {
     pub fn new(function: Function) -> Rolling {
         match function {
             Function::Min | Function::Max => Rolling::Extremes(Samples::default()),
-            Function::Distinct { sketch: Some(_) } | Function::Quantile { sketch: Some(_), .. } => Rolling::Merged,
+            Function::Distinct { sketch: Some(_) } => Rolling::Merged,
             _ => Rolling::Invertible(Accumulator::new(function)),
         }
     }

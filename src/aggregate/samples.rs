@@ -1,4 +1,4 @@
-//! Every value, in order: the exact `quantile`.
+//! Every value, in order: what `quantile` is read from.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;

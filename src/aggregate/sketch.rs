@@ -1,11 +1,9 @@
-//! `distinct` and `quantile` in bounded space, on Apache DataSketches' HyperLogLog and DDSketch.
+//! `distinct` in bounded space, on Apache DataSketches' HyperLogLog.
 
-use datasketches::ddsketch::{DatadogDeserializer, DdSketch, DdSketchBuilder, StoreKind};
 use datasketches::hll::{HllSketch, HllType, HllUnion};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Fraction;
-use crate::event::Number;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "Vec<u8>", try_from = "Vec<u8>")]
@@ -54,60 +52,5 @@ impl TryFrom<Vec<u8>> for DistinctSketch {
         let mut union = HllUnion::new(sketch.lg_config_k())?;
         union.update(&sketch);
         Ok(DistinctSketch(union))
-    }
-}
-
-/// Stored in Datadog's encoding, because the library may still change its own.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "Vec<u8>", try_from = "Vec<u8>")]
-pub struct QuantileSketch(DdSketch);
-
-impl QuantileSketch {
-    pub fn new(error: Fraction) -> QuantileSketch {
-        // A bounded store would give up the stated error on its lowest values.
-        let sketch = DdSketchBuilder::new(error.value().clamp(0.001, 0.2)).store(StoreKind::Sparse).build();
-        QuantileSketch(sketch.expect("clamped to what the sketch allows"))
-    }
-
-    /// Returns how many bytes it has grown by.
-    pub fn add(&mut self, value: Number) -> usize {
-        let before = self.heap_bytes();
-        self.0.update(value.float());
-        self.heap_bytes() - before
-    }
-
-    pub fn merge(&mut self, other: &QuantileSketch) {
-        if self.0.merge(&other.0).is_err() {
-            // The same accuracy can come back from its encoding a last digit apart.
-            other.0.iter().for_each(|(value, times)| self.0.update_with_weight(value, times));
-        }
-    }
-
-    /// Reads the bins alone. The library would clamp to extremes that the encoding does not keep.
-    pub fn quantile(&self, q: Fraction) -> Option<Number> {
-        let (rank, mut seen) = (q.rank(self.0.total_weight())?, 0);
-        let (value, _) = self.0.iter().find(|(_, times)| {
-            seen += times;
-            seen > rank
-        })?;
-        Some(value.into())
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.0.estimated_size()
-    }
-}
-
-impl From<QuantileSketch> for Vec<u8> {
-    fn from(sketch: QuantileSketch) -> Vec<u8> {
-        sketch.0.serialize_datadog_binary().expect("a bin holds fewer than 2^53 values")
-    }
-}
-
-impl TryFrom<Vec<u8>> for QuantileSketch {
-    type Error = datasketches::error::Error;
-
-    fn try_from(bytes: Vec<u8>) -> Result<QuantileSketch, Self::Error> {
-        DdSketch::deserialize_with(&bytes, DatadogDeserializer::binary(StoreKind::Sparse)).map(QuantileSketch)
     }
 }

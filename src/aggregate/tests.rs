@@ -78,7 +78,8 @@ fn sketches_keep_their_stated_error_however_they_are_grouped() {
     let sketch = Some(Fraction::new(0.01));
     for count in [10_u32, 700, 5000, 60_000] {
         let items: Vec<_> = (0..count).map(|item| Operand::Text(item.to_string().into())).collect();
-        let values: Vec<_> = (0..count).map(|value| Operand::Number(f64::from(value).into())).collect();
+        let values: Vec<_> =
+            (0..count).map(|value| Operand::sample(f64::from(value).into(), Some(Bins::new(sketch)))).collect();
         let p95 = Function::Quantile { q: Fraction::new(0.95), sketch };
         for (function, operands, exact, error) in
             [(Function::Distinct { sketch }, items, count, 0.03), (p95, values, (count - 1) * 95 / 100, 0.01)]

@@ -3,8 +3,9 @@
 //! They share nothing with the types that the stages use, so those can change freely. The encoding is positional: a
 //! struct is its fields in order, a map is a list of pairs, and a time or a span is its milliseconds.
 
+use datasketches::ddsketch::{DatadogDeserializer, DdSketch, StoreKind};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::event::Decimal;
 
@@ -171,15 +172,41 @@ struct Sent {
 type Number = (f64, i16);
 
 #[derive(Serialize, Deserialize)]
+#[serde(remote = "Self")]
 enum Accumulator {
     Count(u64),
     Sum(Sum),
     Min(Option<Number>),
     Max(Option<Number>),
-    Items { counts: Map<String, u64>, spilled_bytes: usize },
-    Samples { counts: Map<Number, u64>, total: u64 },
+    Items {
+        counts: Map<String, u64>,
+        spilled_bytes: usize,
+    },
+    Samples {
+        counts: Map<Number, u64>,
+        total: u64,
+    },
     DistinctSketch(Vec<u8>),
+    /// This is a DDSketch in Datadog's encoding, which version 2 does not have.
     QuantileSketch(Vec<u8>),
+}
+
+impl Serialize for Accumulator {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Accumulator::serialize(self, to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Accumulator {
+    /// A sketch's bins become samples as they are, so each value stays within the error that it had.
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Accumulator, D::Error> {
+        let accumulator = Accumulator::deserialize(from)?;
+        let Accumulator::QuantileSketch(bytes) = accumulator else { return Ok(accumulator) };
+        let sketch = DdSketch::deserialize_with(&bytes, DatadogDeserializer::binary(StoreKind::Sparse));
+        let sketch = sketch.map_err(serde::de::Error::custom)?;
+        let counts = sketch.iter().map(|(value, count)| ((value, 0), count)).collect();
+        Ok(Accumulator::Samples { counts, total: sketch.total_weight() })
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::format::{FieldPresence, Finding, Ledger, Problem};
+use crate::format::{FieldPresence, Finding, Findings, FindingsDelta, Ledger, Problem};
 use crate::position::{Offset, Partition};
 
 #[derive(Default)]
@@ -50,6 +50,13 @@ impl Report {
                 self.findings.insert(key, (partition.clone(), Finding { count, ..finding }));
             }
         }
+    }
+
+    /// Adds what is committed for one partition: its entry in the journal, and its checkpoint's counts since then.
+    pub fn add_committed(&mut self, partition: &Partition, mut findings: Findings, since: &FindingsDelta) {
+        findings.add(since);
+        self.fields.merge(&findings.fields);
+        findings.list.into_iter().for_each(|finding| self.add(partition, finding));
     }
 
     pub fn totals(&self) -> String {

@@ -10,8 +10,8 @@ use hashbrown::hash_table::Entry;
 use smallvec::SmallVec;
 
 use super::batch_index::{BatchIndex, Hashes, IndexEntry, LOOKUP_GROUP_SIZE, is_same};
-use crate::aggregate::{Accumulator, Operand};
-use crate::config::{Function, Stream, Window};
+use crate::aggregate::{Accumulator, Bins, Operand};
+use crate::config::{Function, Stream, Value, Window};
 use crate::effect::next_capacity;
 use crate::event::{Event, FieldExtractor, IssueKind, MAX_KEY_BYTES, Predicate, Slot};
 use crate::format::{Message, MessageHeader, Progress};
@@ -29,6 +29,22 @@ struct BufferedEvent {
     extent: Extent,
 }
 
+/// How one of the window's values is read from an event.
+#[derive(Clone, Copy)]
+struct ValueField {
+    function: Function,
+    field: Option<Slot>,
+    sketch: Option<Bins>,
+}
+
+impl ValueField {
+    fn new(&Value { function, ref field }: &Value, extractor: &mut FieldExtractor) -> ValueField {
+        let error = if let Function::Quantile { sketch, .. } = function { sketch } else { None };
+        let field = field.as_ref().map(|field| extractor.want(field));
+        ValueField { function, field, sketch: error.map(|error| Bins::new(Some(error))) }
+    }
+}
+
 /// What the events of one partial have in common.
 #[inline]
 fn slot(assigner: &Assigner, extent: Extent) -> Extent {
@@ -44,7 +60,7 @@ pub struct WindowPreAggregator {
     header: Arc<MessageHeader>,
     predicate: Predicate,
     key_fields: Vec<Slot>,
-    value_fields: Vec<(Function, Option<Slot>)>,
+    value_fields: Vec<ValueField>,
     max_top_item_bytes: usize,
 
     // The event at hand.
@@ -83,9 +99,7 @@ impl WindowPreAggregator {
             header: Arc::new(MessageHeader { rules: WindowRules::new(window, stream), topics: topics.to_vec() }),
             predicate: Predicate::new(&window.filter, &stream.time_settings(), extractor),
             key_fields: window.key.iter().map(|field| extractor.want(field)).collect(),
-            value_fields: values()
-                .map(|value| (value.function, value.field.as_ref().map(|field| extractor.want(field))))
-                .collect(),
+            value_fields: values().map(|value| ValueField::new(value, extractor)).collect(),
             max_top_item_bytes: MAX_KEY_BYTES.min(MAX_TOP_BYTES / top_items.max(1) as usize),
             passes: false,
             key_start: 0,
@@ -131,7 +145,7 @@ impl WindowPreAggregator {
         }
         self.read_key(event);
         self.operands.truncate(self.waiting.len() * self.value_fields.len());
-        for &(function, field) in &self.value_fields {
+        for &ValueField { function, field, sketch } in &self.value_fields {
             let operand = field.map_or(Some(Operand::Present), |slot| {
                 event.usable(slot, |value| match function {
                     Function::Count => Ok(Operand::Present),
@@ -140,7 +154,8 @@ impl WindowPreAggregator {
                     Function::Top { .. } => {
                         Ok(Operand::Text(value.key_within(self.max_top_item_bytes)?.as_ref().into()))
                     }
-                    Function::Min | Function::Max | Function::Quantile { .. } => value.quantity().map(Operand::Number),
+                    Function::Min | Function::Max => value.quantity().map(Operand::Number),
+                    Function::Quantile { .. } => value.quantity().map(|number| Operand::sample(number, sketch)),
                 })
             });
             self.operands.push(operand.unwrap_or(Operand::Missing));
@@ -226,7 +241,7 @@ impl WindowPreAggregator {
             let is_own = |partial: &Partial| is_same(&partial.key, key) && slot(assigner, partial.extent) == wanted;
             let entry = self.open.entry(hash, |index| is_own(&partials[index])).or_insert_with(|| {
                 self.bytes += size_of::<Partial>() + key.len() + value_fields.len() * size_of::<Accumulator>();
-                let values = value_fields.iter().map(|(function, _)| Accumulator::new(*function)).collect();
+                let values = value_fields.iter().map(|value| Accumulator::new(value.function)).collect();
                 partials.push(Partial { key: key.into(), extent, values });
                 IndexEntry::new(hash, partials.len() - 1)
             });

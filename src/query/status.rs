@@ -171,10 +171,7 @@ impl Queries {
         let mut report = Report::default();
         for one in partitions.iter().filter(|one| one.stream == stream.name) {
             let partition = Partition::new(&one.topic, one.partition);
-            let mut findings = journal.findings(&stream.name, &partition);
-            findings.add(&one.findings);
-            report.fields.merge(&findings.fields);
-            findings.list.into_iter().for_each(|finding| report.add(&partition, finding));
+            report.add_committed(&partition, journal.findings(&stream.name, &partition), &one.findings);
         }
         let configured = Ingest::fields_of(&self.config, stream);
         report.fields.unseen.retain(|field, _| configured.contains(field));

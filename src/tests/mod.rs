@@ -2,14 +2,17 @@
 
 mod change_feeds;
 mod findings;
+mod flow;
 mod formats;
 mod inputs;
 mod memory;
 mod pitfalls;
 mod properties;
 mod rebuilds;
+mod recovery;
 mod removed_windows;
 mod skew;
+mod snapshots;
 mod stored;
 mod timelines;
 mod wrong_clocks;
@@ -125,10 +128,7 @@ impl Pipeline {
     fn notices(&self) -> Vec<String> {
         let mut report = Report::default();
         for (number, ((_, checkpoint), findings)) in self.committed.iter().zip(&self.journal).enumerate() {
-            let mut findings = findings.clone();
-            findings.add(&checkpoint.findings);
-            report.fields.merge(&findings.fields);
-            findings.list.into_iter().for_each(|finding| report.add(&Partition::new("t", number as i32), finding));
+            report.add_committed(&Partition::new("t", number as i32), findings.clone(), &checkpoint.findings);
         }
         report.notices(by_offset).map(|notice| notice.message).collect()
     }

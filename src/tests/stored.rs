@@ -57,6 +57,25 @@ fn results(Stored { snapshots, .. }: &Stored, Stored { messages, .. }: &Stored) 
     results
 }
 
+/// Version 1 sketched the quantile `h` with other bins, so both are only within a tenth of the exact `f`.
+#[track_caller]
+fn assert_same(found: &[String], expected: &[String]) {
+    let without_sketch = |record: &String| {
+        let mut record: Value = serde_json::from_str(record).unwrap();
+        for part in ["values", "previous"] {
+            let Some(values) = record.get_mut(part).and_then(Value::as_object_mut) else { continue };
+            let Some(sketched) = values.shift_remove("h") else { continue };
+            assert!(
+                (sketched.as_f64().unwrap() / values["f"].as_f64().unwrap() - 1.0).abs() <= 0.1 + 1e-9,
+                "{sketched}"
+            );
+        }
+        record
+    };
+    let [found, expected] = [found, expected].map(|records| records.iter().map(without_sketch).collect::<Vec<_>>());
+    assert_eq!(found, expected);
+}
+
 /// The windows' identities are in the samples, so this also shows that no definition's text has changed.
 #[test]
 fn every_version_is_read_whole() {
@@ -65,8 +84,8 @@ fn every_version_is_read_whole() {
     assert!(expected.iter().any(|result| result.contains("correction")) && expected.len() > 30, "{expected:?}");
     for sample in SAMPLES {
         let old: Stored = postcard::from_bytes(sample).unwrap();
-        assert_eq!(results(&old, &new), expected);
-        assert_eq!(results(&new, &old), expected);
+        assert_same(&results(&old, &new), &expected);
+        assert_same(&results(&new, &old), &expected);
     }
 }
 

@@ -2,65 +2,70 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::{Instant, sleep};
+use fastrand::Rng;
+use tokio::time::Instant;
 
-use super::world::{Link, Sabotage, World};
-use crate::effect::{DeadLetters, Outbox, Topic};
+use super::consumer::Consumer;
+use super::world::Link;
+use crate::Result;
+use crate::effect::{DeadLetters, Header, origin_of_dead_letter};
 use crate::format::PARTIAL_PARTITIONS;
-use crate::kafka::{
-    Broker, Committer, ConsumerRecord, ConsumerSpec, Delivery, Member, MemberDescription, OffsetSpec, ReadSoFar,
-    Rebalance, RecordHandler, TakeOver,
-};
+use crate::kafka::{Broker, ConsumerSpec, Member, MemberDescription, OffsetSpec, ReadSoFar};
 use crate::position::{Commit, Offset, Partition, TopicMetadata};
 use crate::time::Time;
-use crate::{Error, Result};
 
-const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The value and the headers.
+type DeadLetter = (Vec<u8>, Vec<Header>);
+
 #[derive(Clone)]
-struct Entry {
+pub struct Entry {
     /// `None` for a transaction's marker, and for an aborted record.
-    value: Option<Vec<u8>>,
-    timestamp: Time,
+    pub value: Option<Vec<u8>>,
+    pub timestamp: Time,
     /// The producer whose open transaction it is in.
-    open: Option<String>,
+    pub open: Option<String>,
 }
 
 #[derive(Default)]
-struct Log {
-    start: usize,
-    entries: Vec<Entry>,
+pub struct Log {
+    pub start: usize,
+    pub entries: Vec<Entry>,
 }
 
 #[derive(Default)]
-struct Producer {
-    epoch: u32,
-    began: Option<Instant>,
-    offsets: Vec<(String, Partition, Commit)>,
-    journal: Vec<(String, String)>,
+pub struct Producer {
+    pub epoch: u32,
+    pub began: Option<Instant>,
+    pub offsets: Vec<(String, Partition, Commit)>,
+    pub journal: Vec<(String, String)>,
+    pub dead_letters: Vec<DeadLetter>,
 }
 
 #[derive(Default)]
-struct Group {
-    generation: u32,
-    is_rebalancing: bool,
+pub struct Group {
+    pub generation: u32,
+    pub is_rebalancing: bool,
     /// Each with its last heartbeat, and its partitions unless it has released them.
-    members: BTreeMap<u32, (Instant, Option<Vec<Partition>>)>,
-    commits: BTreeMap<Partition, Commit>,
+    pub members: BTreeMap<u32, (Instant, Option<Vec<Partition>>)>,
+    pub commits: BTreeMap<Partition, Commit>,
 }
 
 #[derive(Default)]
 pub struct Kafka {
-    logs: BTreeMap<Partition, Log>,
-    producers: BTreeMap<String, Producer>,
-    groups: BTreeMap<String, Group>,
+    pub logs: BTreeMap<Partition, Log>,
+    pub producers: BTreeMap<String, Producer>,
+    pub groups: BTreeMap<String, Group>,
     pub journal: Vec<(String, String)>,
-    members_ever: u32,
+    pub dead_letters: Vec<DeadLetter>,
+    /// If so, a rebuild cannot find out which records were dead letters.
+    pub hides_dead_letters: bool,
+    pub has_lost_records: bool,
+    pub members_ever: u32,
 }
 
 fn facts(name: &str) -> TopicMetadata {
@@ -85,24 +90,40 @@ impl Kafka {
         self.groups.get(group).into_iter().flat_map(|group| &group.commits)
     }
 
-    pub fn is_consumed(&self) -> bool {
-        let committed = |partition| {
-            self.groups.values().find_map(|group| group.commits.get(partition)).map(|commit| commit.offset.0)
+    /// Whether the group has committed all of the topic, and no transaction is open.
+    pub fn is_consumed(&self, group: &str, topic: &str) -> bool {
+        let is_read = |(partition, log): (&Partition, &Log)| {
+            self.commits(group).any(|(one, commit)| one == partition && commit.offset.0 == log.entries.len() as i64)
         };
-        let mut consumed =
-            self.logs.iter().filter(|(partition, _)| ["input", "sim.partials"].contains(&partition.topic.as_str()));
         self.producers.values().all(|producer| producer.began.is_none())
-            && consumed.all(|(partition, log)| committed(partition) == Some(log.entries.len() as i64))
+            && self.logs.iter().filter(|(partition, _)| partition.topic == topic).all(is_read)
+    }
+
+    /// Retention or compaction takes records of one input partition that all these groups have committed.
+    pub fn lose_records(&mut self, groups: &[String], random: &mut Rng) {
+        let partition = Partition::new("input", random.i32(0..super::PARTITIONS as i32));
+        let committed = |group: &String| Some(self.groups.get(group)?.commits.get(&partition)?.offset.0 as usize);
+        let Some(end) = groups.iter().map(committed).min().flatten() else { return };
+        let Some(log) = self.logs.get_mut(&partition).filter(|log| log.start < end) else { return };
+        let victim = random.usize(log.start..end);
+        if random.bool() {
+            log.start = victim + 1
+        } else {
+            log.entries[victim].value = None
+        }
+        self.has_lost_records = true;
     }
 
     /// Returns the offsets that went back.
-    fn end_transaction(&mut self, id: &str, commit: bool) -> Vec<String> {
+    pub fn end_transaction(&mut self, id: &str, commit: bool) -> Vec<String> {
         let producer = self.producers.entry(id.to_owned()).or_default();
         let (offsets, journal) = (std::mem::take(&mut producer.offsets), std::mem::take(&mut producer.journal));
+        let dead_letters = std::mem::take(&mut producer.dead_letters);
         if producer.began.take().is_none() {
             return Vec::new();
         }
         self.journal.extend(journal.into_iter().filter(|_| commit));
+        self.dead_letters.extend(dead_letters.into_iter().filter(|_| commit));
         for log in self.logs.values_mut() {
             let mut marker = None;
             for entry in log.entries.iter_mut().filter(|entry| entry.open.as_deref() == Some(id)) {
@@ -121,14 +142,14 @@ impl Kafka {
         went_back.collect()
     }
 
-    fn bump_epoch(&mut self, id: &str) -> u32 {
+    pub fn bump_epoch(&mut self, id: &str) -> u32 {
         self.end_transaction(id, false);
         let producer = self.producers.get_mut(id).unwrap();
         producer.epoch += 1;
         producer.epoch
     }
 
-    fn expire_transactions(&mut self) {
+    pub fn expire_transactions(&mut self) {
         let is_overdue =
             |producer: &Producer| producer.began.is_some_and(|began| began.elapsed() > TRANSACTION_TIMEOUT);
         while let Some(id) = self.producers.iter().find(|(_, producer)| is_overdue(producer)).map(|(id, _)| id.clone())
@@ -137,7 +158,7 @@ impl Kafka {
         }
     }
 
-    fn committed(&self, group: &str, partitions: &[Partition]) -> Vec<Option<Commit>> {
+    pub fn committed(&self, group: &str, partitions: &[Partition]) -> Vec<Option<Commit>> {
         partitions.iter().map(|partition| self.groups.get(group)?.commits.get(partition).cloned()).collect()
     }
 }
@@ -146,15 +167,7 @@ impl Kafka {
 impl Broker for Link {
     fn join(&self, group: &str, topics: &[String], _: ConsumerSpec) -> Result<Box<dyn Member>> {
         let all = TopicMetadata::all_partitions(&[facts(&topics[0])]);
-        Ok(Box::new(Consumer {
-            link: self.clone(),
-            group: group.to_owned(),
-            all,
-            id: None,
-            held: None,
-            positions: Vec::new(),
-            was_cut_short: false,
-        }))
+        Ok(Box::new(Consumer::new(self.clone(), group, all)))
     }
 
     async fn topics(&self, names: &[String]) -> Result<Vec<TopicMetadata>> {
@@ -178,7 +191,7 @@ impl Broker for Link {
     }
 
     async fn oldest_timestamp(&self, _: &Partition) -> Result<Option<Time>> {
-        unreachable!("the input loses nothing to retention here")
+        unreachable!("the input loses no unread records here")
     }
 
     async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>> {
@@ -207,7 +220,7 @@ impl Broker for Link {
         Ok(facts.collect())
     }
 
-    /// These logs lose no records.
+    /// No leader is elected uncleanly here.
     async fn truncated(&self, _: Vec<ReadSoFar>) -> Result<Vec<Partition>> {
         Ok(Vec::new())
     }
@@ -222,14 +235,21 @@ impl Broker for Link {
         .await
     }
 
-    /// As if they had all expired.
     async fn dead_letters(
         &self,
-        _: &str,
+        stream: &str,
         among: Vec<(Partition, Range<Offset>)>,
         _: OffsetSpec,
     ) -> Result<Vec<DeadLetters>> {
-        Ok(vec![DeadLetters::default(); among.len()])
+        let kafka = &self.world().kafka;
+        let known = kafka.dead_letters.iter().filter(|_| !kafka.hides_dead_letters);
+        let origins: Vec<_> = known.filter_map(|(_, headers)| origin_of_dead_letter(headers, stream)).collect();
+        let letters = |(partition, range): (Partition, Range<Offset>)| {
+            let own = origins.iter().filter(|(from, offset, _)| *from == partition && range.contains(offset));
+            let places = own.map(|(_, offset, element)| (*offset, *element)).collect();
+            DeadLetters { places, are_all: !kafka.hides_dead_letters }
+        };
+        Ok(among.into_iter().map(letters).collect())
     }
 
     async fn journal(&self) -> Result<Vec<(String, String)>> {
@@ -239,233 +259,6 @@ impl Broker for Link {
     async fn write_journal(&self, entries: Vec<(String, String)>) -> Result<()> {
         self.request("Kafka", move |world| {
             world.kafka.journal.extend(entries);
-            Ok(())
-        })
-        .await
-    }
-}
-
-struct Consumer {
-    link: Link,
-    group: String,
-    all: Vec<Partition>,
-    id: Option<u32>,
-    /// The generation, and the partitions that it gave.
-    held: Option<(u32, Vec<Partition>)>,
-    /// For each partition that is being read: the next offset, and whether its end has been reported.
-    positions: Vec<Option<(usize, bool)>>,
-    /// Whether the last read left records that were fetched, which the next need not wait for.
-    was_cut_short: bool,
-}
-
-#[async_trait(?Send)]
-impl Member for Consumer {
-    fn poll(&mut self) -> Result<Option<Rebalance>> {
-        if !self.link.reaches("Kafka") {
-            return Ok(None);
-        }
-        let kafka = &mut self.link.world().kafka;
-        kafka.expire_transactions();
-        let group = kafka.groups.entry(self.group.clone()).or_default();
-        let before = group.members.len();
-        group.members.retain(|_, (heartbeat, _)| heartbeat.elapsed() < SESSION_TIMEOUT);
-        group.is_rebalancing |= group.members.len() < before;
-        let Some(id) = self.id.filter(|id| group.members.contains_key(id)) else {
-            if self.held.is_some() {
-                return Ok(Some(Rebalance::Revoked { lost: true }));
-            }
-            kafka.members_ever += 1;
-            (self.id, group.is_rebalancing) = (Some(kafka.members_ever), true);
-            group.members.insert(kafka.members_ever, (Instant::now(), None));
-            return Ok(None);
-        };
-        group.members.get_mut(&id).unwrap().0 = Instant::now();
-        if group.is_rebalancing && group.members.values().all(|(_, partitions)| partitions.is_none()) {
-            (group.generation, group.is_rebalancing) = (group.generation + 1, false);
-            let count = group.members.len();
-            for (index, (_, partitions)) in group.members.values_mut().enumerate() {
-                *partitions = Some(self.all.iter().skip(index).step_by(count).cloned().collect());
-            }
-        }
-        Ok(match (&self.held, &group.members[&id].1) {
-            (Some(_), _) => group.is_rebalancing.then_some(Rebalance::Revoked { lost: false }),
-            (None, Some(partitions)) => {
-                Some(Rebalance::Assigned(self.held.insert((group.generation, partitions.clone())).1.clone()))
-            }
-            (None, None) => None,
-        })
-    }
-
-    fn refusal(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn release(&mut self) -> Result<()> {
-        (self.held, self.positions) = (None, Vec::new());
-        let mut world = self.link.world();
-        if let Some(member) = world.kafka.groups.get_mut(&self.group).and_then(|group| group.members.get_mut(&self.id?))
-        {
-            member.1 = None;
-        }
-        Ok(())
-    }
-
-    fn take_over(&self, owners: Vec<String>) -> Result<TakeOver> {
-        let (member, (generation, partitions)) = (self.id.unwrap(), self.held.clone().unwrap());
-        let (link, group) = (self.link.clone(), self.group.clone());
-        let id = format!("{group}.{member}.{generation}");
-        let (own_id, own_group) = (id.clone(), group.clone());
-        let fence = move |world: &mut World| {
-            for owner in owners.iter().filter(|_| world.sabotage != Some(Sabotage::NoTransactionFencing)) {
-                world.kafka.bump_epoch(owner);
-            }
-            Ok(world.kafka.bump_epoch(&own_id))
-        };
-        let settled_commits = move |world: &mut World| {
-            let mut pending = world.kafka.producers.values().flat_map(|producer| &producer.offsets);
-            if pending.any(|(_, partition, _)| partitions.contains(partition)) {
-                return Err(Error::unavailable("Kafka", "the simulation", "a transaction is open"));
-            }
-            Ok(world.kafka.committed(&own_group, &partitions))
-        };
-        Ok(Box::pin(async move {
-            let epoch = link.request("Kafka", fence).await?;
-            let commits = link.request("Kafka", settled_commits).await?;
-            Ok((Arc::new(SimulatedCommitter { epoch, link, id, group, member, generation }) as _, commits))
-        }))
-    }
-
-    fn seek(&mut self, offsets: &[Option<Offset>]) -> Result<()> {
-        self.positions = offsets.iter().map(|offset| offset.map(|offset| (offset.0 as usize, false))).collect();
-        Ok(())
-    }
-
-    async fn read(&mut self, wait: Duration, mut most: usize, receiver: &mut RecordHandler<'_>) -> Result<()> {
-        // Longer than asked for, which is allowed, and makes for fewer turns.
-        let pause = self.link.world().random.u32(5..10);
-        let has_fetched = std::mem::take(&mut self.was_cut_short);
-        sleep((wait * pause).min(Duration::from_millis(if has_fetched { 1 } else { 200 }))).await;
-        if !self.link.reaches("Kafka") {
-            return Ok(());
-        }
-        for (index, (partition, position)) in
-            self.held.iter().flat_map(|(_, held)| held).zip(&mut self.positions).enumerate()
-        {
-            let Some((next, has_ended)) = position else { continue };
-            let (entries, is_end) = {
-                let World { kafka, random, .. } = &mut *self.link.world();
-                let (start, entries) = kafka.logs.get(partition).map_or((0, &[][..]), |log| (log.start, &log.entries));
-                if *next < start {
-                    return Err(Error::Stale("the offset is out of range".into()));
-                }
-                let stable = entries[*next..].iter().take_while(|entry| entry.open.is_none()).count();
-                let count = stable.min(random.usize(0..12));
-                (entries[*next..][..count].to_vec(), count == stable)
-            };
-            for Entry { value, timestamp, .. } in &entries {
-                if let Some(value) = value {
-                    let record = ConsumerRecord {
-                        offset: Offset(*next as i64),
-                        leader_epoch: 0,
-                        timestamp: Some(*timestamp),
-                        key: None,
-                        value: Some(value),
-                        headers: &Vec::new,
-                    };
-                    receiver(index, Delivery::Record(record))?;
-                    most -= 1;
-                }
-                (*next, *has_ended) = (*next + 1, false);
-                if most == 0 {
-                    self.was_cut_short = true;
-                    return Ok(());
-                }
-            }
-            if is_end && !std::mem::replace(has_ended, true) {
-                receiver(index, Delivery::End(Offset(*next as i64)))?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Consumer {
-    fn drop(&mut self) {
-        if !std::thread::panicking()
-            && !self.link.is_dead()
-            && let Some((group, id)) = self.link.world().kafka.groups.get_mut(&self.group).zip(self.id)
-        {
-            group.is_rebalancing |= group.members.remove(&id).is_some();
-        }
-    }
-}
-
-#[derive(Clone)]
-struct SimulatedCommitter {
-    link: Link,
-    id: String,
-    epoch: u32,
-    group: String,
-    member: u32,
-    generation: u32,
-}
-
-impl SimulatedCommitter {
-    async fn step(
-        &self,
-        effect: impl FnOnce(&mut World, &SimulatedCommitter) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let this = self.clone();
-        let fenced = move |world: &mut World| {
-            if world.kafka.producers[&this.id].epoch != this.epoch {
-                return Err(Error::Stale("the producer is fenced".into()));
-            }
-            effect(world, &this)
-        };
-        self.link.request("Kafka", fenced).await
-    }
-}
-
-#[async_trait]
-impl Committer for SimulatedCommitter {
-    fn owner(&self) -> &str {
-        &self.id
-    }
-
-    async fn commit(&self, outbox: Outbox, offsets: Vec<(Partition, Commit)>) -> Result<()> {
-        self.step(move |world, this| {
-            let now = world.now();
-            world.kafka.producers.get_mut(&this.id).unwrap().began = Some(Instant::now());
-            for record in outbox.iter() {
-                if record.topic == Topic::Journal {
-                    let entry = [record.key.unwrap(), record.value].map(|text| str::from_utf8(text).unwrap().into());
-                    world.kafka.producers.get_mut(&this.id).unwrap().journal.push(entry.into());
-                    continue;
-                }
-                let number = if let Topic::Partials(number) = record.topic { number } else { 0 };
-                world.kafka.append(
-                    Partition::new(&record.topic.name("sim"), number),
-                    Some(record.value.to_vec()),
-                    now,
-                    Some(this.id.clone()),
-                );
-            }
-            Ok(())
-        })
-        .await?;
-        self.step(move |world, this| {
-            let group = &world.kafka.groups[&this.group];
-            let is_current = group.generation == this.generation && group.members.contains_key(&this.member);
-            if !is_current && world.sabotage != Some(Sabotage::NoTransactionFencing) {
-                return Err(Error::Stale("the generation is illegal".into()));
-            }
-            let offsets = offsets.into_iter().map(|(partition, commit)| (this.group.clone(), partition, commit));
-            world.kafka.producers.get_mut(&this.id).unwrap().offsets = offsets.collect();
-            Ok(())
-        })
-        .await?;
-        self.step(|world, this| {
-            world.violations.extend(world.kafka.end_transaction(&this.id, true));
             Ok(())
         })
         .await

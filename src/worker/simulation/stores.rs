@@ -1,4 +1,4 @@
-//! Cassandra as last-write-wins rows, and Redis as one counter behind a fence.
+//! Cassandra as last-write-wins rows, and Redis as counters that are each behind a fence.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ use crate::analyzer::{FenceStart, FencedStore, RemovedPartitions};
 use crate::cassandra::SnapshotId;
 use crate::effect::{IncrementBatch, Rows};
 use crate::position::{Offset, Partition, TopicMetadata};
+use crate::time::Time;
 use crate::worker::services::{TableStore, TargetTable};
 use crate::{Error, Result};
 
@@ -99,13 +100,32 @@ impl TableStore for Link {
 #[derive(Clone, Default)]
 pub struct Counter {
     pub fences: BTreeMap<Partition, Offset>,
-    pub counts: BTreeMap<String, u64>,
+    /// The counts are by bucket and key.
+    pub counts: BTreeMap<(Time, String), u64>,
+    pub complete_from: Option<Time>,
 }
 
+/// The counters are by their analyzer's name.
 #[derive(Default)]
 pub struct Redis {
-    pub live: Counter,
-    dumped: Counter,
+    pub live: BTreeMap<String, Counter>,
+    dumped: BTreeMap<String, Counter>,
+}
+
+pub struct AnalyzerLink {
+    pub link: Link,
+    pub name: String,
+}
+
+impl AnalyzerLink {
+    /// The effect also learns whether the fence is sabotaged.
+    async fn request<T>(&self, effect: impl FnOnce(&mut Counter, bool) -> Result<T> + Send + 'static) -> Result<T> {
+        let name = self.name.clone();
+        let on_counter = move |world: &mut World| {
+            effect(world.redis.live.entry(name).or_default(), world.sabotage == Some(Sabotage::NoFence))
+        };
+        self.link.request("Redis", on_counter).await
+    }
 }
 
 impl Redis {
@@ -114,7 +134,7 @@ impl Redis {
     }
 
     pub fn roll_back(&mut self, to_nothing: bool) {
-        self.live = if to_nothing { Counter::default() } else { self.dumped.clone() };
+        self.live = if to_nothing { BTreeMap::new() } else { self.dumped.clone() };
     }
 }
 
@@ -123,19 +143,16 @@ fn moved() -> Result<()> {
 }
 
 #[async_trait]
-impl FencedStore for Link {
+impl FencedStore for AnalyzerLink {
     async fn fences(&self, _: &[TopicMetadata], partitions: &[Partition], _: u64) -> Result<Vec<Option<Offset>>> {
         let partitions = partitions.to_vec();
-        self.request("Redis", move |world| {
-            Ok(partitions.iter().map(|one| world.redis.live.fences.get(one).copied()).collect())
-        })
-        .await
+        self.request(move |counter, _| Ok(partitions.iter().map(|one| counter.fences.get(one).copied()).collect()))
+            .await
     }
 
     async fn adopt(&self, starts: &[FenceStart], _: &RemovedPartitions) -> Result<()> {
         let starts = starts.to_vec();
-        self.request("Redis", move |world| {
-            let fences = &mut world.redis.live.fences;
+        self.request(move |Counter { fences, .. }, _| {
             if starts.iter().any(|one| fences.get(&one.partition).copied() != one.found) {
                 return moved();
             }
@@ -147,12 +164,8 @@ impl FencedStore for Link {
 
     async fn apply(&self, batch: &IncrementBatch, _: u64) -> Result<()> {
         let batch = batch.clone();
-        self.request("Redis", move |world| {
-            world
-                .violations
-                .extend(batch.complete_from.map(|time| format!("a whole rebuild is in doubt before {time}")));
-            let Counter { fences, counts } = &mut world.redis.live;
-            if world.sabotage != Some(Sabotage::NoFence) || fences.len() < super::PARTITIONS {
+        self.request(move |Counter { fences, counts, complete_from }, is_sabotaged| {
+            if !is_sabotaged || fences.len() < super::PARTITIONS {
                 if batch.moves.iter().all(|one| fences.get(&one.partition) == Some(&one.to)) {
                     return Ok(());
                 }
@@ -160,7 +173,10 @@ impl FencedStore for Link {
                     return moved();
                 }
             }
-            batch.cells.iter().for_each(|cell| *counts.entry(cell.key.to_string()).or_default() += cell.events);
+            for cell in &batch.cells {
+                *counts.entry((cell.bucket, cell.key.to_string())).or_default() += cell.events;
+            }
+            *complete_from = batch.complete_from.max(*complete_from);
             fences.extend(batch.moves.into_iter().map(|one| (one.partition, one.to)));
             Ok(())
         })

@@ -8,8 +8,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::broker::Kafka;
 use super::stores::{Cassandra, Redis};
+use crate::config::{Analyzer, Config};
 use crate::position::Partition;
 use crate::time::{Span, Time};
+use crate::worker::ingest_group;
 use crate::{Error, Result};
 
 /// A safeguard taken away, to show that the simulation can fail.
@@ -35,6 +37,8 @@ pub struct World {
     pub requests: u64,
     /// How far ahead the clock of the next worker that starts is.
     pub next_clock_error: Span,
+    /// This is what the last worker that started was given.
+    pub config: Option<Arc<Config>>,
     began: Instant,
     outage: (&'static str, Instant),
     /// For each worker: until when it is frozen, and whether it is dead.
@@ -57,6 +61,7 @@ impl World {
             is_calm: false,
             requests: 0,
             next_clock_error: Span::ZERO,
+            config: None,
             began,
             outage,
             workers,
@@ -69,8 +74,12 @@ impl World {
     }
 
     pub fn produce(&mut self, partition: usize, value: String) {
-        let now = self.now();
-        self.kafka.append(Partition::new("input", partition as i32), Some(value.into_bytes()), now, None);
+        self.produce_stamped(partition, value, self.now());
+    }
+
+    /// As in Kafka, a negative timestamp is none.
+    pub fn produce_stamped(&mut self, partition: usize, value: String, timestamp: Time) {
+        self.kafka.append(Partition::new("input", partition as i32), Some(value.into_bytes()), timestamp, None);
     }
 
     pub fn start_outage(&mut self, service: &'static str, length: Duration) {
@@ -80,11 +89,17 @@ impl World {
     /// All is committed and rebuilt, and every zombie has had time to do its worst.
     pub fn is_settled(&self) -> bool {
         let have_thawed = self.workers.iter().all(|(frozen_until, _)| frozen_until.elapsed() > Duration::from_secs(2));
-        let is_rebuilt = self
-            .kafka
-            .commits("sim.ingest.s")
-            .all(|(partition, commit)| self.redis.live.fences.get(partition) == Some(&commit.offset));
-        have_thawed && self.on_the_wire == 0 && self.kafka.is_consumed() && is_rebuilt
+        let config = self.config.as_ref().expect("a worker has started");
+        let is_rebuilt = |analyzer: &Analyzer| {
+            let fence = |partition| self.redis.live.get(&analyzer.name)?.fences.get(partition).copied();
+            let group = ingest_group(config, &analyzer.stream);
+            self.kafka.commits(&group).all(|(partition, commit)| fence(partition) == Some(commit.offset))
+        };
+        have_thawed
+            && self.on_the_wire == 0
+            && config.streams.keys().all(|stream| self.kafka.is_consumed(&ingest_group(config, stream), "input"))
+            && self.kafka.is_consumed("sim.publish", "sim.partials")
+            && config.analyzers.values().all(is_rebuilt)
     }
 }
 

@@ -1,0 +1,244 @@
+//! Random histories, one for each seed.
+//!
+//! Workers crash at any await, freeze and thaw, join and leave. Requests fail, or succeed and lose their replies, and Redis
+//! goes back in time. Some seeds add the troubles in [`Scenario`]. A failure names its seed, and
+//! `SEEDS=7..8 cargo test --lib every_history` runs that history again.
+
+use super::judge::{judge_added_window, judge_counter};
+use super::*;
+use crate::naive::Shape;
+use crate::time::{Span, Time};
+
+struct Scenario {
+    window: Window,
+    /// A second stream reads the same topic, and makes dead letters of events that the first accepts.
+    has_strict_stream: bool,
+    /// A window and an analyzer come into the configuration and leave it, by rolling restarts.
+    changes_config: bool,
+    /// Retention and compaction take records that were committed.
+    loses_records: bool,
+    /// No two workers' clocks agree, and records are stamped in the past, in the future or not at all.
+    has_wrong_clocks: bool,
+}
+
+fn added_window() -> Window {
+    Window { name: "added".into(), shape: Shape::Tumbling(30), lateness: 40, least_amount: None, more: "" }
+}
+
+impl Scenario {
+    fn random(random: &mut Rng) -> Scenario {
+        let [has_strict_stream, changes_config, loses_records, has_wrong_clocks] =
+            [(); 4].map(|()| random.u8(0..3) == 0);
+        let window = Window::all_kinds(10).swap_remove(random.usize(0..4));
+        Scenario { window, has_strict_stream, changes_config, loses_records, has_wrong_clocks }
+    }
+
+    fn config(&self, has_additions: bool) -> Arc<Config> {
+        let strict = format!(
+            "stream.strict = {{ topics = 'input', time = 'ts', time_unit = 'ms', strict = true }}
+             analyzer.large = {{ stream = 'strict', where.amount.gte = 500, {COUNTER} }}\n"
+        );
+        let additions =
+            format!("analyzer.added = {{ stream = 's', {COUNTER} }}\n{}stream = 's'", added_window().toml());
+        let parts = [self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
+        config_with(&self.window, &parts.into_iter().flatten().collect::<String>())
+    }
+}
+
+/// One history in progress.
+struct History {
+    scenario: Scenario,
+    world: Shared,
+    random: Rng,
+    /// The first lacks the added window and analyzer, and the second has them.
+    configs: [Arc<Config>; 2],
+    has_additions: bool,
+    workers: Vec<Worker>,
+    /// These were told to stop, and may still be at work.
+    stopping: Vec<Worker>,
+    records: usize,
+    newest: i64,
+    /// Every worker has had the added window ever since this was the newest event.
+    added_after: Option<i64>,
+}
+
+fn has_additions(worker: &Worker) -> bool {
+    worker.services.config.windows.contains_key("added")
+}
+
+impl History {
+    fn world(&self) -> std::sync::MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+
+    fn start_worker(&mut self) -> Worker {
+        let error = if self.scenario.has_wrong_clocks { self.random.i64(-40..40) } else { 0 };
+        self.world().next_clock_error = Span::from_seconds(error);
+        Worker::start(&self.world, &self.configs[usize::from(self.has_additions)])
+    }
+
+    fn replace(&mut self, index: usize) -> Worker {
+        let new = self.start_worker();
+        std::mem::replace(&mut self.workers[index], new)
+    }
+
+    fn restart(&mut self, index: usize) {
+        let old = self.replace(index);
+        old.services.stop.cancel();
+        self.stopping.push(old);
+    }
+
+    /// Takes one step of a rolling restart, and returns whether one was needed.
+    fn roll_on(&mut self) -> bool {
+        let outdated = self.workers.iter().position(|worker| has_additions(worker) != self.has_additions);
+        outdated.map(|index| self.restart(index)).is_some()
+    }
+
+    fn produce(&mut self, burst: &[Event]) {
+        self.stopping.retain(|worker| !worker.stages.iter().all(JoinHandle::is_finished));
+        let all_have_additions = self.has_additions && self.workers.iter().chain(&self.stopping).all(has_additions);
+        self.added_after = all_have_additions.then(|| self.added_after.unwrap_or(self.newest));
+        for run in burst.chunk_by(|a, b| a.partition == b.partition && a.id % 2 == 0) {
+            let record = if let [event] = run { event.json() } else { run.iter().map(Event::json).collect() };
+            let (now, hours) = (self.world().now(), Span::from_seconds(7200));
+            let stamps = [now, now + hours, now - hours, Time::from_millis(-1)];
+            let stamp = if self.scenario.has_wrong_clocks { self.random.choice(stamps).unwrap() } else { now };
+            self.world().produce_stamped(run[0].partition, record.to_string(), stamp);
+            self.records += 1;
+            for event in run {
+                self.newest = self.newest.max(event.time);
+                if event.id % DEAD_EVERY == 0 {
+                    self.world().produce(event.partition, format!("broken {}", event.id));
+                }
+            }
+        }
+    }
+
+    fn cause_trouble(&mut self) {
+        let (random, count) = (&mut self.random.fork(), self.workers.len());
+        let victim = random.usize(0..count);
+        match random.u8(0..16) {
+            0 | 1 => self.replace(victim).crash(),
+            2 => self.restart(victim),
+            3 | 4 => self.workers[victim].link.freeze(Duration::from_millis(random.u64(0..12_000))),
+            5 if count < 3 => {
+                let worker = self.start_worker();
+                self.workers.push(worker);
+            }
+            6 if count > 1 => self.workers.swap_remove(victim).crash(),
+            7 => self.world().redis.roll_back(random.bool()),
+            8 => self.world().redis.dump(),
+            9 => {
+                let service = random.choice(["Kafka", "Cassandra", "Redis"]).unwrap();
+                self.world().start_outage(service, Duration::from_millis(random.u64(0..8000)))
+            }
+            10 => self.world().cassandra.lose_newest_snapshot_once(),
+            11 | 12 if self.scenario.changes_config => {
+                (self.has_additions, self.added_after) = (!self.has_additions, None)
+            }
+            13 | 14 if self.scenario.loses_records => {
+                let config = &self.configs[0];
+                let groups: Vec<_> =
+                    config.streams.keys().map(|stream| crate::worker::ingest_group(config, stream)).collect();
+                self.world().kafka.lose_records(&groups, random);
+            }
+            _ => {}
+        }
+        if random.bool() {
+            self.roll_on();
+        }
+    }
+
+    fn judge(&self, events: &[Event]) -> Result<u64, String> {
+        let world = &*self.world();
+        let digest = judge(world, &self.scenario.window, events, self.records)?;
+        if self.scenario.has_strict_stream {
+            judge_counter(world, "large", events.iter().filter(|event| event.amount >= Some(500)))?;
+        }
+        if self.has_additions {
+            judge_counter(world, "added", events.iter())?;
+        }
+        judge_added_window(world, &added_window(), events, self.added_after).map(|()| digest)
+    }
+}
+
+/// Returns a digest of the history.
+async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
+    let random = &mut Rng::with_seed(seed);
+    let scenario = Scenario::random(random);
+    let events =
+        Traffic { count: 60, partitions: PARTITIONS, pages: 2, start: 0, spacing: 5, disorder: 120 }.events(random);
+    let mut history = History {
+        configs: [false, true].map(|has_additions| scenario.config(has_additions)),
+        scenario,
+        world: World::shared(random.fork(), sabotage),
+        random: random.fork(),
+        has_additions: false,
+        workers: Vec::new(),
+        stopping: Vec::new(),
+        records: 0,
+        newest: i64::MIN,
+        added_after: None,
+    };
+    history.world().kafka.hides_dead_letters = random.bool();
+    history.workers = (0..random.usize(1..3)).map(|_| history.start_worker()).collect();
+    for burst in events.chunks(3) {
+        history.produce(burst);
+        // This pause is short enough to land inside a flush.
+        sleep(Duration::from_millis(random.u64(0..150))).await;
+        history.cause_trouble();
+        let pause = random.choice([100, 500, 3000]).unwrap();
+        sleep(Duration::from_millis(random.u64(0..pause))).await;
+    }
+
+    history.world().is_calm = true;
+    while history.roll_on() {}
+    for _ in 0..120 {
+        sleep(Duration::from_secs(1)).await;
+        if history.world().is_settled() {
+            break;
+        }
+    }
+    std::mem::take(&mut history.workers).into_iter().for_each(Worker::crash);
+    history.judge(&events)
+}
+
+fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
+    in_simulated_time(live(seed, sabotage))
+}
+
+#[test]
+fn every_history_ends_exact() {
+    let seeds = std::env::var("SEEDS").unwrap_or("0..300".into());
+    let (first, end) = seeds
+        .split_once("..")
+        .map(|(first, end)| (first.parse::<u64>().unwrap(), end.parse::<u64>().unwrap()))
+        .unwrap();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for thread in 0..threads {
+            scope.spawn(move || {
+                for seed in (first..end).skip(thread).step_by(threads) {
+                    let outcome =
+                        std::panic::catch_unwind(|| simulate(seed, None)).unwrap_or(Err("it panicked".into()));
+                    outcome.unwrap_or_else(|error| panic!("SEEDS={seed}..{} fails: {error}", seed + 1));
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_seed_replays_its_history() {
+    for seed in 0..5 {
+        assert_eq!(simulate(seed, None).unwrap(), simulate(seed, None).unwrap());
+    }
+}
+
+#[test]
+fn it_catches_the_loss_of_each_safeguard() {
+    for sabotage in [Sabotage::NoFence, Sabotage::CommitBeforeStores, Sabotage::NoTransactionFencing] {
+        let caught = (0..200).find_map(|seed| simulate(seed, Some(sabotage)).err());
+        println!("{sabotage:?}: {}", caught.unwrap_or_else(|| panic!("{sabotage:?} went unnoticed")));
+    }
+}

@@ -14,6 +14,18 @@ const HOUR: i64 = 3_600_000;
 const ANALYZER: &str = "time = 'ts'\n[analyzer.views]\nwindow = '5m'\nkeep = '3h'\n";
 const WINDOW: &str = "[window.added]\ntumbling = '5m'";
 
+/// By default a broker refuses a record that is stamped more than an hour ahead.
+fn taking_any_timestamp(partitions: i32, tables: &str) -> Deployment {
+    let mut deployment = Deployment::new(1, tables);
+    deployment.topic += "-lenient";
+    deployment.create_topic(
+        &deployment.topic,
+        partitions,
+        &[("message.timestamp.after.max.ms", &i64::MAX.to_string())],
+    );
+    deployment
+}
+
 fn send_stamped(deployment: &Deployment, event: &Value, timestamp: i64) {
     deployment.produce(BaseRecord::to(&deployment.topic).timestamp(timestamp).payload(event.to_string().as_bytes()));
     deployment.flush();
@@ -26,10 +38,11 @@ fn counts(deployment: &Deployment) -> Vec<Value> {
 #[test]
 fn one_event_from_the_future_holds_back_neither_a_later_window_nor_latest() {
     for (time, timestamp) in [(now() + 10 * 365 * 24 * HOUR, -1), (now() + 2 * HOUR, now() + 2 * HOUR)] {
-        let mut deployment = Deployment::new(1, ANALYZER);
+        let mut deployment = taking_any_timestamp(1, ANALYZER);
         deployment.send_all([view(0, "10:00:00"), view(1, "10:01:00")]);
         send_stamped(&deployment, &json!({ "ts": time }), timestamp);
         deployment.catch_up();
+        assert_eq!(deployment.status("partition")[0]["ledger"]["accepted"], 3);
         let latest = deployment.latest("views", &[]);
 
         deployment.tables += WINDOW;
@@ -42,7 +55,7 @@ fn one_event_from_the_future_holds_back_neither_a_later_window_nor_latest() {
 #[test]
 fn a_deployment_that_the_first_release_left_pinned_in_the_future_heals() {
     for (time, timestamp) in [(now() + 10 * 365 * 24 * HOUR, -1), (now() + 2 * HOUR, now() + 2 * HOUR)] {
-        let mut deployment = Deployment::new(2, ANALYZER);
+        let mut deployment = taking_any_timestamp(2, ANALYZER);
         deployment.send((0..4).map(|n| (n % 2, view(n, "10:00:00"))));
         send_stamped(&deployment, &json!({ "ts": time }), timestamp);
         as_first_release(&mut deployment, Deployment::catch_up);
@@ -74,7 +87,7 @@ fn committed(deployment: &Deployment) -> (i64, i64) {
 
 #[test]
 fn a_row_from_the_future_stays_below_the_committed_limit_and_the_next_owner_writes_above_it() {
-    let mut deployment = Deployment::new(1, "time = 'ts'\nid = 'id'\n[series.items]\nbucket = '1h'");
+    let mut deployment = taking_any_timestamp(1, "time = 'ts'\nid = 'id'\n[series.items]\nbucket = '1h'");
     let cassandra = Proxy::to(port("CASSANDRA"));
     deployment.cassandra_port = cassandra.port;
     let overwrite = || send_stamped(&deployment, &view(0, "10:00:00"), now() + 2 * HOUR);

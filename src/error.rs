@@ -20,7 +20,7 @@ pub enum Error {
     Unavailable {
         /// Kafka, Cassandra or Redis.
         service: &'static str,
-        /// Where it was looked for, without credentials.
+        /// The address is where the service was looked for. It has no credentials.
         address: String,
         /// What happened.
         cause: String,

@@ -23,11 +23,11 @@ pub const SEE_DEBUG_LOG: &str = "TIDEMARK_LOG=tidemark=debug shows more";
 /// Each holds a clause in plain words, in which "it" is the service.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
-    /// Waiting may mend it.
+    /// Waiting may mend this failure.
     Passing(String),
     /// The worker must start again from what is committed.
     Stale(String),
-    /// Only a person can mend it.
+    /// Only a person can mend this failure.
     Lasting(String),
     /// The code stands both for a lasting refusal and for a passing one, so only time can tell.
     Ambiguous(String),

@@ -1,6 +1,6 @@
 //! The `tidemark` binary.
 
-/// It replaces C's `malloc` too, where librdkafka allocates every record.
+/// The allocator replaces C's `malloc` too, where librdkafka allocates every record.
 #[cfg(feature = "jemalloc")]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;

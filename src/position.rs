@@ -20,7 +20,7 @@ pub struct Offset(pub i64);
 pub struct Origin<'a> {
     pub partition: &'a Partition,
     pub offset: Offset,
-    /// Its index, if its record is a list.
+    /// An event has an index if its record is a list.
     pub element: Option<u32>,
 }
 

@@ -15,9 +15,9 @@ pub struct Time(i64);
 pub struct Span(i64);
 
 impl Time {
-    /// Before every event and window: the start of the year 1.
+    /// The start of the year 1, which is before every event and window.
     pub const MIN: Time = Time(-62_135_596_800_000);
-    /// After every event and window: the start of the year 9999.
+    /// The start of the year 9999, which is after every event and window.
     pub const MAX: Time = Time(253_370_764_800_000);
 
     /// The instant so many milliseconds after the Unix epoch.
@@ -69,12 +69,12 @@ impl Span {
     pub const DAY: Span = Span::from_seconds(86_400);
     const LONGEST: Span = Span(3_660 * Span::DAY.0);
 
-    /// So many milliseconds.
+    /// Makes a span of this many milliseconds.
     pub const fn from_millis(millis: i64) -> Span {
         Span(millis)
     }
 
-    /// So many seconds.
+    /// Makes a span of this many seconds.
     pub const fn from_seconds(seconds: i64) -> Span {
         Span(seconds * 1000)
     }

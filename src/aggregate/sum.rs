@@ -11,19 +11,19 @@ use crate::event::{Amount, Decimal, Number};
 pub struct Sum {
     count: u64,
     integers: Wide,
-    /// Boxed, because most sums have none and there may be millions of them.
+    /// The rest is boxed, because most sums have none and there may be millions of them.
     rest: Option<Box<Rest>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Rest {
-    /// In units of a decimal's last place.
+    /// The fractions are counted in units of a decimal's last place.
     fractions: Wide,
-    /// Smallest first.
+    /// The smallest part comes first.
     floats: Vec<f64>,
 }
 
-/// Aligned like a pointer, which makes every accumulator a sixth smaller.
+/// This integer is aligned like a pointer, which makes every accumulator a sixth smaller.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[repr(C, packed(8))]
 struct Wide(i128);

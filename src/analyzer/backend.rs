@@ -10,9 +10,9 @@ use crate::redis::Redis;
 use crate::time::Time;
 use crate::{Error, Result};
 
-/// Makes every bucket's start positive and 15 digits long, so that cells sort by time.
+/// The shift makes every bucket's start positive and 15 digits long, so that cells sort by time.
 pub const STAMP_SHIFT: i64 = 100_000_000_000_000;
-/// Keeps any one command or pipeline of a query short.
+/// This limit keeps any one command or pipeline of a query short.
 pub const MAX_AT_ONCE: usize = 2000;
 
 #[async_trait]
@@ -91,7 +91,7 @@ pub fn pack(value: impl ToCompactString, to: &mut Vec<u8>) {
     pack_bytes(value.to_compact_string().as_bytes(), to);
 }
 
-/// So many values that follow become one Lua table.
+/// Makes one Lua table of the next `values` values.
 pub fn pack_list(values: usize, to: &mut Vec<u8>) {
     rmp::encode::write_array_len(to, values as u32).expect("a vector takes any bytes");
 }

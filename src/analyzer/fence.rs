@@ -14,7 +14,7 @@ use crate::position::{Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::{Error, Result};
 
-/// Of the keys' layout and of the fence's fields.
+/// The version covers the keys' layout and the fence's fields.
 const FORMAT_VERSION: u32 = crate::format::REDIS_KEYS_VERSION;
 const SWEEP_CELLS: usize = 2000;
 const SWEEP_SAMPLES: usize = 10_000;
@@ -34,7 +34,7 @@ pub struct FenceStart {
 #[derive(Default)]
 pub struct RemovedPartitions {
     pub partitions: Vec<Partition>,
-    /// Set where the analyzer lacks events of theirs.
+    /// The time is set where the analyzer lacks events of these partitions.
     pub complete_from: Option<Time>,
 }
 
@@ -51,7 +51,7 @@ pub trait FencedStore: Send + Sync {
 
     async fn adopt(&self, starts: &[FenceStart], removed: &RemovedPartitions) -> Result<()>;
 
-    /// Safe to repeat. Fails as stale if the fence is neither at the batch's start nor at its end.
+    /// A call is safe to repeat. It fails as stale if the fence is neither at the batch's start nor at its end.
     async fn apply(&self, batch: &IncrementBatch, resets: u64) -> Result<()>;
 
     /// Deletes what has expired.

@@ -57,7 +57,7 @@ struct Inner {
 }
 
 impl Analyzer {
-    /// It connects on first use, and again after a failure.
+    /// The analyzer connects on first use, and again after a failure.
     pub fn open(config: &Config, name: &str) -> Result<Analyzer> {
         let settings = config::find("analyzer", &config.analyzers, name)?;
         Ok(Analyzer::new(config, settings, Cluster::new(config).into()))

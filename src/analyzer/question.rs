@@ -40,7 +40,7 @@ impl Question {
         Question::new(When::Latest)
     }
 
-    /// From `from`, inclusive, to `to`, exclusive. An open bound goes as far as there is data.
+    /// Asks for the range from `from`, inclusive, to `to`, exclusive. An open bound goes as far as there is data.
     pub fn between(from: Option<Time>, to: Option<Time>) -> Question {
         Question::new(When::Between(from, to))
     }
@@ -67,13 +67,13 @@ impl Question {
 pub struct Answer {
     /// The key that was asked for.
     pub key: Option<String>,
-    /// Inclusive. A bucketed analyzer widens a range to whole buckets.
+    /// The start is inclusive. A bucketed analyzer widens a range to whole buckets.
     pub from: Time,
-    /// Exclusive.
+    /// The end is exclusive.
     pub to: Time,
     /// The figure.
     pub value: Value,
-    /// Over all keys: how many have data in the range.
+    /// An answer over all keys says how many have data in the range.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<usize>,
     /// Set where the answer is empty because all data is older.
@@ -96,11 +96,11 @@ pub enum Value {
 /// One item of a top-K.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Ranked {
-    /// Its name.
+    /// The item's name.
     pub item: String,
     /// The sum of its weights.
     pub score: serde_json::Number,
-    /// From 1, with no gaps.
+    /// Ranks count from 1, with no gaps.
     pub rank: u64,
 }
 

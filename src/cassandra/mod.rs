@@ -111,7 +111,7 @@ impl Cassandra {
         Ok(cassandra)
     }
 
-    /// With several, a local quorum in one of them could miss what another acknowledged.
+    /// Where there are several datacenters, a local quorum in one could miss what another acknowledged.
     fn check_datacenter(&self) -> Result<()> {
         let names: Vec<String> = self.nodes_by_datacenter().into_keys().collect();
         let is_settled = self.settings.datacenter.as_ref().map_or(names.len() <= 1, |chosen| names.contains(chosen));

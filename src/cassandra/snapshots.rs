@@ -29,7 +29,7 @@ impl SnapshotId {
 
 /// Manifests and chunks lie in two partitions of one table. `log` names the internal partition, by its topic's id.
 impl Cassandra {
-    /// Newest first.
+    /// Returns the newest snapshot first.
     pub async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>> {
         let cql = format!(
             "SELECT next_offset, checksum, chunk FROM {} WHERE log = ? AND part = 'manifest'",

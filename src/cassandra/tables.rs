@@ -8,7 +8,7 @@ use crate::config::{Config, ensure_unchanged, table_name};
 /// The two tables of a series or of a window's results.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TableName {
-    /// Such as "series `items`".
+    /// The label is for messages, and reads like "series `items`".
     pub label: String,
     pub rows: String,
     pub buckets: String,

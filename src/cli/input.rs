@@ -31,7 +31,7 @@ pub struct Lines {
 }
 
 pub struct Line<'a> {
-    /// From 1.
+    /// Lines count from 1.
     pub number: i64,
     /// One that is too long to be an event is cut just past the limit.
     pub text: &'a [u8],

@@ -19,7 +19,7 @@ pub struct Analyzer {
     pub of: Option<Field>,
     pub weight: Option<Field>,
     pub window: Span,
-    /// Also the step in which data expires, for the kinds that answer to the millisecond.
+    /// Data expires in steps of a bucket, also in the kinds that answer to the millisecond.
     pub bucket: Span,
     pub keep: Span,
     pub k: u32,
@@ -60,7 +60,7 @@ impl AnalyzerKind {
 }
 
 impl Analyzer {
-    /// What every one of its data keys starts with.
+    /// Returns what every data key of the analyzer starts with.
     pub fn root(&self) -> String {
         match self.kind {
             AnalyzerKind::Counter => format!("{}:", self.prefix),
@@ -68,7 +68,7 @@ impl Analyzer {
         }
     }
 
-    /// Whether it answers in whole buckets, not to the millisecond.
+    /// Whether the analyzer answers in whole buckets, not to the millisecond.
     pub fn is_bucketed(&self) -> bool {
         self.kind.is_bucketed(self.sketch.is_some())
     }

@@ -90,7 +90,7 @@ impl Operators {
 impl<'de> Deserialize<'de> for Filter {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Filter, D::Error> {
         let mut filter = Vec::new();
-        // Sorted, so that the order in the file is no part of a definition.
+        // The conditions are sorted, so that their order in the file is no part of a definition.
         for (path, form) in BTreeMap::<String, Form<Operators>>::deserialize(from)? {
             let conditions = match form.literal() {
                 Ok(one) => vec![Condition::In(vec![one])],

@@ -99,7 +99,7 @@ pub enum Replication {
     ByDatacenter(BTreeMap<String, u8>),
 }
 
-/// Only levels at which a read sees every acknowledged write.
+/// These are the levels at which a read sees every acknowledged write.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Consistency {
@@ -158,7 +158,7 @@ impl Redis {
         if self.sentinels.is_empty() { &self.url } else { &self.sentinels }
     }
 
-    /// Without credentials.
+    /// The address has no credentials, so it may be printed.
     pub fn address(&self) -> String {
         let servers = self.entry_points().iter().filter_map(|url| url.expose().into_connection_info().ok());
         servers.map(|server| server.addr().to_string()).collect::<Vec<_>>().join(",")
@@ -185,7 +185,7 @@ pub struct Http {
 
 fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
     let text = String::deserialize(from)?;
-    // As `${LISTEN:-}` gives it.
+    // `${LISTEN:-}` gives an empty text.
     if text.is_empty() {
         return Ok(None);
     }

@@ -13,7 +13,7 @@ pub struct TimeFormat {
     /// Where those are in `pattern`.
     pub zones: Vec<usize>,
     pub has_year: bool,
-    /// Whether it ends in a `Z`, `UTC` or `GMT` that is plain text.
+    /// Whether the format ends in a `Z`, `UTC` or `GMT` that is plain text.
     pub ends_in_utc: bool,
 }
 

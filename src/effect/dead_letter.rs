@@ -12,7 +12,7 @@ const MAX_REPEATED_BYTES: usize = 1024;
 /// were judged, and they may have been mended and sent again.
 #[derive(Clone, Default)]
 pub struct DeadLetters {
-    /// In order: each record's offset, and the element's index if only one element of a list is dead.
+    /// The places are in order. Each is a record's offset, with an index if only one element of its list is dead.
     pub places: Vec<(Offset, Option<u32>)>,
     /// If some may have expired, the other records are judged again.
     pub are_all: bool,
@@ -21,7 +21,7 @@ pub struct DeadLetters {
 /// An event that is to be a dead letter.
 pub struct RejectedEvent {
     pub rejection: Rejection,
-    /// Its index and its text, if it is one element of a list.
+    /// An event that is one element of a list comes with its index and its text.
     pub element: Option<(u32, String)>,
 }
 

@@ -46,7 +46,7 @@ pub enum Action {
     Read(Duration),
 }
 
-/// Its times are on a monotonic clock, and may count from any moment.
+/// The policy's times are on a monotonic clock, and may count from any moment.
 #[derive(Default)]
 pub struct FlushPolicy {
     filling_since: Option<Duration>,

@@ -60,7 +60,7 @@ pub enum Increment {
 pub struct Sample {
     pub time: Time,
     pub value: f64,
-    /// The place of its record.
+    /// The record's place tells equal samples apart.
     pub record: CompactString,
 }
 
@@ -108,7 +108,7 @@ impl Increment {
 }
 
 impl IncrementBatch {
-    /// Its cells in order of time, in parts that each keep Redis busy only briefly.
+    /// Returns the cells in order of time, in parts that each keep Redis busy only briefly.
     pub fn parts(&self, kind: AnalyzerKind) -> Vec<Vec<&Cell>> {
         let mut cells: Vec<_> = self.cells.iter().collect();
         cells.sort_by_key(|cell| cell.bucket);

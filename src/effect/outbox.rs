@@ -11,7 +11,7 @@ pub enum Topic {
     Results,
     Late,
     Dead,
-    /// With the partition.
+    /// The number is the internal partition.
     Partials(i32),
     Journal,
 }

@@ -9,7 +9,7 @@ use crate::time::Time;
 use crate::window::{RecordKind, ResultRecord};
 
 const INFALLIBLE: &str = "a string takes any text";
-/// Room for Kafka's own framing of a record and its batch.
+/// Kafka's own framing of a record and its batch takes less than this.
 pub(super) const FRAMING_BYTES: usize = 1024;
 /// How much of an event is shown when the whole does not fit.
 pub(super) const SHORTENED_BYTES: usize = 4096;

@@ -70,16 +70,16 @@ pub struct RowSummary<'a> {
     pub bucket: Time,
     pub shard: u16,
     pub time: Time,
-    /// Of the id and the item.
+    /// The size covers the id and the item.
     pub bytes: usize,
-    /// `None` if it is a deletion.
+    /// A deletion has no TTL.
     pub ttl_seconds: Option<u32>,
 }
 
 struct BufferedRow {
-    /// Of the item in `Buffers::rest`.
+    /// The item starts here in `Buffers::rest`.
     start: usize,
-    /// From `start`. The id follows the item, unless it is a part of it.
+    /// This counts from `start`. The id follows the item, unless it is a part of it.
     id_at: u32,
     index_start: usize,
     index_hash: u32,

@@ -23,7 +23,7 @@ pub struct Decimal {
 #[derive(Clone, Copy, Debug)]
 pub enum Amount {
     Exact(Decimal),
-    /// It is beyond 2^64, or so small that 18 places would show nothing of it.
+    /// The number is beyond 2^64, or so small that 18 places would show nothing of it.
     Float(f64),
 }
 
@@ -122,7 +122,7 @@ impl Decimal {
         (self.floor, self.fraction)
     }
 
-    /// The float nearest to it.
+    /// Returns the nearest float.
     pub fn float(self) -> f64 {
         self.divided_by(1)
     }

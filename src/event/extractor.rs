@@ -19,11 +19,11 @@ pub struct FieldExtractor {
     pub(super) nodes: Vec<Node>,
     /// The nodes, other than the first, that a path goes through.
     parents: Vec<usize>,
-    /// For each node, by place in its object.
+    /// Each node remembers the members of its object, by their place in it.
     leads: Vec<Vec<MemberPrefix>>,
     expected: Vec<Slot>,
 
-    // The event at hand.
+    // The fields from here on belong to the event at hand.
     /// Ranges of the event's text, or past its end, of `embedded`.
     pub(super) found: Vec<Range<usize>>,
     pub(super) obstacles: Vec<(usize, Obstacle)>,

@@ -11,7 +11,7 @@ use crate::time::Time;
 /// A valid JSON object, with the picked fields at hand.
 pub struct Event<'a> {
     pub(super) text: &'a str,
-    /// Its record's timestamp.
+    /// The stamp is the timestamp of the event's record.
     pub stamp: Option<Time>,
     pub(super) extractor: &'a FieldExtractor,
 }
@@ -131,7 +131,7 @@ impl<'a> Event<'a> {
         Ref::map(self.extractor.issues.borrow(), Vec::as_slice)
     }
 
-    /// For a caller that accepts no event with an issue.
+    /// Rejects an event that has any issue, for a caller that accepts none.
     #[inline]
     pub fn ensure_no_issues(&self) -> Result<(), Rejection> {
         self.issues().first().map_or(Ok(()), |issue| Err(DeadLetterReason::Strict.because(self.describe(issue))))

@@ -19,7 +19,7 @@ enum Test {
 
 /// What a value is compared with. Its type decides how, so that `500` matches `"500"` and the other way round.
 enum Constant {
-    /// With the number that it spells, which a JSON number is compared with.
+    /// A JSON number is compared with the number that the text spells, if it spells one.
     Text(String, Option<Number>),
     Number(Number),
     /// With the ways to read a value, in the order in which they are tried.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Integers up to here are exact, which covers every signed and unsigned 64-bit type.
 pub(super) const MAX_INTEGER: u128 = 1 << 64;
-/// Leaves room to add up 2^64 values without reaching infinity.
+/// The limit leaves room to add up 2^64 values without reaching infinity.
 const MAX_FLOAT: f64 = 1e288;
 
 /// A finite float, or an integer held as the nearest float and the rest. `5` and `5.0` are the same number.

@@ -36,7 +36,7 @@ fn descend(path: &str, value: &Value, depth: usize, take: &mut impl FnMut(&str, 
     }
 }
 
-/// From 0 to 1. The same name at another depth comes close.
+/// Returns a score from 0 to 1. The same name at another depth comes close.
 pub fn likeness(wanted: &str, found: &str) -> f64 {
     let [wanted, found] = [wanted, found].map(str::to_lowercase);
     let [wanted_name, found_name] = [&wanted, &found].map(|path| path.rsplit('.').next().unwrap_or_default());

@@ -93,7 +93,7 @@ fn decoded(text: Cow<'_, str>) -> Cow<'_, str> {
     found.map_or(text, |layer| layer.trim_ascii().to_owned().into())
 }
 
-/// It stops just past the limit.
+/// Returns where each element is, and stops just past the limit.
 fn elements(list: &str) -> JiterResult<Vec<Range<usize>>> {
     let (mut json, mut elements) = (Jiter::new(list.as_bytes()).with_allow_inf_nan(), Vec::new());
     let mut next = json.next_array()?;

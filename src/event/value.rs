@@ -137,7 +137,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Its start, safe to print.
+    /// Returns the start of the value, made safe to print.
     pub fn excerpt(self) -> String {
         let mut letters = self.0.chars().map(|letter| if commands_a_terminal(letter) { ' ' } else { letter });
         let start: String = letters.by_ref().take(EXCERPT_CHARS).collect();

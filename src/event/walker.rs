@@ -13,7 +13,7 @@ const MAX_LEAD: usize = 256;
 #[derive(Default)]
 pub struct Node {
     pub path: String,
-    /// All nodes below it, each with the rest of its path.
+    /// Each node below this one comes with the rest of its path.
     pub children: Vec<(String, usize)>,
 }
 
@@ -54,9 +54,9 @@ enum Next {
 /// Why a node has no value, where the event does not simply lack it.
 #[derive(Clone, Copy)]
 pub enum Obstacle {
-    /// Its path needs an object at this node.
+    /// The path needs an object at this node, which is a list.
     List(usize),
-    /// Its path goes on into the string at this node.
+    /// The path goes on into the string at this node, which is not valid JSON.
     BrokenJson(usize),
     NotFinite,
 }

@@ -19,7 +19,7 @@ pub struct Checkpoint {
     pub previous: Option<Time>,
     /// The highest event time, with no guards.
     pub newest: Option<Time>,
-    /// Those of all accepted events.
+    /// These ranges cover the times of all accepted events.
     #[serde(default)]
     pub times: EventTimes,
     pub silence: Silence,

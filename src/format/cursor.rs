@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 const VERSION: &str = crate::format::CURSOR_VERSION;
 
-/// Names an item, so that a read can go on strictly after it, also once it has been deleted. It prints as a URL-safe word.
+/// A cursor names an item, so that a read can go on strictly after it, also once it is deleted. It prints as a URL-safe word.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     pub(crate) time: Time,

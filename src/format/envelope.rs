@@ -36,7 +36,7 @@ impl From<postcard::Error> for Unreadable {
     }
 }
 
-/// It leaves the version out, so that an earlier build can tell a later format from damage.
+/// The checksum leaves the version out, so that an earlier build can tell a later format from damage.
 fn checksum(body: &[u8]) -> [u8; 8] {
     xxh3_64(body).to_le_bytes()
 }

@@ -38,7 +38,7 @@ pub struct Finding {
 /// A partition's entry in the journal.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Findings {
-    /// Counts the entries that were written, so that a checkpoint can name the one that it adds to.
+    /// The serial counts the entries that were written, so that a checkpoint can name the one that it adds to.
     pub serial: u64,
     pub list: Vec<Finding>,
     pub fields: FieldPresence,
@@ -55,7 +55,7 @@ pub struct FindingsDelta {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FieldPresence {
     pub seen: BTreeSet<String>,
-    /// Those that events have lacked so far, each with the nearest field that they had.
+    /// Events have lacked these fields so far. Each comes with the nearest field that they had.
     pub unseen: BTreeMap<String, Option<String>>,
 }
 

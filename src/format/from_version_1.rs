@@ -150,7 +150,7 @@ struct Panes {
     sent: Runs,
 }
 
-/// By the end of each run's first window: the end of its last, and what all of them sent. Version 1 had no runs.
+/// A run maps the end of its first window to the end of its last, and what all of them sent. Version 1 had no runs.
 #[derive(Serialize, Deserialize)]
 #[serde(from = "Map<Millis, Option<Sent>>")]
 struct Runs(Map<Millis, (Millis, Sent)>);

@@ -11,7 +11,7 @@ use crate::position::{Offset, Origin};
 use crate::time::{Span, Time};
 
 const MILESTONE_EVERY: Span = Span::from_seconds(1);
-/// These take under a kilobyte of the four that a broker stores with an offset.
+/// So many milestones take under one of the four kilobytes that a broker stores with an offset.
 const MAX_MILESTONES: usize = 48;
 const THINNED_MILESTONES: usize = 36;
 
@@ -36,7 +36,7 @@ pub struct Milestone {
 #[serde(into = "String", try_from = "String")]
 pub struct History {
     pub milestones: Vec<Milestone>,
-    /// Of all events so far.
+    /// This digest covers all events so far.
     pub digest: Digest,
     /// Version 1 kept no digest, so the first milestone after it has the count of events in place of their sum.
     pub begins_with_count: bool,
@@ -67,7 +67,7 @@ impl History {
         self.digest == Digest::default()
     }
 
-    /// To be called between records.
+    /// Call this between records, because a milestone cannot lie inside a list.
     #[inline]
     pub fn mark_if_due(&mut self, next: Offset) {
         let last = self.milestones.last().and_then(|last| last.digest.newest);

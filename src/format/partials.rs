@@ -10,7 +10,7 @@ use super::envelope::{PARTIALS, Unreadable};
 use crate::time::Time;
 use crate::window::{EventTimes, Partial, PartitionWatermark, Silence, WindowRules};
 
-/// Fixed, because a key's state lives where its partials have always gone.
+/// The count is fixed, because a key's state lives where its partials have always gone.
 pub const PARTIAL_PARTITIONS: i32 = 8;
 /// With one last partial on top, a message stays under a broker's default limit.
 const FULL_BYTES: usize = 512 << 10;
@@ -24,7 +24,7 @@ pub struct Message {
     pub progress: SmallVec<Progress, 1>,
     /// If the whole stream is idle, publish the windows that end by this.
     pub tick: Option<Time>,
-    /// Encoded one by one after the rest, so that a message can be closed at any of them.
+    /// The partials are encoded one by one after the rest, so that a message can be closed at any of them.
     #[serde(skip)]
     pub partials: Vec<Partial>,
 }
@@ -47,9 +47,9 @@ pub struct Progress {
     pub accepted: u64,
     /// If the publisher last heard another count than this, the window was not defined for the events between.
     pub accepted_before: u64,
-    /// Those of all the events in that count.
+    /// These ranges cover the times of all the events in that count.
     pub times_before: EventTimes,
-    /// It holds back no publishing up to this, whatever its watermark is.
+    /// The partition holds back no publishing up to this, whatever its watermark is.
     pub skew_floor: Option<Time>,
 }
 

@@ -11,7 +11,7 @@ pub enum MemoryPressure {
     Low,
     /// Partitions that lead wait for those that can catch up.
     Crowded,
-    /// They wait for whichever holds back finality, because going on would soon stop the worker.
+    /// Partitions that lead wait for whichever holds back finality, because going on would soon stop the worker.
     NearlyFull,
 }
 
@@ -22,10 +22,10 @@ pub struct PublishState {
     pub state_bytes: usize,
     /// Whether its worker's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
     pub is_crowded: bool,
-    /// Whether it is past three quarters.
+    /// Whether its worker's state is past three quarters of the budget.
     #[serde(default)]
     pub is_nearly_full: bool,
-    /// When the last message that it read was sent.
+    /// The last message that the publisher read was sent at this time.
     pub heard_at: Option<Time>,
     /// How many results of the message at the offset are committed already.
     #[serde(default)]

@@ -18,7 +18,7 @@ const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(10);
 const MAX_QUERY_TIME: Duration = Duration::from_secs(60);
 /// Of the answers that are being built, or that their clients have yet to read.
 const MAX_UNSENT_BYTES: usize = 64 << 20;
-/// So much of each answer is not counted, so that clients which do not read cannot hold up small answers.
+/// This much of each answer is not counted, so that clients which do not read cannot hold up small answers.
 const FREE_BYTES: usize = 64 << 10;
 
 pub struct Load {

@@ -22,7 +22,7 @@ struct Wait {
     last_progress: Instant,
 }
 
-/// It holds no wait while the server works on a request.
+/// A connection has no wait while the server works on its request.
 pub struct LastActivity(Mutex<Option<Wait>>);
 
 impl LastActivity {

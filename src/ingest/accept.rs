@@ -91,7 +91,7 @@ impl Ingest {
         let latest = source.checkpoint.latest_with(time, stamped);
         self.analyzers.iter_mut().for_each(|analyzer| analyzer.read(&event));
         if !is_new && source.dead.are_all {
-            // It was accepted, whatever a window or series that was added since would say.
+            // The event was accepted, whatever a window or series that was added since would say.
             self.analyzers.iter_mut().for_each(|analyzer| analyzer.add(index, origin, time, latest));
             source.audit.add(origin, time, self.stream.horizon(now));
             return Ok(());

@@ -1,4 +1,4 @@
-//! Pre-aggregates one analyzer's changes within a batch, in increments that each keep Redis busy only briefly.
+//! Pre-aggregates one analyzer's changes within a batch, as increment batches that each keep Redis busy only briefly.
 
 use std::fmt::Write;
 use std::hash::BuildHasher;
@@ -21,7 +21,7 @@ use crate::format::Reset;
 use crate::position::{Offset, Origin, Partition};
 use crate::time::{Span, Time};
 
-/// Past this, a key gets another cell, so that a batch can be sent in small parts, and Lua can hold a cell's values.
+/// Past this, a key gets another cell, so that an increment batch can be sent in small parts, and Lua can hold a cell's values.
 const MAX_CELL_MEMBERS: u64 = 2000;
 /// Redis adds scores as floats, which hold integers exactly up to here.
 const MAX_WEIGHT: u128 = 1 << 53;
@@ -59,20 +59,20 @@ pub struct AnalyzerPreAggregator {
     weight: Option<Slot>,
     resets: HashMap<CompactString, Vec<ResetFilter>>,
 
-    /// Of the event at hand, if it counts.
+    /// The event at hand has an input if it counts.
     reading: Option<AnalyzerInput>,
     waiting: Vec<BufferedInput>,
     texts: String,
-    /// For each source, where the open batch begins.
+    /// The open increment batch begins at these offsets, one for each source.
     fences: Vec<Offset>,
     cells: Vec<Cell>,
     table: BatchIndex,
     hasher: RandomState,
     newest: Option<Time>,
     latest: Option<Time>,
-    /// Of the open batch.
+    /// This is the work of the open increment batch.
     work: usize,
-    /// Of all increments.
+    /// This is the size of all increment batches that are not yet taken.
     bytes: usize,
     increments: Vec<IncrementBatch>,
 }
@@ -185,7 +185,7 @@ impl AnalyzerPreAggregator {
         let item = |one: &BufferedInput| &texts[one.key.end..one.item_end];
         let hash = |one: &BufferedInput| self.hasher.hash_one((&texts.as_bytes()[one.key.clone()], one.bucket)) as u32;
         let hashes: Hashes = waiting.iter().map(hash).collect();
-        // Only to bring into the cache what the last loop needs.
+        // These reads only bring into the cache what the last loop needs.
         let guesses = self.table.guess(&hashes);
         let guessed = || guesses.iter().zip(&*waiting).filter_map(|(at, one)| Some((&cells[(*at)? as usize], one)));
         black_box(guessed().map(|(cell, _)| cell.key.len() + cell.events as usize).sum::<usize>());
@@ -272,7 +272,7 @@ impl AnalyzerPreAggregator {
         self.work = 0;
     }
 
-    /// There is always one batch: even an empty one checks that Redis still has the fence.
+    /// There is always one increment batch: even an empty one checks that Redis still has the fence.
     pub fn take(&mut self, sources: &[SourcePartition]) -> Vec<IncrementBatch> {
         self.cut(sources);
         self.bytes = 0;

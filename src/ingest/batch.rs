@@ -22,7 +22,7 @@ const MAX_ROW_BYTES: usize = if cfg!(test) { 300 } else { 18 << 20 };
 /// The effects of a run of records. Its `increments`, and all rows made so far, must be acknowledged before the rest is
 /// committed, as one.
 pub struct Batch {
-    /// For each analyzer, in order.
+    /// Each analyzer has its own batches, which must be applied in order.
     pub increments: Vec<Vec<IncrementBatch>>,
     pub messages: Vec<Message>,
     pub outbox: Outbox,
@@ -64,12 +64,12 @@ impl Ingest {
         self.series.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() >= self.max_row_bytes
     }
 
-    /// If not, the rows wait for their batch, which raises the write limit.
+    /// Rows that may not go ahead wait for their batch, which raises the write limit.
     pub fn may_rows_go_ahead(&self) -> bool {
         self.sources.iter().all(|source| source.write_times.allows_rows(&source.checkpoint))
     }
 
-    /// Whether it must be sealed, because more than its rows is large.
+    /// Whether the batch must be sealed, because more than its rows is large.
     pub fn is_full(&self) -> bool {
         let room = MAX_KAFKA_BYTES + self.windows.len().saturating_sub(1) * BYTES_FOR_EACH_FURTHER_WINDOW;
         self.windows.iter().map(WindowPreAggregator::bytes).sum::<usize>() + self.outbox.bytes()

@@ -9,7 +9,7 @@ pub const LOOKUP_GROUP_SIZE: usize = 64;
 
 pub type Hashes = SmallVec<u32, LOOKUP_GROUP_SIZE>;
 
-/// It is small, so that the table stays in the processor's cache.
+/// An entry is small, so that the table stays in the processor's cache.
 pub struct IndexEntry {
     hash: u32,
     index: u32,

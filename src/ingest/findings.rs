@@ -17,7 +17,7 @@ const SAVE_EXAMPLES_AFTER: Span = Span::DAY;
 /// A broker takes 4 KiB of metadata with an offset, and the rest of a checkpoint may need two and a half.
 const MAX_RECENT_BYTES: usize = 1400;
 
-/// Counts the findings of one partition.
+/// The exact counts of one partition's findings.
 pub struct FindingCounter {
     whole: Findings,
     /// For each kind of problem, where each subject is in `whole.list`.

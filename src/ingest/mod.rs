@@ -136,7 +136,7 @@ impl Ingest {
         self.sources.iter().map(|source| &source.checkpoint)
     }
 
-    /// For the dead letter that [`Ingest::accept`] asks for, and for reading too-late records.
+    /// The caller writes the dead letters that [`Ingest::accept`] asks for here, and may read too-late records.
     pub fn outbox(&mut self) -> &mut Outbox {
         &mut self.outbox
     }
@@ -147,7 +147,7 @@ impl Ingest {
         extractor.expected().iter().map(|slot| extractor.path(*slot).to_owned()).collect()
     }
 
-    /// For each partition, which of those its events have had.
+    /// Returns, for each partition, which of the configured fields its events have had.
     pub fn field_presence(&self) -> impl Iterator<Item = &FieldPresence> {
         self.sources.iter().map(|source| source.findings.fields())
     }

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy)]
 pub enum Arrival {
     WithDeployment,
-    /// It starts at its siblings' lowest watermark, so that it takes no window back that may be final.
+    /// The partition starts at its siblings' lowest watermark, so that it takes no window back that may be final.
     AddedLater {
         lowest_watermark: Option<Time>,
     },
@@ -31,12 +31,12 @@ pub struct PartitionStart {
     /// The first offset that Kafka still has.
     pub log_start: Offset,
     pub dead: DeadLetters,
-    /// As the journal has them.
+    /// The findings are as the journal has them.
     pub findings: Findings,
 }
 
 impl PartitionStart {
-    /// With no analyzer to catch up and no findings.
+    /// Makes a start with no analyzer to catch up and no findings.
     pub fn new(partition: Partition, committed: Offset, checkpoint: Checkpoint) -> PartitionStart {
         let dead = DeadLetters { places: Vec::new(), are_all: true };
         let (fences, findings) = (Vec::new(), Findings::default());

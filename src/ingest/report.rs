@@ -10,7 +10,7 @@ use crate::position::{Offset, Partition};
 pub struct Report {
     pub ledger: Ledger,
     pub fields: FieldPresence,
-    /// Each with the partition of its example.
+    /// Each finding comes with the partition of its example.
     pub(super) findings: IndexMap<(Problem, String), (Partition, Finding)>,
 }
 

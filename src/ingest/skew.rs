@@ -31,7 +31,7 @@ impl Ingest {
         self.lead = Among::NotDormant.highest(self.watermarks(others));
     }
 
-    /// For each partition, whether it should not be read for now. Only the lowest watermark can make windows final
+    /// Returns which partitions should not be read for now. Only the lowest watermark can make windows final
     /// and free their state, so the others wait for it.
     pub fn must_wait(&self, others: &[Checkpoint], pressure: MemoryPressure) -> Vec<bool> {
         let lowest = match pressure {

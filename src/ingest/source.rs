@@ -23,7 +23,7 @@ pub struct SourcePartition {
     pub dead: DeadLetters,
     pub audit: RebuildAudit,
     pub findings: FindingCounter,
-    /// That of the record with the last accepted event.
+    /// The record at this offset had the last accepted event.
     pub last_offset: Option<Offset>,
     /// Whether there is anything to commit.
     pub is_changed: bool,

@@ -63,13 +63,13 @@ pub struct WindowPreAggregator {
     value_fields: Vec<ValueField>,
     max_top_item_bytes: usize,
 
-    // The event at hand.
+    // The next two fields belong to the event at hand.
     passes: bool,
-    /// Where its key starts in `keys`.
+    /// The event's key starts here in `keys`.
     key_start: usize,
 
     waiting: Vec<BufferedEvent>,
-    // Of the waiting events, and then of the one at hand.
+    // The keys and the operands are those of the buffered events, and then of the one at hand.
     keys: String,
     operands: Vec<Operand>,
     partials: Vec<Partial>,
@@ -224,7 +224,7 @@ impl WindowPreAggregator {
             self.hasher.hash_one((&keys.as_bytes()[one.key.clone()], slot(assigner, one.extent).from))
         };
         let hashes: Hashes = self.waiting.iter().map(|one| hash(one) as u32).collect();
-        // Only to bring into the cache what the last loop needs.
+        // These reads only bring into the cache what the last loop needs.
         let guesses = self.open.guess(&hashes);
         let guessed = guesses.iter().flatten().map(|index| &partials[*index as usize]);
         black_box(

@@ -16,7 +16,7 @@ use crate::failure::{Failure, MAX_GAP, SEE_DEBUG_LOG, Service};
 use crate::position::{Commit, Offset, Partition};
 use crate::{Error, Result};
 
-/// For a request that a healthy broker answers at once.
+/// This timeout is for requests that a healthy broker answers at once.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The shortest that a broker allows by default. Every consumer sets it, or a short max.poll.interval.ms would be refused.
 pub const SESSION_TIMEOUT: (&str, &str) = ("session.timeout.ms", "6000");
@@ -127,7 +127,7 @@ struct ClientError {
 #[derive(Clone, Default)]
 pub struct ErrorRecorder {
     last: Arc<Mutex<Option<ClientError>>>,
-    /// How many log lines and errors it has been given.
+    /// The count is of the log lines and errors that the client has reported.
     heard: Arc<AtomicUsize>,
 }
 
@@ -229,11 +229,11 @@ pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send
     }
 }
 
-/// Keeps the first failed delivery.
+/// A producer's context, which keeps the first failed delivery.
 #[derive(Clone, Default)]
 pub struct DeliveryTracker {
     pub connection: ErrorRecorder,
-    /// With the topic of the record.
+    /// The failure comes with the topic of its record.
     pub failure: Arc<Mutex<Option<(KafkaError, String)>>>,
 }
 

@@ -25,10 +25,10 @@ use crate::{Error, Result};
 
 type MetadataClient = Arc<BaseConsumer<ErrorRecorder>>;
 
-/// Connects on first use.
+/// A cluster connects on first use.
 pub struct Cluster {
     pub(super) settings: Settings,
-    /// By group. They never join it.
+    /// Each group has a client that asks about it and never joins it.
     observers: Mutex<HashMap<String, MetadataClient>>,
     admin: OnceLock<AdminClient<ErrorRecorder>>,
     pub(super) trim_failure: TrimFailure,

@@ -103,7 +103,7 @@ struct Messages<'a>(&'a [*mut c::rd_kafka_message_t]);
 
 impl Drop for Messages<'_> {
     fn drop(&mut self) {
-        // They go in one run, because each touches counters that the fetching thread shares.
+        // The messages go in one run, because each touches counters that the fetching thread shares.
         // SAFETY: each is destroyed once, after its last use.
         self.0.iter().for_each(|&message| unsafe { c::rd_kafka_message_destroy(message) });
     }

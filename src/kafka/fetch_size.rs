@@ -36,7 +36,7 @@ pub struct Traffic {
 
 pub struct FetchSize {
     full_bytes: u64,
-    /// It is `None` until the first sample has been judged.
+    /// No size is allowed until the first sample has been judged.
     allowed_bytes: Option<u64>,
     reported: Traffic,
     sample: Traffic,

@@ -95,7 +95,7 @@ impl ClientContext for RebalanceListener {
 }
 
 impl ConsumerContext for RebalanceListener {
-    /// Only takes note. The group waits until the client assigns or unassigns.
+    /// This only takes note. The group waits until the client assigns or unassigns.
     fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
         if self.is_closing.load(Ordering::Relaxed) {
             consumer.unassign().ok();

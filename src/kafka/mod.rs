@@ -38,7 +38,7 @@ pub struct MemberDescription {
     pub client_id: String,
     pub host: String,
     pub partitions: Vec<Partition>,
-    /// Whether it is known to belong to another program.
+    /// Whether the member is known to belong to another program.
     pub is_foreign: bool,
 }
 
@@ -62,11 +62,11 @@ pub enum OffsetSpec {
 /// A consumer's place in its worker.
 #[derive(Clone, Copy, Debug)]
 pub struct ConsumerSpec {
-    /// Counts the worker's consumers in the group.
+    /// The rank numbers the worker's consumers in the group, from 0.
     pub rank: usize,
     /// The most partitions that it can expect.
     pub partitions: usize,
-    /// How much one fetch may bring, from all of them.
+    /// One fetch may bring this much, from all its partitions together.
     pub fetch_bytes: usize,
 }
 
@@ -106,7 +106,7 @@ pub trait Broker: Send + Sync {
     /// Deletes the records before `offset`, if the broker allows that.
     async fn trim(&self, partition: &Partition, offset: Offset) -> Result<()>;
 
-    /// For each range of input records, which are in the dead-letter topic from `from` on.
+    /// Returns, for each range of input records, those that the dead-letter topic has from `from` on.
     async fn dead_letters(
         &self,
         stream: &str,
@@ -131,7 +131,7 @@ pub enum Rebalance {
 
 pub struct ConsumerRecord<'a> {
     pub offset: Offset,
-    /// It is negative where the broker keeps none.
+    /// The epoch is negative where the broker keeps none.
     pub leader_epoch: i32,
     pub timestamp: Option<Time>,
     pub key: Option<&'a [u8]>,

@@ -158,7 +158,7 @@ pub(super) fn claim_id(settings: &Settings, id: &str) -> Result<Sender> {
     Ok(sender)
 }
 
-/// It never aborts: after a failure the worker claims the id again, which does.
+/// The producer never aborts. After a failure the worker claims the id again, which does.
 pub(super) struct TransactionalProducer {
     pub sender: Arc<Sender>,
     pub id: String,

@@ -45,7 +45,7 @@ impl TopicPlan {
             partitions: Some(partitions),
             settings: settings.iter().map(|&(name, value)| (name, value.to_owned())).collect(),
         };
-        // Small segments, because trimming frees only whole ones.
+        // The segments are small, because trimming frees only whole ones.
         let partials = [&for_ever[..], &[large, ("segment.bytes", "67108864")]].concat();
         vec![
             plan(Topic::Results, OUTPUT_PARTITIONS, &[large, compact]),

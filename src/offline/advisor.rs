@@ -79,10 +79,10 @@ pub struct Tradeoff {
     pub on_time: f64,
     pub corrected: f64,
     pub too_late: f64,
-    /// After a window's end, in event time.
+    /// These two count from a window's end, in event time.
     pub published_after: Span,
     pub final_after: Span,
-    /// At the busiest moment, over all keys.
+    /// The count is taken at the busiest moment, over all keys.
     pub open_windows: u64,
 }
 

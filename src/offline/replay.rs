@@ -12,7 +12,7 @@ use crate::publish::Publisher;
 use crate::time::{Span, Time};
 use crate::window::{Assigner, ResultRecord};
 
-/// Keeps a batch's table in the processor's cache.
+/// A batch of this size has a table that stays in the processor's cache.
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub enum Replayed<'a> {

@@ -15,7 +15,7 @@ const MAX_FIELDS: usize = 500;
 #[derive(Default)]
 pub struct EventSample {
     pub events: usize,
-    /// By path, in the order in which they came.
+    /// The fields are by path, in the order in which they came.
     pub fields: IndexMap<String, Seen>,
 }
 

@@ -12,7 +12,7 @@ use crate::window::{RecordKind, ResultRecord, WindowRules};
 pub struct ResultBatch {
     writer: RecordWriter,
     pub outbox: Outbox,
-    /// By window name and identity.
+    /// The rows are by their window's name and identity.
     pub rows: BTreeMap<(String, u64), (Layout, Rows)>,
     /// For each window of the configuration, how many records of each kind the batch has.
     pub sent: Vec<[u64; RecordKind::ALL.len()]>,

@@ -46,7 +46,7 @@ impl Unfinished {
 
 pub struct PublishPartition {
     pub partition: Partition,
-    /// Names its snapshots, so that none is taken for another topic's.
+    /// This name is on the partition's snapshots, so that none is taken for another topic's.
     pub log: String,
     pub publisher: Publisher,
     /// The next message to read.
@@ -76,7 +76,7 @@ pub struct Snapshot {
 }
 
 impl PublishPartition {
-    /// At the start of its log.
+    /// Makes a partition that is at the start of its log.
     pub fn new(partition: Partition, log: String, committed: OutputPlace) -> PublishPartition {
         PublishPartition {
             partition,

@@ -26,7 +26,7 @@ pub struct Publisher {
 #[derive(Serialize, Deserialize)]
 struct WindowState {
     identity: u64,
-    /// By topic and partition.
+    /// This is the last word of each input partition, by topic and number.
     sources: BTreeMap<String, BTreeMap<usize, Progress>>,
     missed: Missed,
     next_early: Option<Time>,
@@ -79,7 +79,7 @@ impl Publisher {
         self.windows.get(window)?.next_early
     }
 
-    /// When its newest message was sent.
+    /// Returns when the publisher's newest message was sent.
     pub fn heard_at(&self) -> Option<Time> {
         self.windows.values().map(|tracked| tracked.heard_at).max()
     }
@@ -92,7 +92,7 @@ impl Publisher {
     pub fn forget_removed(&mut self, is_defined: impl Fn(&str) -> bool) {
         let Some(latest) = self.heard_at() else { return };
         for (name, tracked) in &mut self.windows {
-            // How far it had published stays, in case it is put back.
+            // The window remembers how far it had published, in case it is put back.
             if !is_defined(name) && latest - tracked.heard_at >= FORGET_AFTER {
                 (tracked.sources, tracked.missed) = Default::default();
                 tracked.windows.clear();

@@ -13,9 +13,9 @@ use crate::{Error, Result};
 
 /// Reads times as users type them.
 struct TimeReader {
-    /// Of the stream, for epoch digits that could be in several units.
+    /// The stream's unit settles epoch digits that could be in several.
     unit: Option<TimeUnit>,
-    /// For a time with no offset.
+    /// A time with no offset is in this zone.
     zone: TimeZone,
 }
 

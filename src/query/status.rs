@@ -62,7 +62,7 @@ pub struct StreamStatus {
 pub struct SlowPartition {
     pub topic: String,
     pub partition: i32,
-    /// How far its watermark is behind the highest.
+    /// The partition's watermark is this far behind the highest.
     pub behind_seconds: i64,
 }
 
@@ -83,7 +83,7 @@ pub struct WatermarkHolder {
 
 #[derive(Serialize)]
 pub struct PublisherStatus {
-    /// In messages of the internal topic.
+    /// The lag counts messages of the internal topic.
     pub lag: i64,
     pub state_bytes: usize,
     pub is_crowded: bool,
@@ -96,7 +96,7 @@ pub struct AnalyzerStatus {
     pub kept_from: Option<Time>,
     /// Events that were older than `keep` when they came.
     pub left_out: Option<u64>,
-    /// Why it cannot answer now, or not for all that it keeps.
+    /// The problem says why the analyzer cannot answer now, or not for all that it keeps.
     pub problem: Option<String>,
 }
 

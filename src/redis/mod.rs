@@ -64,7 +64,7 @@ impl Redis {
         Redis { settings: settings.clone(), prefix: prefix.to_owned(), service, connection: Mutex::default() }
     }
 
-    /// With the server's run id, which cannot change while the connection lasts.
+    /// Also returns the server's run id, which cannot change while the connection lasts.
     async fn connection(&self) -> Result<(MultiplexedConnection, Arc<str>)> {
         let mut slot = self.connection.lock().await;
         if let Some(connection) = &*slot {

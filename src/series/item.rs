@@ -10,11 +10,11 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Item {
-    /// Its time.
+    /// The item's time.
     pub time: Time,
-    /// Its id.
+    /// The item's id.
     pub id: String,
-    /// Its JSON, as it came.
+    /// The item's JSON, as it came.
     pub json: String,
 }
 

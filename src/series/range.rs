@@ -12,7 +12,7 @@ pub struct Range {
     pub(crate) is_reversed: bool,
     pub(crate) after: Option<Cursor>,
     pub(crate) limit: Option<u64>,
-    /// Only the rows with this id. Such a read goes forwards.
+    /// A read with an id gives only its rows, and goes forwards.
     pub(crate) id: Option<OneId>,
 }
 
@@ -44,7 +44,7 @@ impl Range {
         Range { to: Some(time), ..self }
     }
 
-    /// Newest first.
+    /// Reads the newest item first.
     pub fn reversed(self) -> Range {
         Range { is_reversed: true, ..self }
     }
@@ -54,7 +54,7 @@ impl Range {
         Range { after: Some(cursor), ..self }
     }
 
-    /// At most so many items. Unlike `take` on the stream, this also keeps the read from fetching more.
+    /// Reads at most this many items. Unlike `take` on the stream, this also keeps the read from fetching more.
     pub fn limit(self, items: u64) -> Range {
         Range { limit: Some(items), ..self }
     }

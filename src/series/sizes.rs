@@ -8,7 +8,7 @@ use crate::format::FULL_BLOCK_BYTES;
 use crate::time::Time;
 
 const UNLISTED_ROW_BYTES: usize = 4 << 10;
-/// More than the base-2 logarithm of any row's size.
+/// The count is more than the base-2 logarithm of any row's size.
 const CLASSES: i64 = 32;
 
 /// Says that a bucket has a row of up to `1 << class` bytes. A bucket can have several, of which the largest counts.

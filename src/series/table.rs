@@ -25,7 +25,7 @@ pub struct Table {
     pub(super) put: PreparedStatement,
     pub(super) delete: PreparedStatement,
     pub(super) put_bucket: PreparedStatement,
-    /// Forwards, then backwards.
+    /// The first statement of each pair reads forwards, and the second backwards.
     pub(super) list_buckets: [PreparedStatement; 2],
     pub(super) list_rows: [PreparedStatement; 2],
     /// `None` where a guardrail forbids ALLOW FILTERING. Only some reads need it, so writers never ask.

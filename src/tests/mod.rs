@@ -47,7 +47,7 @@ struct Pipeline {
     /// Each partition's entry.
     journal: Vec<Findings>,
     now: Time,
-    /// For each step of a publisher.
+    /// Each step of a publisher has this much room.
     room_bytes: usize,
 }
 

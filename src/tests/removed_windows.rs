@@ -15,7 +15,7 @@ fn change_to(pipeline: &mut Pipeline, windows: &str) {
     pipeline.restart_publishers();
 }
 
-/// It has published what holds the event at 1, and is removed.
+/// Returns a pipeline whose window has published the event at 1, and was then removed.
 fn removed(window: &str) -> Pipeline {
     let mut pipeline = Pipeline::new(config(STREAM, window), 1);
     send(&mut pipeline, &[1, 30]);

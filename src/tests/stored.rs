@@ -19,7 +19,7 @@ const VALUES: &str = "a = 'count', b.sum = 'n', c.min = 'n', d.max = 'n', e.dist
 /// What `write_sample` wrote under each version of the formats.
 const SAMPLES: &[&[u8]] = &[include_bytes!("../format/samples/version-1.bin")];
 
-/// By internal partition: its state at some point, and its messages from there until every window is final.
+/// Each internal partition has its state at some point, and its messages from there until every window is final.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     snapshots: Vec<Vec<u8>>,

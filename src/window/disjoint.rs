@@ -9,7 +9,7 @@ use super::{Assigner, Extent, KeyWindows, WindowRules};
 use crate::aggregate::{Accumulator, Accumulators};
 use crate::time::Time;
 
-/// In order of time.
+/// The windows are in order of time.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Disjoint(VecDeque<OpenWindow>);
 
@@ -18,7 +18,7 @@ struct OpenWindow {
     start: Time,
     end: Time,
     values: Accumulators,
-    /// It is boxed, because most open windows have sent nothing yet.
+    /// The record is boxed, because most open windows have sent nothing yet.
     sent: Option<Box<LastEmitted>>,
 }
 

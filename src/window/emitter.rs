@@ -21,7 +21,7 @@ pub enum RecordKind {
 }
 
 impl RecordKind {
-    /// In the order of their discriminants.
+    /// The kinds are in the order of their discriminants.
     pub const ALL: [RecordKind; 6] = [
         RecordKind::Early,
         RecordKind::OnTime,

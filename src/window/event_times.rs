@@ -6,7 +6,7 @@ use crate::time::{Span, Time};
 
 /// Ranges that are no further apart than this are joined.
 const MIN_GAP: Span = Span::from_seconds(10);
-/// It is committed with each offset, and sent with each message.
+/// The ranges are few, because they are committed with each offset and sent with each message.
 const MAX_RANGES_AHEAD: usize = 8;
 
 /// Covers the times of some events, and may cover more. Each bound is inclusive.
@@ -14,7 +14,7 @@ const MAX_RANGES_AHEAD: usize = 8;
 /// Their highest time alone would not do, because one event from the future would then cover the present for years.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EventTimes {
-    /// Every time up to this.
+    /// Every time up to this is covered.
     until: Option<Time>,
     /// Ranges that lie apart, ahead of their partition's clock.
     ahead: Vec<(Time, Time)>,

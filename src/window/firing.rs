@@ -14,7 +14,7 @@ use super::keys::Keys;
 use super::{Assigner, Extent, Key, KeyWindows, Partial, RecordKind, Step};
 use crate::time::Time;
 
-/// Few, because a publisher may hold many windows in each of its partitions.
+/// The number is low, because a publisher may hold many windows in each of its partitions.
 const KEYS_THAT_STAY_CACHED: usize = 500;
 
 /// How far time has come. Each bound is inclusive.
@@ -138,7 +138,7 @@ impl<W: KeyWindows> Firing<W> {
             let Some(open) = emitter.assigner.still_open(partial.extent, closed) else { return };
             partial.extent = open;
         } else if emitter.is_for_abandoned_window(partial.extent) {
-            // It is merged all the same, because a later window that it is in may be whole.
+            // The partial is merged all the same, because a later window that it is in may be whole.
             emitter.refuse(&mut partial);
         }
         let Partial { key, extent, values } = partial;

@@ -14,7 +14,7 @@ use super::Key;
 const SLOTS_NOT_WORTH_FREEING: usize = if cfg!(test) { 2 } else { 1 << 14 };
 
 slotmap::new_key_type! {
-    /// Names nothing once its key is removed.
+    /// An id names nothing once its key is removed.
     pub struct KeyId;
 }
 
@@ -60,7 +60,7 @@ impl<W: Default> Keys<W> {
         self.slots.get(id)
     }
 
-    /// ResultRecord is sorted by this, because ids differ after a snapshot is loaded.
+    /// Output is sorted by this, because ids differ after a snapshot is loaded.
     pub fn name(&self, id: KeyId) -> Option<&Key> {
         self.get(id).map(|(key, _)| key)
     }

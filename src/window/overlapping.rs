@@ -14,7 +14,7 @@ use crate::time::{Span, Time};
 /// A pane is in the windows that end from its `first` to its `last`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Overlapping {
-    /// By (last, first): the order in which panes leave.
+    /// The panes are by their last window and then their first, which is the order in which they leave.
     panes: BTreeMap<(Time, Time), Box<[Accumulator]>>,
     /// (first, last) of the same panes: the order in which they enter.
     entries: BTreeSet<(Time, Time)>,

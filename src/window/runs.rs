@@ -10,13 +10,13 @@ use super::Assigner;
 use super::emitter::LastEmitted;
 use crate::time::{Span, Time};
 
-/// By the end of each run's first window.
+/// The runs are by the end of their first window.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Runs(BTreeMap<Time, Run>);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Run {
-    /// It has the windows that end by this, inclusive.
+    /// The run has the windows that end by this, inclusive.
     last: Time,
     sent: LastEmitted,
 }

@@ -8,12 +8,12 @@ use crate::time::Time;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Silence {
-    /// It holds back both publishing and finality.
+    /// The partition holds back both publishing and finality.
     #[default]
     Active,
-    /// It no longer holds back publishing.
+    /// The partition no longer holds back publishing.
     Idle,
-    /// Its watermark follows the others', so it no longer holds back finality.
+    /// The partition's watermark follows the others', so it no longer holds back finality.
     Dormant,
 }
 

@@ -68,7 +68,7 @@ impl<S: Stage> Driver<S> {
                 self.health.assigned(&partitions);
                 if partitions.is_empty() {
                     self.stage.stand_by();
-                    // It will make no request that could show that a service is back.
+                    // An idle consumer makes no request that could show that a service is back.
                     self.services.metrics.resumed();
                 }
                 (self.partitions, self.running, self.resume_at) = (partitions, None, Instant::now());

@@ -29,7 +29,7 @@ pub enum Activity {
     Reading,
     /// A batch has been on its way for longer than usual.
     Writing,
-    /// It has paused the partitions whose watermarks lead.
+    /// The stage has paused the partitions whose watermarks lead.
     HoldingBack,
     WaitingForPublishers,
 }
@@ -38,7 +38,7 @@ pub enum Activity {
 pub struct ConsumerState {
     pub activity: Activity,
     pub partitions: Vec<Partition>,
-    /// How many assignments it has had.
+    /// The consumer has had this many assignments.
     pub assignments: u64,
     /// This grows with all progress, so that a lookup which took a while can tell that it is out of date.
     pub steps: u64,
@@ -46,7 +46,7 @@ pub struct ConsumerState {
     pub waiting_since: Option<Instant>,
     pub foreign_members: Vec<MemberDescription>,
     refusal: Option<&'static str>,
-    /// Its last failure since it made progress.
+    /// This is the consumer's last failure since it made progress.
     failure: Option<String>,
     /// The most records that one task has replayed since the last commit.
     longest_replay: u64,
@@ -61,7 +61,7 @@ impl ConsumerState {
         (self.waiting_since, self.failure, self.longest_replay) = (None, None, 0);
     }
 
-    /// Why it is stuck, if it is.
+    /// Returns why the consumer is stuck, if it is.
     fn trouble(&self, now: Instant) -> Option<String> {
         if let Some(refusal) = self.refusal {
             return Some(format!("cannot join its group: {refusal}"));

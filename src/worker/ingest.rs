@@ -27,7 +27,7 @@ use crate::{Error, Result};
 
 const SWEEP_EVERY: Span = Span::from_seconds(1);
 
-/// Room for a usual batch from each of eight partitions.
+/// A fetch has room for a usual batch from each of eight partitions.
 pub const FETCH_BYTES: usize = (8 << 20) + (64 << 10);
 
 pub struct IngestStage {
@@ -49,7 +49,7 @@ pub struct IngestTask {
     counted: Ledger,
     target: Option<Arc<CatchUpTarget>>,
     is_settled: bool,
-    /// To be journalled after the first commit.
+    /// These entries go to the journal after the first commit.
     beginnings: Vec<JournalEntry>,
     lookup: Option<AbortOnDropHandle<Result<(OffsetLookup, Offset)>>>,
     backoff: Arc<Mutex<Backoff>>,

@@ -15,7 +15,7 @@ pub struct LookupRequest {
     pub stream: Stream,
     pub topics: Vec<TopicMetadata>,
     pub partitions: Vec<Partition>,
-    /// For each analyzer, the number of its last reset.
+    /// Each analyzer has the number of its last reset here.
     pub resets: Vec<u64>,
     /// Where the journal ended when it was last read.
     pub journal_end: Option<Offset>,

@@ -10,7 +10,7 @@ use crate::format::{FieldPresence, Finding, Ledger};
 use crate::ingest::{Locator, LogThrottle, Notice, Report, by_offset};
 use crate::position::Partition;
 
-/// By stream. All of a worker's consumers share them, so that more consumers do not log more.
+/// Each stream has one throttle, which all of a worker's consumers share so that more consumers do not log more.
 pub struct LogThrottles(IndexMap<String, Mutex<LogThrottle>>);
 
 impl LogThrottles {

@@ -22,7 +22,7 @@ pub const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// How long the last batch may take when the worker gives up its partitions. After that the next owner repeats it.
 const LAST_FLUSH: Duration = Duration::from_secs(10);
 
-/// At most one write in the background. Dropping it abandons the write.
+/// This holds at most one write in the background. Dropping it abandons the write.
 #[derive(Default)]
 struct InFlight(Option<AbortOnDropHandle<Result<()>>>);
 
@@ -49,7 +49,7 @@ pub struct TaskRunner<T> {
     task: T,
     committer: Arc<dyn Committer>,
     topics: Vec<TopicMetadata>,
-    /// Apart from `flush`, so that Cassandra need not wait while Redis and Kafka take the batch before.
+    /// The rows are apart from `flush`, so that Cassandra need not wait while Redis and Kafka take the batch before.
     rows: InFlight,
     flush: InFlight,
     policy: FlushPolicy,
@@ -157,7 +157,7 @@ impl<T: StageTask> TaskRunner<T> {
         match self.policy.next_action(state, unacknowledged, self.began.elapsed()) {
             Action::Flush => self.start_flush(services)?,
             Action::SendRows => self.rows.start(self.task.take_rows()),
-            // The wait was above.
+            // The turn has waited for them above.
             Action::AwaitWrites => {}
             Action::Read(wait) => self.read(member, wait, services).await?,
         }

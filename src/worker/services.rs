@@ -26,9 +26,9 @@ pub struct Services {
     pub config: Arc<Config>,
     pub options: Options,
     pub broker: Arc<dyn Broker>,
-    /// Absent if nothing in the configuration uses Cassandra.
+    /// There is no store if nothing in the configuration uses Cassandra.
     pub tables: Option<Arc<dyn TableStore>>,
-    /// By name.
+    /// The analyzers are by name.
     pub analyzers: HashMap<String, Arc<dyn FencedStore>>,
     pub limits: RecordLimits,
     pub metrics: Arc<Metrics>,
@@ -103,7 +103,7 @@ impl Services {
 pub struct TargetTable {
     pub table: TableName,
     pub layout: Layout,
-    /// For window results: the hash of the definition that they were computed under.
+    /// Window results carry the hash of the definition that they were computed under.
     pub identity: Option<u64>,
 }
 
@@ -113,7 +113,7 @@ pub trait TableStore: Send + Sync {
     /// `rows` must be sorted.
     async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()>;
 
-    /// Newest first.
+    /// Returns the newest snapshot first.
     async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>>;
 
     async fn load_snapshot(&self, log: &str, id: SnapshotId) -> Result<Vec<u8>>;

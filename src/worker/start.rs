@@ -27,7 +27,7 @@ use crate::position::TopicMetadata;
 use crate::time::Time;
 use crate::{Error, Result};
 
-/// Inside the 30 seconds that Kubernetes and systemd grant by default.
+/// A stop ends inside the 30 seconds that Kubernetes and systemd grant by default.
 const MAX_STOP: Duration = Duration::from_secs(20);
 /// A Redis that does not answer must not hold a refusal up.
 const MAX_LAST_WORD: Duration = Duration::from_secs(3);

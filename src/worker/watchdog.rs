@@ -50,7 +50,7 @@ struct WatchedGroup<'a> {
     services: &'a Services,
     kafka: &'a dyn Broker,
     group: &'a str,
-    /// The publishers have none.
+    /// The publishers' group has no stream.
     stream: Option<&'a str>,
 }
 

@@ -136,7 +136,7 @@ impl AnalyzerBackend for Quantile {
             pack(bin, to);
             pack(count, to);
         }
-        // Each value with its member, and then the times, which take the values' places for the second set.
+        // Each value goes with its member. The times follow, and take the values' places for the second set.
         pack_list(3 * samples.len(), to);
         for Sample { time, value, record } in samples {
             let value = value.to_compact_string();

@@ -27,7 +27,7 @@ pub struct TopK {
 /// The buckets of a query, read to some depth.
 struct ThresholdScan<'a> {
     redis: &'a Redis,
-    /// Those that have more entries, each with the entries read so far and the last score.
+    /// These buckets have more entries. Each comes with the entries read so far and the last score.
     open: Vec<(String, HashMap<String, Decimal>, Decimal)>,
     depth: usize,
     /// Each item's score in the buckets that are read to their end.

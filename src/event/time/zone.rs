@@ -60,7 +60,7 @@ impl Zone {
         }
     }
 
-    /// Of a name and an offset, the offset leaves less open.
+    /// Prefers an offset to a name, because it leaves less open.
     pub fn or_better(known: Option<Zone>, more: Zone) -> Zone {
         known.filter(|known| matches!(known, Zone::Offset(_))).unwrap_or(more)
     }

@@ -31,7 +31,7 @@ pub enum Bounds {
 }
 
 pub struct RangePager {
-    /// The last one is being read.
+    /// The last stretch is the one that is being read.
     stretches: Vec<Range<Cursor>>,
     paging: PagingState,
     /// The last row that the current stretch has given.
@@ -152,7 +152,7 @@ fn rank(letter: char) -> i64 {
     ('\0'..letter).size_hint().0 as i64
 }
 
-/// Up to [`PARTS`] evenly spaced numbers of the range, from its first on.
+/// Returns up to [`PARTS`] evenly spaced numbers of the range, from its first on.
 fn spread(range: RangeInclusive<i64>) -> impl Iterator<Item = i64> {
     let count = (range.end() - range.start() + 1).max(0);
     let taken = count.min(PARTS);

@@ -43,7 +43,7 @@ pub struct PagePosition {
 }
 
 pub struct Page {
-    /// It may be empty although more follow.
+    /// A page may be empty although more follow.
     pub items: Vec<Item>,
     /// The size of the largest row that Cassandra sent.
     pub row_bytes: Option<usize>,

@@ -28,7 +28,7 @@ const MAX_PAGE_BYTES: usize = 32 << 20;
 const MAX_FIRST_PAGE_BYTES: usize = 8 << 20;
 /// What the buckets that are fetched ahead should hold together.
 const AHEAD_BYTES: usize = 4 * PAGE_BYTES;
-/// What they may hold if every row is as large as it can be.
+/// The buckets that are fetched ahead may hold this much if every row is as large as it can be.
 const MAX_AHEAD_BYTES: usize = 2 * MAX_PAGE_BYTES;
 const MAX_REQUESTS_AHEAD: usize = 64;
 const MAX_RUN_ITEMS: usize = 1000;
@@ -53,7 +53,7 @@ pub struct Scan {
     buckets: Buckets,
     /// Each with the most that its first pages can weigh.
     ahead: VecDeque<(Vec<Shard>, usize)>,
-    /// It starts at none, so that a short read fetches only what it returns.
+    /// The count starts at zero, so that a short read fetches only what it returns.
     buckets_ahead: usize,
     shards: Vec<Shard>,
     heads: BinaryHeap<Head>,

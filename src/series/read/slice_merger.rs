@@ -20,7 +20,7 @@ impl PackedEntry<String> {
 
 pub struct SliceMerger {
     wanted: Range<Cursor>,
-    /// It is less than `wanted` once a slice has been too large.
+    /// This range is less than `wanted` once a slice has been too large.
     kept: Range<Cursor>,
     is_reversed: bool,
     pub keep_bytes: usize,

@@ -123,7 +123,7 @@ impl<'a> Write<'a> {
         }
     }
 
-    /// In order. A block goes alone, because its size is not known until it is packed.
+    /// Returns the replicas in order. A block goes alone, because its size is not known until it is packed.
     fn replicas(&self, piece: &PartitionWrite, cluster: &ClusterState) -> Option<Vec<Uuid>> {
         if self.table.layout.is_packed && matches!(piece, PartitionWrite::Rows { .. }) {
             return None;
@@ -222,7 +222,7 @@ impl Table {
             known.expiry = known.expiry.max(added.expiry.unwrap_or(0));
             known.size = added.size.map_or(known.size, |(size, expiry)| (size.class, expiry));
             known.bytes += run.bytes;
-            // Once at the limit, and again each time that it doubles.
+            // The warning comes once at the limit, and again each time that the size doubles.
             if (known.bytes / limit).checked_ilog2() > ((known.bytes - run.bytes) / limit).checked_ilog2() {
                 let size = known.bytes / u64::from(self.layout.shards);
                 tracing::warn!("{}", self.too_large(&format!("the bucket at {bucket} of {index:?}"), size));

@@ -50,7 +50,7 @@ pub struct Producer {
 pub struct Group {
     pub generation: u32,
     pub is_rebalancing: bool,
-    /// Each with its last heartbeat, and its partitions unless it has released them.
+    /// Each member has its last heartbeat, and its partitions unless it has released them.
     pub members: BTreeMap<u32, (Instant, Option<Vec<Partition>>)>,
     pub commits: BTreeMap<Partition, Commit>,
 }

@@ -125,7 +125,7 @@ impl Member for Consumer {
     }
 
     async fn read(&mut self, wait: Duration, mut most: usize, receiver: &mut RecordHandler<'_>) -> Result<()> {
-        // Longer than asked for, which is allowed, and makes for fewer turns.
+        // A read may wait longer than it was asked to, which makes for fewer turns.
         let pause = self.link.world().random.u32(5..10);
         let has_fetched = std::mem::take(&mut self.was_cut_short);
         sleep((wait * pause).min(Duration::from_millis(if has_fetched { 1 } else { 200 }))).await;

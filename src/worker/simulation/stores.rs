@@ -25,7 +25,7 @@ pub struct Cassandra {
 }
 
 impl Cassandra {
-    /// By time and id.
+    /// Returns the rows by time and id.
     pub fn rows(&self, table: &str) -> BTreeMap<(i64, String), Value> {
         let live = self.rows.iter().filter(|((name, ..), (_, is_deleted, _))| name == table && !is_deleted);
         live.map(|((_, time, id), (.., item))| ((*time, id.clone()), serde_json::from_str(item).unwrap())).collect()
@@ -46,7 +46,7 @@ impl TableStore for Link {
             (key, (row.written_micros, row.item.is_none(), row.item.unwrap_or_default().to_owned()))
         };
         let cells: Vec<_> = rows.iter().map(cell).collect();
-        // In two requests, so that a write can be torn.
+        // The rows go in two requests, so that a write can be torn.
         for half in cells.chunks(cells.len().div_ceil(2)).map(<[_]>::to_vec) {
             let effect = move |world: &mut World| {
                 for (key, cell) in half {

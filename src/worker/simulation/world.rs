@@ -41,7 +41,7 @@ pub struct World {
     pub config: Option<Arc<Config>>,
     began: Instant,
     outage: (&'static str, Instant),
-    /// For each worker: until when it is frozen, and whether it is dead.
+    /// Each worker has the time until which it is frozen, and whether it is dead.
     workers: Vec<(Instant, bool)>,
     on_the_wire: usize,
 }

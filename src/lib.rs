@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! input topics ─► INGEST, per input partition                  PUBLISH, per internal partition
-//!                 decode, judge time, fold into a batch        merge partials, fire windows
+//!                 decode, check lateness, fold into a batch    merge partials, fire windows
 //!                   1. Cassandra items ┐ side by side            1. Cassandra: window results
 //!                   2. Redis analyzers ┘                         2. one Kafka transaction:
 //!                   3. one Kafka transaction:                       results, corrections, offsets

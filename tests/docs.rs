@@ -55,3 +55,18 @@ fn every_key_is_documented() {
     assert!(keys.len() > 60);
     assert_eq!(keys.iter().filter(|key| !manual.contains(*key)).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn the_architecture_names_only_files_that_exist_and_every_folder() {
+    let page = read("docs/architecture.md");
+    let is_path = |text: &&str| text.ends_with('/') || (text.ends_with(".rs") && text.contains('/'));
+    let paths: BTreeSet<_> = page.split('`').skip(1).step_by(2).filter(is_path).collect();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for path in &paths {
+        assert!(root.join(path).exists() || root.join("src").join(path).exists(), "{path} is gone");
+    }
+    for folder in files("src").filter(|path| path.is_dir()) {
+        let name = format!("{}/", folder.file_name().unwrap().display());
+        assert!(paths.iter().any(|path| path.ends_with(&name)), "{name} is not in the architecture");
+    }
+}

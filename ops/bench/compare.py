@@ -2,8 +2,8 @@
 """Runs one job through each contender on the same backlog and services, and prints a JSON line for each.
 
 A contender is `flink`, `streams` or the path of a tidemark binary. Each runs on a small and on a large topic, and the
-figures are the difference, so that neither start-up nor a JVM's warm-up counts. It installs what is missing, starts
-ops/stack, and empties that stack's Redis.
+figures are the difference, so that neither start-up nor a JVM's warm-up counts. It needs a JDK 25, installs what else
+is missing, starts ops/stack, and empties that stack's Redis.
 """
 
 import argparse
@@ -32,9 +32,10 @@ PEER = [
     os.environ.get("PEER_JAVA", "java"),
     QUIET,
     *("-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", f"-Xms{HEAP}", f"-Xmx{HEAP}"),
-    *("-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseCompactObjectHeaders"),
+    "-XX:+UseCompactObjectHeaders",
     f"-Dparallelism={os.environ.get('PEER_THREADS', '2')}",
     "--add-opens=java.base/java.util=ALL-UNNAMED",
+    *("--enable-native-access=ALL-UNNAMED", "--sun-misc-unsafe-memory-access=allow"),
     *("-cp", f"{JARS}/peers/classes:{JARS}/peers/lib/*"),
 ]
 SERVICES = ("kafka", "cassandra", "redis")
@@ -53,7 +54,8 @@ def build_peers() -> None:
         shutil.copyfile(HERE / "peers/pom.xml", home / "pom.xml")
         output("mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=partial", cwd=home)
         (home / "partial").rename(home / "lib")
-    output("javac", "-cp", f"{home}/lib/*", "-d", home / "classes", *(HERE / "peers/src/main/java").glob("*.java"))
+    sources = (HERE / "peers/src/main/java").glob("*.java")
+    output("javac", "--release", 25, "-cp", f"{home}/lib/*", "-d", home / "classes", *sources)
 
 
 def create_topic(topic: str, partitions: int) -> bool:
@@ -154,7 +156,7 @@ def run(contender: str, job: str, topic: str, count: int) -> tuple[Seconds, int]
 
 def prepare() -> None:
     os.environ.setdefault("CASSANDRA_HEAP", "4g")
-    output(HERE.parent / "setup", "kcat=kcat", "/usr/bin/time=time", "javac=openjdk-17-jdk-headless")
+    output(HERE.parent / "setup", "kcat=kcat", "/usr/bin/time=time")
     output(STACK, "up")
     build_peers()
     create_topic("peer.results", 4)

@@ -2,6 +2,7 @@
 """Times `tidemark replay` for every kind of window and aggregate, on some events and on ten times as many."""
 
 import argparse
+import os
 import subprocess
 import tempfile
 import time
@@ -46,6 +47,7 @@ HARD = {
 def sample(folder: Path, count: int, shape: str) -> Path:
     path = folder / f"{count}{shape.replace(' ', '')}.jsonl"
     if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
         events = subprocess.run([str(HERE / "events.py"), str(count), *shape.split()], check=True, capture_output=True)
         path.write_bytes(b"".join(line.partition(b"\t")[2] for line in events.stdout.splitlines(keepends=True)))
     return path
@@ -54,7 +56,8 @@ def sample(folder: Path, count: int, shape: str) -> Path:
 def seconds(binary: str, config: Path, events: Path, runs: int) -> float:
     def once() -> float:
         began = time.monotonic()
-        subprocess.run([binary, "replay", str(events), "--config", str(config)], check=True, stdout=subprocess.DEVNULL)
+        command = [binary, "replay", str(events), "--config", str(config)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"TIDEMARK_LOG": "error"})
         return time.monotonic() - began
 
     return sorted(once() for _ in range(runs))[runs // 2]

@@ -7,7 +7,7 @@ use crate::config::Function;
 pub enum Rolling {
     /// Counts, sums and multisets can simply be subtracted.
     Invertible(Accumulator),
-    /// Each pane's least or greatest value.
+    /// The samples are each pane's least or greatest value.
     Extremes(Samples),
     /// A HyperLogLog cannot forget, so the panes are merged for each read.
     Merged,
@@ -18,7 +18,12 @@ impl Rolling {
         match function {
             Function::Min | Function::Max => Rolling::Extremes(Samples::default()),
             Function::Distinct { sketch: Some(_) } => Rolling::Merged,
-            _ => Rolling::Invertible(Accumulator::new(function)),
+            Function::Count
+            | Function::Sum
+            | Function::Mean
+            | Function::Distinct { sketch: None }
+            | Function::Top { .. }
+            | Function::Quantile { .. } => Rolling::Invertible(Accumulator::new(function)),
         }
     }
 
@@ -40,7 +45,8 @@ impl Rolling {
             (Rolling::Invertible(A::Items(items)), A::Items(less)) => items.subtract(less),
             (Rolling::Invertible(A::Samples(samples)), A::Samples(less)) => samples.subtract(less),
             (Rolling::Extremes(all), A::Min(Some(value)) | A::Max(Some(value))) => all.remove(*value, 1),
-            _ => {}
+            (Rolling::Invertible(_), _) => unreachable!("an invertible aggregate is subtracted above"),
+            (Rolling::Extremes(_) | Rolling::Merged, _) => {}
         }
     }
 

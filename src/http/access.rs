@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::api::Refusal;
+use super::refusal::Refusal;
 use crate::config::Http;
 
 pub enum Access {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
-use axum::{Extension, Json, Router};
+use axum::{Extension, Router};
 use futures::TryStreamExt;
 
 use super::load::AnswerMemory;
 use super::parameters::{Name, Options};
+use super::refusal::Refusal;
 use crate::Error;
 use crate::query::{AnalyzerQuery, Listing, Queries, SeriesQuery, WindowQuery, write_item};
 use crate::series::Item;
@@ -18,28 +18,6 @@ use crate::series::Item;
 const DEFAULT_PAGE_ITEMS: u64 = 1000;
 const MAX_PAGE_ITEMS: u64 = 10_000;
 const MAX_PAGE_BYTES: usize = 8 << 20;
-
-pub struct Refusal(pub StatusCode, pub String);
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Refusal {
-        let status = match error {
-            Error::Invalid(_) => StatusCode::BAD_REQUEST,
-            Error::Unknown(_) => StatusCode::NOT_FOUND,
-            Error::Refused(_) => StatusCode::CONFLICT,
-            Error::NotKept(_) => StatusCode::GONE,
-            Error::Unavailable { .. } | Error::Incomplete(_) | Error::Stale(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Error::Io { .. } => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Refusal(status, error.to_string())
-    }
-}
 
 type Shared = State<Arc<Queries>>;
 type Reply = Result<Response, Refusal>;

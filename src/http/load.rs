@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::api::Refusal;
+use super::refusal::Refusal;
 
 const MAX_RUNNING_QUERIES: usize = 16;
 const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(10);

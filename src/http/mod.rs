@@ -5,6 +5,7 @@ mod api;
 mod connections;
 mod load;
 mod parameters;
+mod refusal;
 mod socket;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -23,8 +24,8 @@ use crate::query::Queries;
 use crate::worker::Metrics;
 use crate::{Error, Result};
 use access::Access;
-use api::Refusal;
 use load::Load;
+use refusal::Refusal;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 

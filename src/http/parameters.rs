@@ -8,7 +8,7 @@ use axum::http::{StatusCode, Uri};
 use clap::{Arg, Args, Command};
 use serde::de::DeserializeOwned;
 
-use super::api::Refusal;
+use super::refusal::Refusal;
 
 /// Below this, a suggestion would mislead.
 const MIN_LIKENESS: f64 = 0.75;

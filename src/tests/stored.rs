@@ -17,7 +17,8 @@ const VALUES: &str = "a = 'count', b.sum = 'n', c.min = 'n', d.max = 'n', e.dist
     g = { distinct = 'n', sketch = 0.1 }, h = { quantile = 'n', q = 0.5, sketch = 0.1 }";
 
 /// What `write_sample` wrote under each version of the formats.
-const SAMPLES: &[&[u8]] = &[include_bytes!("../format/samples/version-1.bin")];
+const SAMPLES: &[&[u8]] =
+    &[include_bytes!("../format/samples/version-1.bin"), include_bytes!("../format/samples/version-2.bin")];
 
 /// Each internal partition has its state at some point, and its messages from there until every window is final.
 #[derive(Serialize, Deserialize)]

@@ -1,21 +1,11 @@
 //! Which windows an instant belongs to, and whether it comes too late for them.
 
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
 
+use super::Extent;
 use super::grid::Grid;
 use crate::config::Shape;
 use crate::time::{Span, Time};
-
-/// Says where a partial belongs.
-///
-/// For tumbling and session windows it is the window: `from` inclusive, `to` exclusive. Hopping and sliding windows
-/// overlap, so there it is the ends of the first and the last window that the partial is in, both inclusive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Extent {
-    pub from: Time,
-    pub to: Time,
-}
 
 #[derive(Clone, Debug)]
 pub enum Assigner {

@@ -7,6 +7,7 @@ mod assign;
 mod disjoint;
 mod emitter;
 mod event_times;
+mod extent;
 mod firing;
 mod grid;
 mod keys;
@@ -17,9 +18,10 @@ mod watermark;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-pub use assign::{Assigner, Extent};
+pub use assign::Assigner;
 pub use emitter::{RecordKind, ResultRecord, Sink};
 pub use event_times::{EventTimes, Missed};
+pub use extent::Extent;
 pub use firing::FiringWatermarks;
 pub use watermark::{Among, PartitionWatermark, Silence};
 

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::backoff::retry_while_unavailable;
-use super::services::{Services, partial_partitions, publish_group};
+use super::names::{partial_partitions, publish_group};
+use super::services::Services;
 use crate::Result;
 use crate::kafka::OffsetSpec;
 use crate::position::{Offset, Partition};

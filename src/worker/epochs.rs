@@ -3,7 +3,8 @@
 //! Each commit names the last record that was read. The broker is asked whether that record still stands when a stage
 //! resumes, and before it commits a record of another leader epoch.
 
-use super::services::{Services, partial_partitions};
+use super::names::partial_partitions;
+use super::services::Services;
 use crate::format::{Committed, START_AFRESH};
 use crate::kafka::ReadSoFar;
 use crate::position::{Offset, Partition, RecordId};

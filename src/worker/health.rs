@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use super::services::{ingest_group, publish_group};
+use super::names::{ingest_group, publish_group};
 use crate::Error;
 use crate::config::Config;
 use crate::kafka::MemberDescription;

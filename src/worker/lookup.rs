@@ -1,6 +1,7 @@
 //! Asks Kafka for what ingest's flow control needs, and notices what must make a task start again.
 
-use super::services::{Services, ingest_group, partial_partitions, publish_group};
+use super::names::{ingest_group, partial_partitions, publish_group};
+use super::services::Services;
 use crate::config::Stream;
 use crate::effect::Topic;
 use crate::format::{Checkpoint, Committed, PublishState};

@@ -14,6 +14,7 @@ mod last_commits;
 mod lookup;
 mod membership;
 mod metrics;
+mod names;
 mod publish;
 mod recovery;
 mod reports;
@@ -21,12 +22,14 @@ mod runner;
 mod services;
 mod stage;
 mod start;
+mod throttles;
 mod watchdog;
 
 pub(crate) use metrics::Metrics;
+pub(crate) use names::{ingest_group, partial_partitions, publish_group};
 pub(crate) use reports::log_summary;
-pub(crate) use services::{ingest_group, partial_partitions, publish_group};
-pub use start::{Options, run};
+pub use services::Options;
+pub use start::run;
 
 #[cfg(test)]
 mod simulation;

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use futures::future::{BoxFuture, try_join_all};
 
 use super::membership::off_thread;
-use super::services::{Services, TargetTable, publish_group};
+use super::names::publish_group;
+use super::services::{Services, TargetTable};
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::cassandra::TableName;
 use crate::effect::{BatchState, Topic};

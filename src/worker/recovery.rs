@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::services::{Services, ingest_group};
+use super::names::ingest_group;
+use super::services::Services;
 use super::stage::Assignment;
 use crate::analyzer::{FenceStart, RemovedPartitions};
 use crate::config::{Analyzer, Stream};

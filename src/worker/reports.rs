@@ -1,27 +1,9 @@
 //! Passes each stream's committed findings on to the log and the metrics.
 
-use std::sync::{Mutex, MutexGuard};
-
-use indexmap::IndexMap;
-
 use super::services::Services;
-use crate::config::Config;
 use crate::format::{FieldPresence, Finding, Ledger};
-use crate::ingest::{Locator, LogThrottle, Notice, Report, by_offset};
+use crate::ingest::{Locator, Notice, Report, by_offset};
 use crate::position::Partition;
-
-/// Each stream has one throttle, which all of a worker's consumers share so that more consumers do not log more.
-pub struct LogThrottles(IndexMap<String, Mutex<LogThrottle>>);
-
-impl LogThrottles {
-    pub fn new(config: &Config) -> LogThrottles {
-        LogThrottles(config.streams.keys().map(|stream| (stream.clone(), Mutex::default())).collect())
-    }
-
-    fn of(&self, stream: &str) -> MutexGuard<'_, LogThrottle> {
-        self.0[stream].lock().expect("no holder panics")
-    }
-}
 
 impl Services {
     /// Takes what a batch has committed.

@@ -9,18 +9,28 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::backoff::retry_while_unavailable;
-use super::reports::LogThrottles;
-use super::{Metrics, Options};
+use super::metrics::Metrics;
+use super::throttles::LogThrottles;
 use crate::Result;
 use crate::analyzer::FencedStore;
 use crate::cassandra::{Cassandra, SnapshotId, TableName};
 use crate::config::Config;
-use crate::effect::{Layout, Rows, Topic};
-use crate::format::{Committed, Journal, JournalEntry, PARTIAL_PARTITIONS};
+use crate::effect::{Layout, Rows};
+use crate::format::{Committed, Journal, JournalEntry};
 use crate::kafka::{Broker, RecordLimits};
 use crate::position::{Offset, Partition};
 use crate::series::Table;
 use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Options {
+    /// Exit once all that the input holds now is stored, published and committed
+    #[arg(long)]
+    pub until_caught_up: bool,
+    /// Go on past records that retention deleted before they were read, or a log that Kafka has truncated
+    #[arg(long)]
+    pub accept_loss: bool,
+}
 
 pub struct Services {
     pub config: Arc<Config>,
@@ -35,19 +45,6 @@ pub struct Services {
     pub throttles: LogThrottles,
     pub clock: Box<dyn Fn() -> Time + Send + Sync>,
     pub stop: CancellationToken,
-}
-
-pub fn ingest_group(config: &Config, stream: &str) -> String {
-    format!("{}.ingest.{stream}", config.name)
-}
-
-pub fn publish_group(config: &Config) -> String {
-    format!("{}.publish", config.name)
-}
-
-pub fn partial_partitions(config: &Config) -> Vec<Partition> {
-    let topic = Topic::Partials(0).name(&config.name);
-    (0..PARTIAL_PARTITIONS).map(|number| Partition::new(&topic, number)).collect()
 }
 
 impl Services {

@@ -14,10 +14,11 @@ use super::catch_up::{CatchUpTarget, caught_up};
 use super::driver::Driver;
 use super::ingest::{FETCH_BYTES, IngestStage};
 use super::metrics::Metrics;
+use super::names::ingest_group;
 use super::publish::PublishStage;
-use super::reports::LogThrottles;
-use super::services::{CassandraTables, Services, TableStore, ingest_group};
+use super::services::{CassandraTables, Options, Services, TableStore};
 use super::stage::Stage;
+use super::throttles::LogThrottles;
 use super::watchdog::watch;
 use crate::analyzer::{Analyzer, FencedStore};
 use crate::cassandra::Cassandra;
@@ -31,16 +32,6 @@ use crate::{Error, Result};
 const MAX_STOP: Duration = Duration::from_secs(20);
 /// A Redis that does not answer must not hold a refusal up.
 const MAX_LAST_WORD: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
-pub struct Options {
-    /// Exit once all that the input holds now is stored, published and committed
-    #[arg(long)]
-    pub until_caught_up: bool,
-    /// Go on past records that retention deleted before they were read, or a log that Kafka has truncated
-    #[arg(long)]
-    pub accept_loss: bool,
-}
 
 /// Runs until `stop` is cancelled, or until going on would do harm.
 pub async fn run(config: Arc<Config>, options: Options, metrics: Arc<Metrics>, stop: CancellationToken) -> Result<()> {

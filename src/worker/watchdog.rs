@@ -8,7 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use super::backoff::REMIND_AFTER;
 use super::health::{Activity, ConsumerHealth, ConsumerState, Health, STUCK_AFTER};
-use super::services::{Services, ingest_group};
+use super::names::ingest_group;
+use super::services::Services;
 use crate::Result;
 use crate::kafka::{Broker, OffsetSpec};
 use crate::position::{Offset, Partition, TopicMetadata};

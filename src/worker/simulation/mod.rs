@@ -56,7 +56,7 @@ fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
         |name: &String| (name.clone(), Arc::new(AnalyzerLink { link: link.clone(), name: name.clone() }) as _);
     Arc::new(Services {
         config: config.clone(),
-        throttles: super::reports::LogThrottles::new(config),
+        throttles: super::throttles::LogThrottles::new(config),
         options: Options::default(),
         broker: Arc::new(link.clone()),
         tables: Some(Arc::new(link.clone())),

@@ -90,3 +90,6 @@ impl fmt::Display for Origin<'_> {
         self.element.map_or(Ok(()), |element| write!(f, ":{element}"))
     }
 }
+
+/// A record's header has a name, and perhaps a value.
+pub type Header = (String, Option<Vec<u8>>);

@@ -125,8 +125,8 @@ impl Cassandra {
         }
     }
 
-    pub async fn create_series(&self, series: &Series) -> Result<()> {
-        self.create_tables(&TableName::series(&series.name), &series.definition(), series.is_packed()).await
+    pub async fn create_series(&self, series: &Series, stream: &Stream) -> Result<()> {
+        self.create_tables(&TableName::series(&series.name), &series.definition(stream), series.is_packed()).await
     }
 
     pub async fn create_window(&self, window: &Window, stream: &Stream) -> Result<()> {

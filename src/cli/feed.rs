@@ -19,8 +19,8 @@ pub struct Feed {
 impl Feed {
     /// A line that is no usable event is sent all the same, and the worker makes it a dead letter.
     pub async fn run(self, queries: &Queries) -> Result<()> {
-        let topic = &queries.config.stream(self.source.stream.as_deref())?.topics[0];
-        let mut extractor = FieldExtractor::default();
+        let stream = queries.config.stream(self.source.stream.as_deref())?;
+        let (topic, mut extractor) = (&stream.topics[0], FieldExtractor::of_stream(stream));
         let key =
             self.key.map(Field::try_from).transpose().map_err(Error::Invalid)?.map(|field| extractor.want(&field));
         let lines = self.source.open(true)?;

@@ -71,7 +71,13 @@ enum Command {
     /// Follow an output topic, committed records only
     Watch(watch::Watch),
     /// Run JSON Lines through the windows, with no services
-    Replay(input::Source),
+    Replay {
+        #[command(flatten)]
+        source: input::Source,
+        /// Print each event that passes the stream's `where`, with its computed fields, in place of the results
+        #[arg(long)]
+        events: bool,
+    },
     /// Show how late events arrive, and what each watermark would cost
     Advise(advise::Advise),
     /// Show each partition's offsets, watermark and ledger, and what holds windows back
@@ -131,7 +137,8 @@ fn execute(Cli { config, command, .. }: Cli) -> Result<()> {
         Command::Provision(provision) => return provision.run(&load(config)?),
         Command::Completions { shell } => return completions(shell),
         Command::Advise(advise) => return advise.run(config),
-        Command::Replay(source) => return replay::run(&load(config)?, &source),
+        Command::Replay { source, events: false } => return replay::results(&load(config)?, &source),
+        Command::Replay { source, events: true } => return replay::events(&load(config)?, &source),
         command => command,
     };
     let queries = Queries::new(Arc::new(load(config)?));

@@ -2,9 +2,10 @@
 
 use super::input::Source;
 use super::output::Output;
+use crate::config::Stream;
 use crate::effect::{RecordWriter, RejectedEvent};
 use crate::ingest::by_line;
-use crate::offline::{Replay, Replayed};
+use crate::offline::{EventViewer, Replay, Replayed};
 use crate::position::Offset;
 use crate::worker::log_summary;
 use crate::{Config, Error, Result};
@@ -37,8 +38,30 @@ impl Printer {
     }
 }
 
-pub fn run(config: &Config, source: &Source) -> Result<()> {
+fn stream_of<'a>(config: &'a Config, source: &Source) -> Result<&'a Stream> {
     let stream = config.stream(source.stream.as_deref())?;
+    if config.reads_record(stream) {
+        tracing::warn!("a line of a file has no key and no headers, and its record's time is when it is read");
+    }
+    Ok(stream)
+}
+
+pub fn events(config: &Config, source: &Source) -> Result<()> {
+    let stream = stream_of(config, source)?;
+    // The replay prints nothing here, and only finds what the summary must say.
+    let (mut replay, mut viewer, mut output) = (Replay::new(config, stream), EventViewer::new(stream), Output::new());
+    source.open(!output.is_terminal)?.each(|line| {
+        replay.push(Offset(line.number - 1), line.text, line.read_at, &mut |_| {});
+        viewer.events_of(line.text, line.read_at).iter().try_for_each(|event| output.json_text(event.as_bytes()))?;
+        if line.is_last_at_hand { output.flush() } else { Ok(()) }
+    })?;
+    output.flush()?;
+    log_summary(&stream.name, &replay.finish(&mut |_| {}), by_line);
+    Ok(())
+}
+
+pub fn results(config: &Config, source: &Source) -> Result<()> {
+    let stream = stream_of(config, source)?;
     if config.windows_of(stream).next().is_none() {
         tracing::warn!("the stream `{}` has no window, so only dead letters are printed", stream.name);
     }

@@ -28,12 +28,16 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             output.say("No worker is running, so nothing is read or published; start one with `tidemark run`.")?;
         }
         let rows = status.partitions.iter().filter(|one| one.stream == stream.stream).map(|one| {
-            let Ledger { read, accepted, dead, skipped, too_late, lost, .. } = one.ledger;
+            let Ledger { read, accepted, filtered, dead, skipped, too_late, lost, .. } = one.ledger;
             let place = [format!("{}:{}", one.topic, one.partition), or_dash(one.committed), one.lag.to_string()];
             let state = if one.is_slow { "slow".into() } else { format!("{:?}", one.silence).to_lowercase() };
             let time = [or_dash(one.watermark), state, or_dash(one.silent_seconds.map(roughly))];
-            [&place[..], &time, &[read, accepted, dead, skipped, too_late, lost].map(|count| count.to_string())]
-                .concat()
+            [
+                &place[..],
+                &time,
+                &[read, accepted, filtered, dead, skipped, too_late, lost].map(|count| count.to_string()),
+            ]
+            .concat()
         });
         let header = [
             "partition",
@@ -44,6 +48,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             "silent",
             "read",
             "accepted",
+            "filtered",
             "dead",
             "skipped",
             "too late",

@@ -75,9 +75,11 @@ impl Analyzer {
 
     /// All that gives the stored figures their meaning, and so cannot change under one prefix.
     pub fn definition(&self, stream: &Stream) -> serde_json::Value {
+        let named = [&stream.time, &self.key, &self.of, &self.weight].into_iter().flatten();
         let definition = serde_json::json!({
             "stream": stream.name, "time": stream.time, "where": self.filter, "key": self.key, "of": self.of,
             "weight": self.weight, "bucket": self.bucket, "sketch": self.sketch.map(Fraction::value),
+            "fields": stream.fields.behind(named.chain(self.filter.fields())).definition(),
         });
         super::definition::canonical(definition, &["time", "key", "of", "weight", "sketch"])
     }

@@ -1,15 +1,38 @@
-//! `where`: the conditions that an event must meet, all of them.
+//! `where`: an expression, or a table of conditions that an event must all meet.
 
 use std::collections::BTreeMap;
 
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Field;
 use super::source::Form;
+use super::{Expression, Field};
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Filter(pub Vec<(Field, Condition)>);
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Filter {
+    Table(Vec<(Field, Condition)>),
+    Expression(Expression),
+}
+
+impl Default for Filter {
+    fn default() -> Filter {
+        Filter::Table(Vec::new())
+    }
+}
+
+impl Filter {
+    pub fn fields(&self) -> Vec<&Field> {
+        match self {
+            Filter::Table(conditions) => conditions.iter().map(|(field, _)| field).collect(),
+            Filter::Expression(expression) => expression.fields(),
+        }
+    }
+
+    pub fn reads_record(&self) -> bool {
+        matches!(self, Filter::Expression(expression) if expression.reads_record())
+    }
+}
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -89,9 +112,14 @@ impl Operators {
 
 impl<'de> Deserialize<'de> for Filter {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Filter, D::Error> {
+        let table = match Form::<BTreeMap<String, Form<Operators>>>::deserialize(from)? {
+            Form::Long(table) => table,
+            Form::Text(text) => return Expression::condition(text).map(Filter::Expression).map_err(D::Error::custom),
+            _ => return Err(D::Error::custom("expected an expression in quotes, or a table of conditions")),
+        };
         let mut filter = Vec::new();
         // The conditions are sorted, so that their order in the file is no part of a definition.
-        for (path, form) in BTreeMap::<String, Form<Operators>>::deserialize(from)? {
+        for (path, form) in table {
             let conditions = match form.literal() {
                 Ok(one) => vec![Condition::In(vec![one])],
                 Err(operators) => operators.ok_or_else(|| D::Error::custom(NOT_A_LITERAL))?.conditions(),
@@ -104,6 +132,6 @@ impl<'de> Deserialize<'de> for Filter {
             let field = Field::try_from(path).map_err(D::Error::custom)?;
             filter.extend(conditions.into_iter().map(|condition| (field.clone(), condition)));
         }
-        Ok(Filter(filter))
+        Ok(Filter::Table(filter))
     }
 }

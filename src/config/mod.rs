@@ -1,7 +1,9 @@
 //! The TOML file, checked. A [`Config`] that exists is valid: every name resolves and every default is filled in.
 
 mod analyzer;
+mod computed;
 mod definition;
+mod expression;
 mod filter;
 mod kafka_properties;
 mod names;
@@ -20,7 +22,9 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub use analyzer::{Analyzer, AnalyzerKind};
+pub use computed::ComputedFields;
 pub use definition::ensure_unchanged;
+pub use expression::{Expression, Operation};
 pub use filter::{Comparison, Condition, Filter, Literal};
 pub use names::{TOPIC_SUFFIXES, is_name, table as table_name};
 pub use series::{Series, Ttl};
@@ -31,6 +35,7 @@ pub use values::{Fraction, Function, Value};
 pub use window::{Corrections, Shape, Window};
 
 use crate::{Error, Result};
+use stream::named_zone;
 
 /// A deployment: its services, its streams, and what is made of them.
 #[derive(Debug)]
@@ -111,6 +116,13 @@ impl Config {
         }
     }
 
+    /// Whether any of the stream's expressions reads something that only a Kafka record has.
+    pub(crate) fn reads_record(&self, stream: &Stream) -> bool {
+        let filters = self.windows_of(stream).map(|window| &window.filter);
+        let mut filters = filters.chain(self.series_of(stream).map(|series| &series.filter)).chain([&stream.filter]);
+        stream.fields.reads_record() || filters.any(Filter::reads_record)
+    }
+
     pub(crate) fn windows_of<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = &'a Window> {
         self.windows.values().filter(|window| window.stream == stream.name)
     }
@@ -142,6 +154,11 @@ impl Field {
 
     pub fn path(&self) -> &str {
         &self.0
+    }
+
+    /// Whether it is the field at `path`, or lies inside that.
+    pub fn is_within(&self, path: &str) -> bool {
+        self.0.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
     }
 
     /// The same path, inside `parent`.

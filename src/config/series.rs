@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::source::Form;
-use super::{Field, Filter};
+use super::{Field, Filter, Stream};
 use crate::time::Span;
 
 const MAX_SHARDS: u16 = 256;
@@ -73,8 +73,12 @@ impl Series {
     }
 
     /// All that decides where a row is, and so cannot change under one name.
-    pub fn definition(&self) -> serde_json::Value {
-        let definition = serde_json::json!({ "bucket": self.bucket, "shards": self.shards, "index": self.index, "layout": self.layout });
+    pub fn definition(&self, stream: &Stream) -> serde_json::Value {
+        let index = self.index.as_ref().map(|index| index.inside(self.item.as_ref()));
+        let definition = serde_json::json!({
+            "bucket": self.bucket, "shards": self.shards, "index": self.index, "layout": self.layout,
+            "fields": stream.fields.behind(&index).definition(),
+        });
         super::definition::canonical(definition, &["index"])
     }
 

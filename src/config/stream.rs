@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
 use super::source::one_or_more;
-use super::{Field, TimeFormat};
+use super::{ComputedFields, Field, Filter, TimeFormat};
 use crate::time::{Span, Time};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -14,6 +14,9 @@ pub struct Stream {
     pub name: String,
     #[serde(deserialize_with = "one_or_more")]
     pub topics: Vec<String>,
+    pub fields: ComputedFields,
+    #[serde(rename = "where")]
+    pub filter: Filter,
     pub time: Option<Field>,
     pub id: Option<Field>,
     pub watermark_delay: Span,
@@ -61,6 +64,8 @@ impl Default for Stream {
         Stream {
             name: String::new(),
             topics: Vec::new(),
+            fields: ComputedFields::default(),
+            filter: Filter::default(),
             time: None,
             id: None,
             watermark_delay: Span::from_seconds(10),
@@ -135,10 +140,10 @@ impl Stream {
 }
 
 pub fn time_zone<'de, D: Deserializer<'de>>(from: D) -> Result<Option<TimeZone>, D::Error> {
-    let name = String::deserialize(from)?;
-    TimeZone::get(&name).map(Some).map_err(|_| {
-        serde::de::Error::custom(format!(
-            "{name:?} is not a time zone; use an IANA name such as \"Europe/Berlin\" or \"UTC\""
-        ))
-    })
+    named_zone(&String::deserialize(from)?).map(Some).map_err(serde::de::Error::custom)
+}
+
+pub fn named_zone(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name)
+        .map_err(|_| format!("{name:?} is not a time zone; use an IANA name such as \"Europe/Berlin\" or \"UTC\""))
 }

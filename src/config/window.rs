@@ -50,9 +50,11 @@ pub enum Corrections {
 impl Window {
     /// All that gives stored results their meaning, and so cannot change under one name.
     pub fn definition(&self, stream: &Stream) -> serde_json::Value {
+        let operands = self.values.values().flat_map(|value| &value.field);
+        let read = self.filter.fields().into_iter().chain(&stream.time).chain(&self.key).chain(operands);
         let definition = serde_json::json!({
             "stream": stream.name, "time": stream.time, "where": self.filter, "kind": self.shape, "key": self.key,
-            "values": self.values.iter().collect::<Vec<_>>(),
+            "values": self.values.iter().collect::<Vec<_>>(), "fields": stream.fields.behind(read).definition(),
         });
         super::definition::canonical(definition, &["time", "zone", "field", "sketch"])
     }

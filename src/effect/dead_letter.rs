@@ -1,9 +1,9 @@
 //! Dead letters: writing one, and finding the record that one was made from.
 
-use super::outbox::{Header, Outbox, ProducerRecord, Topic};
+use super::outbox::{Outbox, ProducerRecord, Topic};
 use super::records::{FRAMING_BYTES, SHORTENED_BYTES};
 use crate::event::Rejection;
-use crate::position::{Offset, Partition};
+use crate::position::{Header, Offset, Partition};
 
 /// The most of a record's key and headers that the dead letter of each of its elements repeats.
 const MAX_REPEATED_BYTES: usize = 1024;

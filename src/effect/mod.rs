@@ -16,6 +16,6 @@ pub use flush::{Action, BACKLOG_DELAY, BatchState, FlushPolicy, Unacknowledged};
 pub use increments::{
     CELL_WORK, Cell, FenceMove, Increment, IncrementBatch, MAX_BATCH_WORK, ONLY_KEY, SAMPLE_WORK, Sample,
 };
-pub use outbox::{Header, Outbox, ProducerRecord, Topic};
+pub use outbox::{Outbox, ProducerRecord, Topic};
 pub use records::{RecordWriter, TooLate};
 pub use rows::{Address, Layout, Row, RowSummary, Rows};

@@ -1,5 +1,6 @@
 //! Records to be produced in one transaction, held in one buffer.
 
+use crate::position::Header;
 use std::ops::Range;
 
 use super::capacity::next_capacity;
@@ -29,8 +30,6 @@ impl Topic {
         format!("{deployment}.{suffix}")
     }
 }
-
-pub type Header = (String, Option<Vec<u8>>);
 
 pub struct ProducerRecord<'a> {
     pub topic: Topic,

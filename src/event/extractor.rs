@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use jiter::JiterResult;
 
+use super::computed::ComputedField;
 use super::walker::{JsonWalker, MemberPrefix, Node, Obstacle};
-use super::{Event, FieldIssue, MAX_EVENT_BYTES, Rejection, mend, shape};
+use super::{Event, FieldIssue, MAX_EVENT_BYTES, RecordParts, Rejection, mend, shape};
 use crate::config::Field;
 use crate::time::Time;
 
@@ -22,15 +23,17 @@ pub struct FieldExtractor {
     /// Each node remembers the members of its object, by their place in it.
     leads: Vec<Vec<MemberPrefix>>,
     expected: Vec<Slot>,
+    pub(super) computed: Vec<ComputedField>,
 
     // The fields from here on belong to the event at hand.
     /// Ranges of the event's text, or past its end, of `embedded`.
     pub(super) found: Vec<Range<usize>>,
     pub(super) obstacles: Vec<(usize, Obstacle)>,
     pub(super) issues: RefCell<Vec<FieldIssue>>,
-    /// The JSON that was found inside strings.
+    /// The JSON that was found inside strings, or computed.
     pub(super) embedded: String,
     mended: String,
+    pub(super) scratch: String,
 }
 
 impl Default for FieldExtractor {
@@ -40,11 +43,13 @@ impl Default for FieldExtractor {
             parents: Vec::new(),
             leads: vec![Vec::new()],
             expected: Vec::new(),
+            computed: Vec::new(),
             found: Vec::new(),
             obstacles: Vec::new(),
             issues: RefCell::default(),
             embedded: String::new(),
             mended: String::new(),
+            scratch: String::new(),
         }
     }
 }
@@ -59,7 +64,7 @@ impl FieldExtractor {
     /// Asks for a field that the configuration names, and that some event should therefore have.
     pub fn want(&mut self, field: &Field) -> Slot {
         let slot = self.want_if_present(field);
-        if !self.expected.contains(&slot) {
+        if self.nodes[slot.0].root == 0 && !self.expected.contains(&slot) {
             self.expected.push(slot);
         }
         slot
@@ -69,25 +74,37 @@ impl FieldExtractor {
         let path = field.path();
         let starts_part = |at: &usize| path[*at..].starts_with('.') || (*at > 0 && bracketed(&path[*at..]).is_some());
         // Each prefix is linked from every shorter one, which finds keys that hold dots or brackets themselves.
-        let mut ancestors = vec![(0, 0)];
-        for end in path.match_indices(['.', '[']).map(|(at, _)| at).filter(starts_part).chain([path.len()]) {
-            let known = (1..self.nodes.len()).find(|&node| self.nodes[node].path == path[..end]);
-            let node = known.unwrap_or(self.nodes.len());
+        let after = |end: usize| end + usize::from(path[end..].starts_with('.'));
+        let root = self.computed_root(field);
+        let root_end = self.nodes[root].path.len();
+        let mut ancestors = vec![(root, if root == 0 { 0 } else { after(root_end) })];
+        let ends = path.match_indices(['.', '[']).map(|(at, _)| at).filter(starts_part).chain([path.len()]);
+        for end in ends.filter(|end| root == 0 || *end > root_end) {
+            let known = self.nodes.iter().skip(1).position(|node| (node.root, &*node.path) == (root, &path[..end]));
+            let node = known.map_or(self.nodes.len(), |place| place + 1);
             if known.is_none() {
-                self.nodes.push(Node { path: path[..end].to_owned(), children: Vec::new() });
+                self.nodes.push(Node { path: path[..end].to_owned(), root, children: Vec::new() });
                 for &(ancestor, start) in &ancestors {
                     let rest = &path[start..end];
                     let index = bracketed(rest).filter(|index| ancestor > 0 && index.len() + 2 == rest.len());
                     self.nodes[ancestor].children.push((index.unwrap_or(rest).to_owned(), node));
                 }
             }
-            ancestors.push((node, end + usize::from(path[end..].starts_with('.'))));
+            ancestors.push((node, after(end)));
         }
         // A lead knows whether its member is wanted.
         self.leads.clear();
         self.leads.resize_with(self.nodes.len(), Vec::new);
         self.parents = (1..self.nodes.len()).filter(|node| !self.nodes[*node].children.is_empty()).collect();
         Slot(ancestors[ancestors.len() - 1].0)
+    }
+
+    /// Makes a slot that no member of the event fills.
+    pub(super) fn unlinked(&mut self, name: &str) -> Slot {
+        let node = self.nodes.len();
+        self.nodes.push(Node { path: name.to_owned(), root: node, children: Vec::new() });
+        self.leads.push(Vec::new());
+        Slot(node)
     }
 
     pub fn expected(&self) -> &[Slot] {
@@ -101,6 +118,16 @@ impl FieldExtractor {
     /// `stamp` is the record's timestamp.
     #[inline(always)]
     pub fn pick<'a>(&'a mut self, text: &'a str, stamp: Option<Time>) -> Result<Event<'a>, Rejection> {
+        self.pick_from(text, stamp, &RecordParts::NONE)
+    }
+
+    #[inline(always)]
+    pub fn pick_from<'a>(
+        &'a mut self,
+        text: &'a str,
+        stamp: Option<Time>,
+        record: &'a RecordParts<'a>,
+    ) -> Result<Event<'a>, Rejection> {
         if text.len() > MAX_EVENT_BYTES {
             return Err(shape::too_large());
         }
@@ -112,12 +139,16 @@ impl FieldExtractor {
         if !text.starts_with('{') {
             return Err(shape::not_an_object(text));
         }
+        self.embedded.clear();
         if !self.parents.is_empty() {
-            self.read_embedded(mended.as_deref().unwrap_or(text));
+            self.read_embedded(0, mended.as_deref().unwrap_or(text));
         }
-        let Some(mended) = mended else { return Ok(Event { text, stamp, extractor: self }) };
+        if !self.computed.is_empty() {
+            self.compute(mended.as_deref().unwrap_or(text), stamp, record);
+        }
+        let Some(mended) = mended else { return Ok(Event { text, stamp, record, extractor: self }) };
         self.mended = mended;
-        Ok(Event { text: &self.mended, stamp, extractor: self })
+        Ok(Event { text: &self.mended, stamp, record, extractor: self })
     }
 
     #[inline(always)]
@@ -128,7 +159,7 @@ impl FieldExtractor {
 
     /// Returns the text that `found` refers to, if `text` had to be mended.
     #[inline(always)]
-    fn read(&mut self, node: usize, text: &str, base: usize) -> JiterResult<Option<String>> {
+    pub(super) fn read(&mut self, node: usize, text: &str, base: usize) -> JiterResult<Option<String>> {
         self.walk(node, text, base).map(|()| None).or_else(|error| self.read_mended(node, text, base, error).map(Some))
     }
 
@@ -151,12 +182,11 @@ impl FieldExtractor {
         self.found.iter_mut().filter(|found| found.start >= base).for_each(|found| *found = 0..0);
     }
 
-    /// Follows paths on into strings that hold JSON.
-    fn read_embedded(&mut self, text: &str) {
-        self.embedded.clear();
+    /// Follows the paths that start in `root` on into strings that hold JSON.
+    pub(super) fn read_embedded(&mut self, root: usize, text: &str) {
         for place in 0..self.parents.len() {
             let node = self.parents[place];
-            let value = self.value(node, text);
+            let value = if self.nodes[node].root == root { self.value(node, text) } else { continue };
             let may_be_json = matches!(value.as_bytes(), [b'"', b'{' | b'[' | b' ' | b'\\', ..]);
             let Some(inner) = may_be_json.then(|| mend::unquoted(value)).flatten() else { continue };
             let inner = inner.trim_ascii();

@@ -6,6 +6,7 @@ use super::time::Reading;
 use super::walker::Obstacle;
 use super::{DeadLetterReason, FieldExtractor, Json, Rejection, Slot};
 use crate::config::TimeSettings;
+use crate::position::Header;
 use crate::time::Time;
 
 /// A valid JSON object, with the picked fields at hand.
@@ -13,7 +14,24 @@ pub struct Event<'a> {
     pub(super) text: &'a str,
     /// The stamp is the timestamp of the event's record.
     pub stamp: Option<Time>,
+    pub(super) record: &'a RecordParts<'a>,
     pub(super) extractor: &'a FieldExtractor,
+}
+
+/// What an expression can ask of the event's record.
+pub struct RecordParts<'a> {
+    pub topic: &'a str,
+    pub key: Option<&'a [u8]>,
+    pub headers: &'a dyn Fn() -> Vec<Header>,
+}
+
+impl RecordParts<'_> {
+    pub const NONE: RecordParts<'static> = RecordParts { topic: "", key: None, headers: &Vec::new };
+
+    /// Of several headers with one name, the last counts.
+    pub(super) fn header(&self, name: &str) -> Option<Vec<u8>> {
+        (self.headers)().into_iter().rfind(|(found, _)| found == name)?.1
+    }
 }
 
 /// Something that is wrong with one field of an event, and need not cost the rest.
@@ -138,7 +156,7 @@ impl<'a> Event<'a> {
     }
 
     /// Takes back all issues but the first `count`.
-    pub(super) fn keep_issues(&self, count: usize) {
+    pub fn keep_issues(&self, count: usize) {
         self.extractor.issues.borrow_mut().truncate(count);
     }
 

@@ -2,13 +2,18 @@
 
 use std::cmp::Ordering;
 
-use jiff::tz::TimeZone;
-
-use super::{Event, FieldExtractor, Json, Number, Slot, read_time};
+use super::expression::{Evaluator, decide};
+use super::time::TimeReader;
+use super::{Event, FieldExtractor, Json, Number, Slot};
 use crate::config::{Comparison, Condition, Filter, Literal, TimeSettings};
 use crate::time::Time;
 
-pub struct Predicate(Vec<(Slot, Test)>);
+pub struct Predicate(Option<Form>);
+
+enum Form {
+    Table(Vec<(Slot, Test)>),
+    Expression(Evaluator),
+}
 
 enum Test {
     In(Vec<Constant>),
@@ -22,8 +27,7 @@ enum Constant {
     /// A JSON number is compared with the number that the text spells, if it spells one.
     Text(String, Option<Number>),
     Number(Number),
-    /// With the ways to read a value, in the order in which they are tried.
-    Time(Time, Box<[TimeSettings; 2]>),
+    Time(Time, TimeReader),
 }
 
 impl Constant {
@@ -42,16 +46,10 @@ impl Constant {
             Constant::Text(_, Some(number)) => return Constant::Number(number),
             other => return other,
         };
-        // Where neither side names a zone, any one gives the right order.
-        for zone in [stream.zone.clone(), Some(TimeZone::UTC)] {
-            let own = TimeSettings { zone, ..stream.clone() };
-            let plain = TimeSettings { format: None, unit: None, ..own.clone() };
-            let ways = if own.format.is_some() { [own, plain] } else { [plain, own] };
-            if let Some(reading) = ways.iter().find_map(|way| read_time(&text, way, None).ok()) {
-                return Constant::Time(reading.time, ways.into());
-            }
+        match TimeReader::for_bound(&text, stream) {
+            Some((time, reader)) => Constant::Time(time, reader),
+            None => Constant::Text(text, None),
         }
-        Constant::Text(text, None)
     }
 
     /// How the value stands to this.
@@ -64,9 +62,8 @@ impl Constant {
                 Ok(found) => found.cmp(number),
                 Err(cause) => return Err(value.text().err().unwrap_or(cause)),
             },
-            Constant::Time(time, ways) => {
-                let [first, second] = ways.each_ref().map(|way| move || event.time(slot, value, way, event.stamp));
-                first().or_else(|cause| second().map_err(|_| cause))?.cmp(time)
+            Constant::Time(time, reader) => {
+                reader.read(|settings| event.time(slot, value, settings, event.stamp))?.cmp(time)
             }
         })
     }
@@ -80,29 +77,34 @@ impl Predicate {
             Condition::Compare(comparison, literal) => Test::Compare(*comparison, Constant::bound(literal, times)),
             Condition::Exists(wanted) => Test::Exists(*wanted),
         };
-        Predicate(filter.0.iter().map(|(field, condition)| (extractor.want(field), test(condition))).collect())
+        Predicate(match filter {
+            Filter::Table(conditions) if conditions.is_empty() => None,
+            Filter::Table(conditions) => {
+                Some(Form::Table(conditions.iter().map(|(field, one)| (extractor.want(field), test(one))).collect()))
+            }
+            Filter::Expression(expression) => Some(Form::Expression(Evaluator::new(expression, times, extractor))),
+        })
     }
 
-    /// A value that cannot be compared meets no comparison. It gets an issue, unless another condition rules the event
-    /// out anyway.
     #[inline]
     pub fn passes(&self, event: &Event<'_>) -> bool {
-        self.0.is_empty() || self.passes_each(event)
+        self.verdict(event) == Some(true)
     }
 
-    fn passes_each(&self, event: &Event<'_>) -> bool {
-        let (earlier_issues, mut is_decided) = (event.issues().len(), true);
-        for (slot, test) in &self.0 {
-            match test.verdict(event, *slot) {
-                Some(true) => {}
-                Some(false) => {
-                    event.keep_issues(earlier_issues);
-                    return false;
-                }
-                None => is_decided = false,
-            }
+    /// It is `None` where SQL's answer is unknown. A value that cannot be compared gets an issue, unless another
+    /// condition decides anyway.
+    #[inline]
+    pub fn verdict(&self, event: &Event<'_>) -> Option<bool> {
+        self.0.as_ref().map_or(Some(true), |form| form.verdict(event))
+    }
+}
+
+impl Form {
+    fn verdict(&self, event: &Event<'_>) -> Option<bool> {
+        match self {
+            Form::Table(tests) => decide(event, false, tests.iter().map(|(slot, test)| test.verdict(event, *slot))),
+            Form::Expression(evaluator) => evaluator.verdict(event),
         }
-        is_decided
     }
 }
 

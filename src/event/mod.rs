@@ -2,7 +2,9 @@
 //!
 //! What makes a whole event useless is a [`Rejection`], and it becomes a dead letter. What spoils one value is a [`FieldIssue`].
 
+mod computed;
 mod decimal;
+mod expression;
 mod extractor;
 mod fields;
 mod filter;
@@ -18,7 +20,7 @@ mod walker;
 
 pub use decimal::{Amount, Decimal};
 pub use extractor::{FieldExtractor, Slot};
-pub use fields::{Event, FieldIssue, IssueKind};
+pub use fields::{Event, FieldIssue, IssueKind, RecordParts};
 pub use filter::Predicate;
 pub use number::Number;
 pub use paths::{each_field, likeness};

@@ -13,6 +13,8 @@ const MAX_LEAD: usize = 256;
 #[derive(Default)]
 pub struct Node {
     pub path: String,
+    /// This is the computed field that the path starts in, or 0 for the event.
+    pub root: usize,
     /// Each node below this one comes with the rest of its path.
     pub children: Vec<(String, usize)>,
 }

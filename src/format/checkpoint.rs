@@ -51,7 +51,7 @@ pub struct Leap {
     pub to: Time,
 }
 
-/// What became of every record: `read` is the sum of `accepted`, `dead` and `skipped`.
+/// What became of every record: `read` is the sum of `accepted`, `filtered`, `dead` and `skipped`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
@@ -59,6 +59,8 @@ pub struct Ledger {
     pub read: u64,
     /// Usable events, and lists of events.
     pub accepted: u64,
+    /// Records of which no event passed the stream's `where`.
+    pub filtered: u64,
     /// Records sent to the dead-letter topic.
     pub dead: u64,
     /// Records with a null or blank value, or an empty list.
@@ -69,7 +71,7 @@ pub struct Ledger {
     pub lost: u64,
     /// Elements of accepted lists that were sent to the dead-letter topic.
     pub dead_elements: u64,
-    /// Accepted events of which some value had to be left out.
+    /// Events of which some value had to be left out.
     pub unusable: u64,
     /// Accepted events of which some time was guessed.
     pub guessed: u64,
@@ -93,6 +95,7 @@ impl Ledger {
         Ledger {
             read: combine(self.read, other.read),
             accepted: combine(self.accepted, other.accepted),
+            filtered: combine(self.filtered, other.filtered),
             dead: combine(self.dead, other.dead),
             skipped: combine(self.skipped, other.skipped),
             too_late: combine(self.too_late, other.too_late),

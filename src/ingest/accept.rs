@@ -6,11 +6,18 @@ use super::{Ingest, Record};
 use crate::config::{Stream, TimeSettings};
 use crate::effect::{RejectedEvent, TooLate};
 use crate::event::{
-    Contents, DeadLetterReason, Event, IssueKind, Rejection, Slot, contents, is_possible, spells_an_hour,
+    Contents, DeadLetterReason, Event, IssueKind, RecordParts, Rejection, Slot, contents, is_possible, spells_an_hour,
 };
 use crate::format::{Leap, Problem};
 use crate::position::{Offset, Origin};
 use crate::time::Time;
+
+/// What became of an event that is no dead letter.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Accepted,
+    Filtered,
+}
 
 impl Ingest {
     /// Takes the next record of the partition with this index, and returns what of it is to be a dead letter.
@@ -30,12 +37,17 @@ impl Ingest {
             Some(Ok(Contents::List(_, elements))) if elements.is_empty() => None,
             Some(Ok(list)) => {
                 self.had_list = true;
+                let mut fate = Fate::Filtered;
                 for (element, event) in list.events() {
-                    let rejection = self.apply(index, record, element, &event, now).err().filter(|_| is_new);
+                    let outcome = self.apply(index, record, element, &event, now);
+                    if !matches!(outcome, Ok(Fate::Filtered)) {
+                        fate = Fate::Accepted;
+                    }
                     let element = || element.map(|element| (element, event.into_owned()));
+                    let rejection = outcome.err().filter(|_| is_new);
                     rejected.extend(rejection.map(|rejection| RejectedEvent { rejection, element: element() }));
                 }
-                Some(Ok(()))
+                Some(Ok(fate))
             }
             Some(Err(rejection)) => Some(Err(rejection)),
         };
@@ -48,7 +60,8 @@ impl Ingest {
             ledger.read += 1;
             ledger.dead_elements += rejected.len() as u64;
             match outcome {
-                Some(Ok(())) => ledger.accepted += 1,
+                Some(Ok(Fate::Accepted)) => ledger.accepted += 1,
+                Some(Ok(Fate::Filtered)) => ledger.filtered += 1,
                 Some(Err(rejection)) => {
                     ledger.dead += 1;
                     rejected.push(RejectedEvent { rejection, element: None });
@@ -75,15 +88,28 @@ impl Ingest {
         element: Option<u32>,
         text: &str,
         now: Time,
-    ) -> Result<(), Rejection> {
+    ) -> Result<Fate, Rejection> {
         let (source, offset) = (&mut self.sources[index], record.offset);
         let is_new = offset >= source.next;
         if !is_new && [None, element].iter().any(|part| source.dead.places.binary_search(&(offset, *part)).is_ok()) {
-            return Ok(());
+            return Ok(Fate::Accepted);
         }
-        let event = self.extractor.pick(text, record.timestamp)?;
+        let parts = RecordParts { topic: &self.source_topics[index], key: record.key, headers: record.headers };
+        let event = self.extractor.pick_from(text, record.timestamp, &parts)?;
         if is_new {
             source.findings.observe(&event);
+        }
+        match self.predicate.verdict(&event) {
+            Some(true) => {}
+            Some(false) => return Ok(Fate::Filtered),
+            // An unusable value may be why the event is left out, and that must not go unsaid.
+            None if self.stream.strict => return event.ensure_no_issues().map(|()| Fate::Filtered),
+            None => {
+                if is_new {
+                    source.count_findings(&event, offset, None, now);
+                }
+                return Ok(Fate::Filtered);
+            }
         }
         let time = event_time(&event, self.time, &self.time_settings)?;
         let origin = Origin { partition: &source.partition, offset, element };
@@ -94,7 +120,7 @@ impl Ingest {
             // The event was accepted, whatever a window or series that was added since would say.
             self.analyzers.iter_mut().for_each(|analyzer| analyzer.add(index, origin, time, latest));
             source.audit.add(origin, time, self.stream.horizon(now));
-            return Ok(());
+            return Ok(Fate::Accepted);
         }
         self.windows.iter_mut().for_each(|window| window.read(&event));
         let ensure_whole = || if self.stream.strict { event.ensure_no_issues() } else { Ok(()) };
@@ -120,7 +146,7 @@ impl Ingest {
         }
         if !is_new {
             source.audit.add(origin, time, self.stream.horizon(now));
-            return Ok(());
+            return Ok(Fate::Accepted);
         }
         if self.feeds_stores {
             source.checkpoint.history.digest.add(origin, time, self.stream.horizon(now));
@@ -147,7 +173,7 @@ impl Ingest {
         self.event_time = time;
         source.advance(time, stamped, offset, &self.stream);
         self.ticked = None;
-        Ok(())
+        Ok(Fate::Accepted)
     }
 }
 
@@ -187,7 +213,10 @@ fn event_time(event: &Event<'_>, field: Option<Slot>, settings: &TimeSettings) -
     let time =
         event.vital(slot, DeadLetterReason::UnreadableTime, |value| event.time(slot, value, settings, event.stamp))?;
     let missing = "is missing or null; the stream's `time` names it as the event's time";
-    let time = time.ok_or_else(|| DeadLetterReason::MissingTime.because(event.explain(slot, missing)))?;
+    let time = time.ok_or_else(|| {
+        let issue = event.issues().first().map(|issue| format!(", and {}", event.describe(issue)));
+        DeadLetterReason::MissingTime.because(event.explain(slot, missing) + &issue.unwrap_or_default())
+    })?;
     if event.stamp.is_some_and(|stamp| time - stamp <= settings.max_future) {
         return Ok(time);
     }

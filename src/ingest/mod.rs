@@ -31,9 +31,9 @@ pub use series::RowMapper;
 
 use crate::config::{Config, Stream, TimeSettings};
 use crate::effect::{Outbox, Rows};
-use crate::event::{FieldExtractor, Slot};
+use crate::event::{FieldExtractor, Predicate, Slot};
 use crate::format::{Checkpoint, FieldPresence, Reset};
-use crate::position::Offset;
+use crate::position::{Header, Offset};
 use crate::time::Time;
 use crate::window::PartitionWatermark;
 use analyzers::AnalyzerPreAggregator;
@@ -47,6 +47,7 @@ pub struct Record<'a> {
     pub timestamp: Option<Time>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    pub headers: &'a dyn Fn() -> Vec<Header>,
 }
 
 pub struct Ingest {
@@ -63,7 +64,10 @@ pub struct Ingest {
     /// Whether the last record was a list.
     pub had_list: bool,
     topics: Vec<(String, u32)>,
+    /// Each source has its topic here too, where an event can borrow it while the source changes.
+    source_topics: Vec<String>,
     extractor: FieldExtractor,
+    predicate: Predicate,
     time: Option<Slot>,
     time_settings: TimeSettings,
     series: Vec<(RowMapper, Rows)>,
@@ -78,12 +82,14 @@ pub struct Ingest {
 impl Ingest {
     /// `topics` has the partition count of each of the stream's topics, whoever owns them.
     pub fn new(config: &Config, stream: &Stream, topics: Vec<(String, u32)>, starts: Vec<PartitionStart>) -> Ingest {
-        let mut extractor = FieldExtractor::default();
+        let mut extractor = FieldExtractor::of_stream(stream);
         let fences = |index: usize| {
             starts.iter().map(|start| start.fences.get(index).copied().unwrap_or(start.committed)).collect()
         };
         Ingest {
             max_row_bytes: max_row_bytes(config, stream),
+            source_topics: starts.iter().map(|start| start.partition.topic.to_string()).collect(),
+            predicate: Predicate::new(&stream.filter, &stream.time_settings(), &mut extractor),
             time: stream.time.as_ref().map(|field| extractor.want(field)),
             windows: config
                 .windows_of(stream)

@@ -60,7 +60,8 @@ impl Report {
     }
 
     pub fn totals(&self) -> String {
-        let Ledger { read, accepted, dead, skipped, too_late, dead_elements, unusable, guessed, .. } = self.ledger;
+        let Ledger { read, accepted, filtered, dead, skipped, too_late, dead_elements, unusable, guessed, .. } =
+            self.ledger;
         let further = [
             (dead_elements, "dead elements of lists"),
             (unusable, "events with an unusable value"),
@@ -69,7 +70,11 @@ impl Report {
         ];
         let further = further.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {what}: {count}"));
         let further: String = further.collect();
-        format!("read {}: {accepted} accepted, {dead} dead, {skipped} skipped{further}", counted(read, "record"))
+        let filtered = if filtered > 0 { format!("{filtered} filtered, ") } else { String::new() };
+        format!(
+            "read {}: {accepted} accepted, {filtered}{dead} dead, {skipped} skipped{further}",
+            counted(read, "record")
+        )
     }
 
     /// The findings, and then the configured fields that no event has had.

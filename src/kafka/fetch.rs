@@ -13,8 +13,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 use super::{ConsumerRecord, Delivery, RecordHandler};
 use crate::Result;
-use crate::effect::Header;
-use crate::position::{Offset, Partition};
+use crate::position::{Header, Offset, Partition};
 use crate::time::Time;
 
 pub const RECORDS_A_READ: usize = 1000;

@@ -28,8 +28,8 @@ pub use producer::Sender;
 pub use topics::{RecordLimits, TopicPlan};
 
 use crate::Result;
-use crate::effect::{DeadLetters, Header, Outbox};
-use crate::position::{Commit, Offset, Partition, RecordId, TopicMetadata};
+use crate::effect::{DeadLetters, Outbox};
+use crate::position::{Commit, Header, Offset, Partition, RecordId, TopicMetadata};
 use crate::time::Time;
 
 /// One consumer in a group, as the group's coordinator describes it.
@@ -136,7 +136,7 @@ pub struct ConsumerRecord<'a> {
     pub timestamp: Option<Time>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// Parsing them costs, and only dead letters need them.
+    /// Parsing them costs, and only dead letters and some expressions need them.
     pub headers: &'a dyn Fn() -> Vec<Header>,
 }
 

@@ -47,8 +47,11 @@ impl Replay {
         print: &mut impl FnMut(Replayed<'_>),
     ) -> Vec<RejectedEvent> {
         let before = self.ingest.sources[0].checkpoint.watermark;
-        let rejected =
-            self.ingest.accept(0, &Record { offset, timestamp: Some(now), key: None, value: Some(record) }, now);
+        let rejected = self.ingest.accept(
+            0,
+            &Record { offset, timestamp: Some(now), key: None, value: Some(record), headers: &Vec::new },
+            now,
+        );
         if !rejected.is_empty() && !self.ingest.had_list {
             return rejected;
         }

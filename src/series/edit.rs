@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Series;
-use crate::config::{self, Field, Filter, Stream};
+use crate::config::{self, ComputedFields, Field, Filter, Stream, Ttl};
 use crate::effect::Rows;
 use crate::event::{FieldExtractor, Rejection};
 use crate::ingest::RowMapper;
@@ -38,6 +38,8 @@ pub(super) struct Editor {
     extractor: FieldExtractor,
     mapper: RowMapper,
     written_micros: i64,
+    /// Whether an item's place is computed from more than the item, which is all that a program gives.
+    needs_record: bool,
 }
 
 impl Editor {
@@ -46,11 +48,24 @@ impl Editor {
         let mut feed = series.clone();
         (feed.item, feed.previous, feed.filter) = (field("item"), field("previous"), Filter::default());
         (feed.time, feed.id) = (feed.time.or(stream.time.clone()), feed.id.or(stream.id.clone()));
-        let mut extractor = FieldExtractor::default();
-        Editor { mapper: RowMapper::new(&feed, stream, &mut extractor), extractor, written_micros: 0 }
+        let ttl = if let Some(Ttl::Field(field)) = &series.ttl { Some(field) } else { None };
+        let named = [&feed.index, &feed.time, &feed.id].into_iter().flatten().chain(ttl);
+        let named: Vec<Field> = named.map(|field| field.inside(series.item.as_ref())).collect();
+        let needed = stream.fields.behind(&named);
+        let needs_record = needed.reads_record() || (series.item.is_some() && !needed.0.is_empty());
+        let sides = [&feed.item, &feed.previous].into_iter().flatten();
+        let computed =
+            sides.flat_map(|side| needed.0.iter().map(|(name, one)| (name.inside(Some(side)), one.inside(side))));
+        let mut extractor = FieldExtractor::computing(&ComputedFields(computed.collect()), &stream.time_settings());
+        Editor { mapper: RowMapper::new(&feed, stream, &mut extractor), extractor, written_micros: 0, needs_record }
     }
 
     fn place<T: Serialize + ?Sized>(&mut self, change: &Change<'_, T>, rows: &mut Rows) -> Result<()> {
+        if self.needs_record {
+            let cause =
+                "the series computes an item's place from its whole record; send the record to the stream's topic";
+            return Err(Error::Invalid(cause.into()));
+        }
         let json = serde_json::to_string(change)
             .map_err(|cause| Error::Invalid(format!("the item has no JSON form: {cause}")))?;
         let now = jiff::Timestamp::now();

@@ -66,14 +66,14 @@ impl Series {
         let series = config::find("series", &config.series, name)?;
         let cassandra = Arc::new(Cassandra::connect(config).await?);
         cassandra.create_keyspace().await?;
-        cassandra.create_series(series).await?;
+        cassandra.create_series(series, &config.streams[&series.stream]).await?;
         Series::attach(cassandra, config, series).await
     }
 
     /// For tables that are there already.
     pub(crate) async fn attach(cassandra: Arc<Cassandra>, config: &Config, series: &config::Series) -> Result<Series> {
         let (name, layout) = (TableName::series(&series.name), Layout::of_series(series));
-        Table::verify(&cassandra, &name, &series.definition()).await?;
+        Table::verify(&cassandra, &name, &series.definition(&config.streams[&series.stream])).await?;
         Ok(Series {
             table: Table::attach(cassandra, name, layout).await?.into(),
             is_indexed: series.index.is_some(),

@@ -13,8 +13,13 @@ fn writes(index: &str, key: Value, operation: &str, before: Value, after: Value)
     let mut ingest = Pipeline::new(config("", &series), 1).ingests.remove(0);
     let (key, value) = (key.to_string(), json!({ "ts": DUE, "op": operation, "before": before, "after": after }));
     let value = value.to_string();
-    let record =
-        Record { offset: Offset(0), timestamp: Some(NOW), key: Some(key.as_bytes()), value: Some(value.as_bytes()) };
+    let record = Record {
+        offset: Offset(0),
+        timestamp: Some(NOW),
+        key: Some(key.as_bytes()),
+        value: Some(value.as_bytes()),
+        headers: &Vec::new,
+    };
     let rejected = ingest.accept(0, &record, NOW).pop();
     let rows = ingest.take_rows().remove(0);
     assert!(rejected.is_none() || rows.is_empty());

@@ -56,7 +56,13 @@ fn a_series_keeps_the_spelling_of_its_ids_and_index_values() {
 
 fn rejections(stream: &str, rest: &str, record: &str) -> Vec<(Option<u32>, DeadLetterReason)> {
     let mut pipeline = Pipeline::new(config(stream, rest), 1);
-    let record = Record { offset: Offset(0), timestamp: Some(NOW), key: None, value: Some(record.as_bytes()) };
+    let record = Record {
+        offset: Offset(0),
+        timestamp: Some(NOW),
+        key: None,
+        value: Some(record.as_bytes()),
+        headers: &Vec::new,
+    };
     let rejected = pipeline.ingests[0].accept(0, &record, NOW).into_iter();
     rejected.map(|dead| (dead.element.map(|(index, _)| index), dead.rejection.reason)).collect()
 }

@@ -89,7 +89,7 @@ impl Pipeline {
 
     fn offer(&mut self, partition: usize, value: Option<&[u8]>) -> Result<(), String> {
         let offset = self.ingests[partition].positions().next().unwrap();
-        let record = Record { offset, timestamp: Some(self.now), key: None, value };
+        let record = Record { offset, timestamp: Some(self.now), key: None, value, headers: &Vec::new };
         self.ingests[partition].accept(0, &record, self.now).pop().map_or(Ok(()), |dead| Err(dead.rejection.message))
     }
 

@@ -18,8 +18,13 @@ fn ingest_from(stream: &str, claim: PartitionStart) -> Ingest {
 fn read(ingest: &mut Ingest, log: impl IntoIterator<Item = (usize, i64)>) {
     for (offset, seconds) in log {
         let event = json!({ "ts": seconds }).to_string();
-        let record =
-            Record { offset: Offset(offset as i64), timestamp: None, key: None, value: Some(event.as_bytes()) };
+        let record = Record {
+            offset: Offset(offset as i64),
+            timestamp: None,
+            key: None,
+            value: Some(event.as_bytes()),
+            headers: &Vec::new,
+        };
         ingest.accept(0, &record, NOW);
     }
 }

@@ -190,7 +190,7 @@ impl StageTask for IngestTask {
     #[inline]
     fn accept(&mut self, index: usize, record: &ConsumerRecord<'_>, now: Time) -> Result<()> {
         let ConsumerRecord { offset, timestamp, key, value, headers, .. } = *record;
-        let rejected = self.ingest.accept(index, &Record { offset, timestamp, key, value }, now);
+        let rejected = self.ingest.accept(index, &Record { offset, timestamp, key, value, headers }, now);
         if !rejected.is_empty() {
             let letter =
                 ProducerRecord { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers() };

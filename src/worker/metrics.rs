@@ -155,8 +155,14 @@ impl Metrics {
         failing.map(|service| format!("{service} is not available")).or_else(|| self.health.obstacle())
     }
 
-    pub fn count_events(&self, stream: &str, Ledger { accepted, dead, skipped, too_late, .. }: Ledger) {
-        for (outcome, count) in [("accepted", accepted), ("dead", dead), ("skipped", skipped), ("too_late", too_late)] {
+    pub fn count_events(&self, stream: &str, Ledger { accepted, filtered, dead, skipped, too_late, .. }: Ledger) {
+        for (outcome, count) in [
+            ("accepted", accepted),
+            ("filtered", filtered),
+            ("dead", dead),
+            ("skipped", skipped),
+            ("too_late", too_late),
+        ] {
             self.events.get_or_create(&of_stream(stream, "outcome", outcome)).inc_by(count);
         }
     }

@@ -195,7 +195,7 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn TableStore>
     cassandra.check_write_timestamps().await?;
     cassandra.outgrown().await?.inspect(|advice| tracing::warn!("{advice}"));
     for series in config.series.values() {
-        cassandra.create_series(series).await?;
+        cassandra.create_series(series, &config.streams[&series.stream]).await?;
     }
     for window in config.windows.values() {
         cassandra.create_window(window, &config.streams[&window.stream]).await?;

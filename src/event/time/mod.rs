@@ -2,6 +2,7 @@
 
 mod epoch;
 mod formatted;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod written;
@@ -12,6 +13,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 pub use epoch::spells_an_hour;
+pub use reader::TimeReader;
 
 use crate::config::{TimeSettings, TimeUnit};
 use crate::time::{Span, Time};

@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::consumer::Consumer;
 use super::world::Link;
 use crate::Result;
-use crate::effect::{DeadLetters, Header, origin_of_dead_letter};
+use crate::effect::{DeadLetters, origin_of_dead_letter};
 use crate::format::PARTIAL_PARTITIONS;
 use crate::kafka::{Broker, ConsumerSpec, Member, MemberDescription, OffsetSpec, ReadSoFar};
-use crate::position::{Commit, Offset, Partition, TopicMetadata};
+use crate::position::{Commit, Header, Offset, Partition, TopicMetadata};
 use crate::time::Time;
 
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);

@@ -9,6 +9,7 @@ from compare import HERE, REDIS, afresh, backlog, output, prepare, timed
 
 FULL = (HERE / "jobs/full.toml").read_text()
 STREAM = FULL.partition("[window.")[0]
+COMPUTED = """where = "bytes > 0 AND user <> 'test'"\nfields = { page = "url_path(page)", bytes = "bytes * 8" }\n"""
 
 
 def window(name: str, kind: str, lateness: str = "1m") -> str:
@@ -24,6 +25,8 @@ CASES = {
     "hopping": ("", window("w", "hopping = { size = '5m', every = '1m' }")),
     "sliding": ("--stragglers 0", window("w", "sliding = '10s'", "0s") + "store = false"),
     "twenty windows": ("", "".join(window(f"w{size}", f"tumbling = '{size}m'") for size in range(1, 21))),
+    "tumbling": ("", window("w", "tumbling = '1m'")),
+    "tumbling, with a filter and two computed fields": ("", COMPUTED + window("w", "tumbling = '1m'")),
     "lists": ("--lists 20", window("w", "tumbling = '1m'")),
     "decimal weights": ("", "[analyzer.a]\nkey = 'page'\nweight = 'latency_ms'"),
     "unusable values": ("", "[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),

@@ -1,8 +1,8 @@
 //! `tidemark feed`.
 
 use super::input::Source;
-use crate::config::Field;
-use crate::event::{FieldExtractor, MAX_EVENT_BYTES, Slot, contents};
+use crate::config::{Field, Stream};
+use crate::event::{FieldExtractor, MAX_EVENT_BYTES, Slot, whole_events};
 use crate::kafka::TopicPlan;
 use crate::query::Queries;
 use crate::{Error, Result};
@@ -28,7 +28,7 @@ impl Feed {
         let max_bytes = queries.kafka.record_limit(topic).await?.saturating_sub(1024).min(MAX_EVENT_BYTES);
         let (sender, mut sent) = (queries.kafka.sender()?, 0_u64);
         let outcome = lines.each(|line| {
-            let key = key.and_then(|slot| key_of(line.text, slot, &mut extractor));
+            let key = key.and_then(|slot| key_of(line.text, stream, slot, &mut extractor));
             if line.text.len() + key.as_ref().map_or(0, String::len) > max_bytes {
                 return Err(Error::Refused(format!(
                     "line {} is larger than the {max_bytes} bytes that an event in {topic} can have; the lines before it were sent",
@@ -44,9 +44,8 @@ impl Feed {
     }
 }
 
-/// A list has the key of its first event.
-fn key_of(record: &[u8], slot: Slot, extractor: &mut FieldExtractor) -> Option<String> {
-    let contents = contents(record).ok()?;
-    let (_, event) = contents.events().next()?;
+/// A record of many events has the key of its first.
+fn key_of(record: &[u8], stream: &Stream, slot: Slot, extractor: &mut FieldExtractor) -> Option<String> {
+    let event = whole_events(record, stream.explode.as_ref()).ok()?.into_iter().next()?;
     Some(extractor.pick(&event, None).ok()?.get(slot)?.name().ok()?.into_owned())
 }

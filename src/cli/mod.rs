@@ -74,7 +74,7 @@ enum Command {
     Replay {
         #[command(flatten)]
         source: input::Source,
-        /// Print each event that passes the stream's `where`, with its computed fields, in place of the results
+        /// Print each event that passes the stream's `where`, exploded and with its computed fields, in place of the results
         #[arg(long)]
         events: bool,
     },

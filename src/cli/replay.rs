@@ -51,8 +51,14 @@ pub fn events(config: &Config, source: &Source) -> Result<()> {
     // The replay prints nothing here, and only finds what the summary must say.
     let (mut replay, mut viewer, mut output) = (Replay::new(config, stream), EventViewer::new(stream), Output::new());
     source.open(!output.is_terminal)?.each(|line| {
-        replay.push(Offset(line.number - 1), line.text, line.read_at, &mut |_| {});
-        viewer.events_of(line.text, line.read_at).iter().try_for_each(|event| output.json_text(event.as_bytes()))?;
+        let is_dead = !replay.push(Offset(line.number - 1), line.text, line.read_at, &mut |_| {}).is_empty();
+        match viewer.events_of(line.text, line.read_at) {
+            Ok(events) => events.iter().try_for_each(|event| output.json_text(event.as_bytes()))?,
+            Err(rejection) if !is_dead && !line.text.trim_ascii().is_empty() => {
+                tracing::warn!("line {} is counted and cannot be shown: {rejection}", line.number);
+            }
+            Err(_) => {}
+        }
         if line.is_last_at_hand { output.flush() } else { Ok(()) }
     })?;
     output.flush()?;

@@ -79,7 +79,7 @@ impl Analyzer {
         let definition = serde_json::json!({
             "stream": stream.name, "time": stream.time, "where": self.filter, "key": self.key, "of": self.of,
             "weight": self.weight, "bucket": self.bucket, "sketch": self.sketch.map(Fraction::value),
-            "fields": stream.fields.behind(named.chain(self.filter.fields())).definition(),
+            "explode": stream.explode, "fields": stream.fields.behind(named.chain(self.filter.fields())).definition(),
         });
         super::definition::canonical(definition, &["time", "key", "of", "weight", "sketch"])
     }

@@ -158,13 +158,22 @@ impl Field {
 
     /// Whether it is the field at `path`, or lies inside that.
     pub fn is_within(&self, path: &str) -> bool {
-        self.0.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        is_within(&self.0, path)
+    }
+
+    /// Whether `path` is this field, or lies inside it.
+    pub fn holds(&self, path: &str) -> bool {
+        is_within(path, &self.0)
     }
 
     /// The same path, inside `parent`.
     pub fn inside(&self, parent: Option<&Field>) -> Field {
         parent.map_or_else(|| self.clone(), |parent| Field(format!("{}.{}", parent.0, self.0)))
     }
+}
+
+fn is_within(inner: &str, outer: &str) -> bool {
+    inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 impl TryFrom<String> for Field {

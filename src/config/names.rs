@@ -94,7 +94,7 @@ pub fn resolve(config: &mut Config) -> Result<(), Problem> {
     }
     for (name, series) in &mut config.series {
         series.name = link("series", name, &mut series.stream)?;
-        if let Err((key, cause)) = series.check() {
+        if let Err((key, cause)) = series.check(&streams[&series.stream]) {
             return problem(&["series", name, key], cause);
         }
     }

@@ -83,7 +83,7 @@ impl Series {
     }
 
     /// Returns the key at fault and the cause.
-    pub(super) fn check(&self) -> Result<(), (&'static str, String)> {
+    pub(super) fn check(&self, stream: &Stream) -> Result<(), (&'static str, String)> {
         if self.bucket == Span::ZERO {
             return Err(("bucket", "`bucket` must be more than \"0s\"".into()));
         }
@@ -94,6 +94,12 @@ impl Series {
             return Err((
                 "layout",
                 "a packed series takes neither a change feed nor a per-item TTL; use layout = \"rows\"".into(),
+            ));
+        }
+        if self.previous.is_some() && stream.explode.is_some() {
+            return Err((
+                "previous",
+                "a change feed cannot tell which element moved; use a stream with no `explode`".into(),
             ));
         }
         if self.previous.is_some() && (self.item.is_none() || self.time.is_none() || self.id.is_none()) {

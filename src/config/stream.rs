@@ -14,6 +14,7 @@ pub struct Stream {
     pub name: String,
     #[serde(deserialize_with = "one_or_more")]
     pub topics: Vec<String>,
+    pub explode: Option<Field>,
     pub fields: ComputedFields,
     #[serde(rename = "where")]
     pub filter: Filter,
@@ -64,6 +65,7 @@ impl Default for Stream {
         Stream {
             name: String::new(),
             topics: Vec::new(),
+            explode: None,
             fields: ComputedFields::default(),
             filter: Filter::default(),
             time: None,
@@ -103,6 +105,13 @@ impl Stream {
         }
     }
 
+    /// Whether the events of one exploded record all have the same value in this field.
+    pub fn is_shared_by_elements(&self, field: &Field) -> bool {
+        let behind = self.fields.behind([field]);
+        let mut read = behind.0.iter().flat_map(|(_, expression)| expression.fields()).chain([field]);
+        self.explode.as_ref().is_some_and(|path| !read.any(|field| field.is_within(path.path())))
+    }
+
     /// Returns the key at fault and the cause.
     pub(super) fn check(&self, deployment: &str) -> Result<(), (&'static str, String)> {
         if self.topics.is_empty() {
@@ -131,6 +140,20 @@ impl Stream {
                 "dormant_after",
                 format!("`dormant_after` must be at least `idle_after`, {}", self.idle_after),
             ));
+        }
+        if let Some(path) = &self.explode {
+            if path.path().contains('[') {
+                return Err((
+                    "explode",
+                    "`explode` unnests every list along its path; write it with no brackets".into(),
+                ));
+            }
+            if self.fields.0.iter().any(|(name, _)| path.is_within(name.path())) {
+                return Err((
+                    "explode",
+                    "`explode` comes before the computed fields, so none can hide its path; rename that field".into(),
+                ));
+            }
         }
         if self.time_format.is_some() && self.time_unit.is_some() {
             return Err(("time_unit", "set `time_unit` or `time_format`, not both".into()));

@@ -54,7 +54,8 @@ impl Window {
         let read = self.filter.fields().into_iter().chain(&stream.time).chain(&self.key).chain(operands);
         let definition = serde_json::json!({
             "stream": stream.name, "time": stream.time, "where": self.filter, "kind": self.shape, "key": self.key,
-            "values": self.values.iter().collect::<Vec<_>>(), "fields": stream.fields.behind(read).definition(),
+            "values": self.values.iter().collect::<Vec<_>>(), "explode": stream.explode,
+            "fields": stream.fields.behind(read).definition(),
         });
         super::definition::canonical(definition, &["time", "zone", "field", "sketch"])
     }

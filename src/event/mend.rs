@@ -49,3 +49,8 @@ pub fn non_finite_numbers(text: &str) -> (String, Vec<usize>) {
 pub fn unquoted(json: &str) -> Option<String> {
     serde_json::from_str(&lone_surrogates(json)).ok()
 }
+
+/// Takes an event that the extractor has accepted.
+pub fn valid_json(event: &str) -> String {
+    non_finite_numbers(&lone_surrogates(event)).0
+}

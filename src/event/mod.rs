@@ -4,6 +4,7 @@
 
 mod computed;
 mod decimal;
+mod explode;
 mod expression;
 mod extractor;
 mod fields;
@@ -19,9 +20,11 @@ mod value;
 mod walker;
 
 pub use decimal::{Amount, Decimal};
+pub use explode::{Exploded, Exploder, whole_events};
 pub use extractor::{FieldExtractor, Slot};
 pub use fields::{Event, FieldIssue, IssueKind, RecordParts};
 pub use filter::Predicate;
+pub use mend::valid_json;
 pub use number::Number;
 pub use paths::{each_field, likeness};
 pub use rejection::{DeadLetterReason, Rejection};

@@ -8,7 +8,7 @@ use jiter::{Jiter, JiterResult};
 use super::{DeadLetterReason, Json, MAX_EVENT_BYTES, Rejection, mend};
 
 /// Each element can become a dead letter, and all of a record's must fit one batch.
-const MAX_ELEMENTS: usize = 50_000;
+pub(super) const MAX_ELEMENTS: usize = 50_000;
 
 /// What a record holds. Whether each event is valid is for the extractor to say.
 pub enum Contents<'a> {
@@ -86,7 +86,7 @@ pub(super) fn not_an_object(text: &str) -> Rejection {
 }
 
 /// The object or list inside a string, however often it was encoded. Anything else stays as it is.
-fn decoded(text: Cow<'_, str>) -> Cow<'_, str> {
+pub(super) fn decoded(text: Cow<'_, str>) -> Cow<'_, str> {
     let inside = |text: &str| text.starts_with('"').then(|| mend::unquoted(text))?;
     let mut layers = std::iter::successors(inside(&text), |layer| inside(layer.trim_ascii()));
     let found = layers.find(|layer| layer.trim_ascii_start().starts_with(['{', '[']));
@@ -94,7 +94,7 @@ fn decoded(text: Cow<'_, str>) -> Cow<'_, str> {
 }
 
 /// Returns where each element is, and stops just past the limit.
-fn elements(list: &str) -> JiterResult<Vec<Range<usize>>> {
+pub(super) fn elements(list: &str) -> JiterResult<Vec<Range<usize>>> {
     let (mut json, mut elements) = (Jiter::new(list.as_bytes()).with_allow_inf_nan(), Vec::new());
     let mut next = json.next_array()?;
     while let Some(first) = next {

@@ -6,17 +6,28 @@ use super::{Ingest, Record};
 use crate::config::{Stream, TimeSettings};
 use crate::effect::{RejectedEvent, TooLate};
 use crate::event::{
-    Contents, DeadLetterReason, Event, IssueKind, RecordParts, Rejection, Slot, contents, is_possible, spells_an_hour,
+    Contents, DeadLetterReason, Event, Exploded, IssueKind, RecordParts, Rejection, Slot, contents, is_possible,
+    spells_an_hour, valid_json,
 };
 use crate::format::{Leap, Problem};
 use crate::position::{Offset, Origin};
 use crate::time::Time;
 
-/// What became of an event that is no dead letter.
-#[derive(Clone, Copy, PartialEq)]
+/// What became of an event that is no dead letter. A record has the greatest fate of its events.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
-    Accepted,
     Filtered,
+    Accepted,
+}
+
+/// One event of a record.
+#[derive(Clone, Copy)]
+struct Element<'a> {
+    /// There is an index if the record had a list.
+    index: Option<u32>,
+    text: &'a str,
+    /// This has the whole event, where `text` may be slim.
+    exploded: Option<&'a Exploded>,
 }
 
 impl Ingest {
@@ -33,24 +44,15 @@ impl Ingest {
         self.had_list = false;
         let outcome = match value.map(contents) {
             None => None,
-            Some(Ok(Contents::One(event))) => Some(self.apply(index, record, None, &event, now)),
-            Some(Ok(Contents::List(_, elements))) if elements.is_empty() => None,
-            Some(Ok(list)) => {
-                self.had_list = true;
-                let mut fate = Fate::Filtered;
-                for (element, event) in list.events() {
-                    let outcome = self.apply(index, record, element, &event, now);
-                    if !matches!(outcome, Ok(Fate::Filtered)) {
-                        fate = Fate::Accepted;
-                    }
-                    let element = || element.map(|element| (element, event.into_owned()));
-                    let rejection = outcome.err().filter(|_| is_new);
-                    rejected.extend(rejection.map(|rejection| RejectedEvent { rejection, element: element() }));
-                }
-                Some(Ok(fate))
-            }
             Some(Err(rejection)) => Some(Err(rejection)),
+            Some(Ok(Contents::One(text))) if self.exploder.is_none() => {
+                Some(self.apply(index, record, Element { index: None, text: &text, exploded: None }, now))
+            }
+            Some(Ok(contents)) => self.apply_all(index, record, &contents, now, &mut rejected).transpose(),
         };
+        if !is_new {
+            rejected.clear();
+        }
 
         let source = &mut self.sources[index];
         source.reach(record.offset.next());
@@ -80,13 +82,44 @@ impl Ingest {
         rejected
     }
 
+    /// Takes a record that may hold any number of events, and returns `None` if it holds none.
+    fn apply_all(
+        &mut self,
+        index: usize,
+        record: &Record<'_>,
+        contents: &Contents<'_>,
+        now: Time,
+        rejected: &mut Vec<RejectedEvent>,
+    ) -> Result<Option<Fate>, Rejection> {
+        let exploded = self.exploder.as_ref().map(|exploder| exploder.explode(contents)).transpose()?;
+        if exploded.as_ref().is_some_and(Exploded::is_empty)
+            && let Some((_, text)) = contents.events().next()
+        {
+            // A misspelt `explode` gives no event at all, and must still be named.
+            self.sources[index].findings.observe(&self.extractor.pick(&text, record.timestamp)?);
+        }
+        let (exploded, mut fate) = (exploded.as_ref(), None);
+        let listed = exploded.is_none().then(|| contents.events()).into_iter().flatten();
+        for (place, text) in listed.chain(exploded.into_iter().flat_map(Exploded::events)) {
+            let element = Element { index: place, text: &text, exploded };
+            let Some(place) = place else { return self.apply(index, record, element, now).map(Some) };
+            self.had_list = true;
+            let outcome = self.apply(index, record, element, now).unwrap_or_else(|rejection| {
+                let whole = exploded.map_or_else(|| text.into_owned(), |exploded| exploded.whole(place));
+                rejected.push(RejectedEvent { rejection, element: Some((place, whole)) });
+                Fate::Accepted
+            });
+            fate = fate.max(Some(outcome));
+        }
+        Ok(fate)
+    }
+
     /// Every consumer of the event reads it first, so that a dead letter leaves no trace in any of them.
     fn apply(
         &mut self,
         index: usize,
         record: &Record<'_>,
-        element: Option<u32>,
-        text: &str,
+        Element { index: element, text, exploded }: Element<'_>,
         now: Time,
     ) -> Result<Fate, Rejection> {
         let (source, offset) = (&mut self.sources[index], record.offset);
@@ -156,7 +189,8 @@ impl Ingest {
             if let Some(watermark) = window.add(time, source.checkpoint.watermark) {
                 was_too_late = true;
                 let late = TooLate { window: window.name(), key: window.key(), time, watermark, origin };
-                late.write(event.text(), self.late_limit_bytes, &mut self.outbox);
+                let whole = exploded.zip(element).map(|(exploded, place)| valid_json(&exploded.whole(place)));
+                late.write(whole.as_deref().unwrap_or(event.text()), self.late_limit_bytes, &mut self.outbox);
                 source.findings.count(Problem::TooLate, window.name(), now, || {
                     let way_out = "raise `allowed_lateness`, or see `tidemark advise`";
                     (offset, format!("its time is {time}, and the watermark was {watermark}; {way_out}"))

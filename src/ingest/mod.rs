@@ -31,7 +31,7 @@ pub use series::RowMapper;
 
 use crate::config::{Config, Stream, TimeSettings};
 use crate::effect::{Outbox, Rows};
-use crate::event::{FieldExtractor, Predicate, Slot};
+use crate::event::{Exploder, FieldExtractor, Predicate, Slot};
 use crate::format::{Checkpoint, FieldPresence, Reset};
 use crate::position::{Header, Offset};
 use crate::time::Time;
@@ -66,6 +66,7 @@ pub struct Ingest {
     topics: Vec<(String, u32)>,
     /// Each source has its topic here too, where an event can borrow it while the source changes.
     source_topics: Vec<String>,
+    exploder: Option<Exploder>,
     extractor: FieldExtractor,
     predicate: Predicate,
     time: Option<Slot>,
@@ -83,6 +84,7 @@ impl Ingest {
     /// `topics` has the partition count of each of the stream's topics, whoever owns them.
     pub fn new(config: &Config, stream: &Stream, topics: Vec<(String, u32)>, starts: Vec<PartitionStart>) -> Ingest {
         let mut extractor = FieldExtractor::of_stream(stream);
+        stream.explode.iter().for_each(|path| _ = extractor.want(path));
         let fences = |index: usize| {
             starts.iter().map(|start| start.fences.get(index).copied().unwrap_or(start.committed)).collect()
         };
@@ -103,6 +105,11 @@ impl Ingest {
                 .map(|(index, analyzer)| AnalyzerPreAggregator::new(analyzer, stream, fences(index), &mut extractor))
                 .collect(),
             sources: starts.into_iter().map(|start| SourcePartition::new(start, stream, &extractor)).collect(),
+            // A series stores whole events.
+            exploder: stream.explode.as_ref().map(|path| match config.series_of(stream).next() {
+                Some(_) => Exploder::whole(path),
+                None => Exploder::slim(path, &extractor),
+            }),
             stream: stream.clone(),
             time_settings: stream.time_settings(),
             topics,

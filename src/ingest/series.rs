@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::change_feed::{Change, ChangeFeed, Previous, incomplete, is_blank};
 use crate::config::{Field, Series, Stream, TimeSettings, Ttl};
 use crate::effect::{Layout, Row, Rows};
@@ -42,6 +44,8 @@ pub struct RowMapper {
     current: Paths,
     previous: Option<Paths>,
     feed: Option<ChangeFeed>,
+    /// Whether the events of one record would have one id, and so overwrite each other.
+    shares_id: bool,
     ttl_seconds: u32,
     ttl_field: Option<Slot>,
 }
@@ -65,7 +69,9 @@ impl RowMapper {
             Some(Ttl::Seconds(seconds)) => (*seconds, None),
             Some(Ttl::Field(field)) => (0, Some(extractor.want(&field.inside(series.item.as_ref())))),
         };
+        let id = series.id.as_ref().map(|id| id.inside(series.item.as_ref())).or(stream.id.clone());
         RowMapper {
+            shares_id: id.is_some_and(|id| stream.is_shared_by_elements(&id)),
             layout: Layout::of_series(series),
             predicate: Predicate::new(&series.filter, &stream.time_settings(), extractor),
             feed: ChangeFeed::new(series, extractor),
@@ -151,6 +157,16 @@ impl RowMapper {
         };
         let id = match (paths.id, fallback) {
             (Some(slot), _) if is_feed => event.vital(slot, DeadLetterReason::Unstorable, Json::name)?,
+            (Some(slot), Some(Fallback { origin, .. }))
+                if self.shares_id
+                    && let Some(id) = row_name(event, slot)? =>
+            {
+                // A mended dead letter has no list, so it has no index either.
+                let part = origin
+                    .element
+                    .map_or_else(|| format!("#{:016x}", xxh3_64(item.as_bytes())), |index| index.to_string());
+                Some(format!("{id}:{part}").into())
+            }
             (slot, fallback) => (slot.map_or(Ok(None), |slot| row_name(event, slot))?)
                 .or_else(|| fallback.map(|fallback| fallback.origin.to_string().into())),
         };

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::replay::{Replay, Replayed};
 use crate::config::{Config, Fraction, Function, Value};
-use crate::event::{Rejection, contents};
+use crate::event::{Rejection, whole_events};
 use crate::time::{Span, Time};
 use crate::window::RecordKind;
 
@@ -117,18 +117,22 @@ impl Advisor {
 
     /// Fails with the first rejection, once it has taken the events that have none.
     pub fn push(&mut self, record: &[u8], now: Time) -> Result<(), Rejection> {
-        let contents = contents(record)?;
-        let outcomes = contents.events().map(|(_, event)| self.push_event(event.as_bytes(), now));
+        let events = whole_events(record, self.replay.ingest.stream.explode.as_ref())?;
+        let outcomes = events.iter().map(|event| self.push_event(event.as_bytes(), now));
         outcomes.fold(Ok(()), Result::and)
     }
 
     fn push_event(&mut self, event: &[u8], now: Time) -> Result<(), Rejection> {
         let offset = self.replay.ingest.sources[0].position;
         let checkpoint = &self.replay.ingest.sources[0].checkpoint;
+        let filtered = checkpoint.ledger.filtered;
         let (clock, newest) = (checkpoint.clock, checkpoint.clock.max(checkpoint.previous));
         let mut rejected = self.replay.push(offset, event, now, &mut |replayed| count(&mut self.windows, replayed));
         rejected.pop().map_or(Ok(()), |rejected| Err(rejected.rejection))?;
         let ingest = &self.replay.ingest;
+        if ingest.sources[0].checkpoint.ledger.filtered > filtered {
+            return Ok(());
+        }
         // The clock waits for a second event to confirm a leap; that event is still behind the first if it is near it.
         let newest = newest.filter(|newest| *newest - ingest.event_time <= ingest.stream.max_future).or(clock);
         self.behind.add(newest.map_or(Span::ZERO, |newest| (newest - ingest.event_time).max(Span::ZERO)));

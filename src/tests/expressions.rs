@@ -167,7 +167,7 @@ fn a_field_uses_those_above_it_and_hides_the_events_own() {
         "[stream.s.fields]\nz = 'a + 1'\na = 'z * 10'\nm = 'a + z'\nside = 'coalesce(after, before)'\nid = 'side.id'";
     let config = config("", fields);
     let shown = crate::offline::EventViewer::new(&config.streams[0]).events_of(br#"{"a":1,"before":{"id":1.50}}"#, NOW);
-    assert_eq!(shown, [r#"{"a":20,"before":{"id":1.50},"z":2,"m":22,"side":{"id":1.50},"id":1.50}"#]);
+    assert_eq!(shown.ok().unwrap(), [r#"{"a":20,"before":{"id":1.50},"z":2,"m":22,"side":{"id":1.50},"id":1.50}"#]);
 }
 
 #[test]

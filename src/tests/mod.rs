@@ -1,6 +1,7 @@
 //! Both stages together, in memory.
 
 mod change_feeds;
+mod explode;
 mod expressions;
 mod findings;
 mod flow;

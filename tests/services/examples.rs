@@ -71,3 +71,45 @@ fn change_feed() {
         );
     }
 }
+
+#[test]
+fn web_logs() {
+    let line = |(target, status, bytes, agent): (&str, &str, &str, Option<&str>)| {
+        let request = format!("GET {target} HTTP/1.1");
+        json!({ "time": "30/Sep/2019:10:04:00 +0000", "request": request, "status": status, "bytes": bytes, "user-agent": agent })
+    };
+    let lines = [
+        ("/shop?ref=mail", "200", "700", Some("Firefox")),
+        ("/shop", "304", "-", None),
+        ("/shop", "200", "700", Some("ExampleBot/2.1")),
+        ("/gone?a=1", "404", "5", Some("Firefox")),
+    ];
+    let web = run(include_str!("../../config/web-logs.toml"), lines.map(line));
+    assert_eq!(
+        web.lines(&["query", "window", "pages", "--key", "/shop"])[0]["values"],
+        json!({ "views": 2, "bytes": 700 })
+    );
+    assert_eq!(web.latest("missing", &[]), Some(json!([{ "item": "/gone", "score": 1, "rank": 1 }])));
+    let ledger = web.lines(&["status"]).into_iter().find(|line| line["kind"] == "partition").unwrap()["ledger"].clone();
+    assert_eq!(json!([ledger["accepted"], ledger["filtered"], ledger["unusable"]]), json!([3, 1, 0]));
+}
+
+#[test]
+fn otlp_logs() {
+    let resource = |name: &str, scopes: &[&[u8]]| {
+        let line = |severity: &u8| json!({ "timeUnixNano": "1569837840000000000", "severityNumber": severity });
+        let scopes: Value =
+            scopes.iter().map(|scope| json!({ "logRecords": scope.iter().map(line).collect::<Value>() })).collect();
+        json!({ "resource": { "attributes": [{ "key": "service.name", "value": { "stringValue": name } }] }, "scopeLogs": scopes })
+    };
+    let batch = json!({ "resourceLogs": [resource("checkout", &[&[9, 17], &[], &[21]]), resource("search", &[&[9]])] });
+    let logs = run(include_str!("../../config/otlp-logs.toml"), [batch]);
+    let values = |service| logs.lines(&["query", "window", "lines", "--key", service]).remove(0)["values"].take();
+    assert_eq!(
+        ["checkout", "search"].map(values),
+        [json!({ "lines": 3, "errors": 2 }), json!({ "lines": 1, "errors": 0 })]
+    );
+    let errors = logs.lines(&["query", "series", "errors", "--index", "checkout"]);
+    let severity = |line: &Value| line["item"]["resourceLogs"]["scopeLogs"]["logRecords"]["severityNumber"].clone();
+    assert_eq!(errors.iter().map(severity).collect::<Value>(), json!([17, 21]));
+}

@@ -6,6 +6,7 @@ mod chaos;
 mod clients;
 mod eviction;
 mod examples;
+mod explode;
 mod expressions;
 mod failover;
 mod faults;

@@ -143,3 +143,13 @@ fn raising_keep_rebuilds_the_older_range_and_lowering_it_rebuilds_nothing() {
     assert!(!deployment.catch_up().contains("rebuilding"));
     assert_eq!(count_from(&deployment, "2019-09-30T18:00:00Z"), 120);
 }
+
+#[test]
+fn a_rebuild_gives_what_the_streams_where_let_in_or_says_that_it_has_changed() {
+    let (mut deployment, redis) = with_own_redis("where = 'ts % 2 = 0'");
+    deployment.send_all(hits(0..1000));
+    count_and_rebuild(&deployment, &redis, 500);
+    assert_eq!(deployment.latest("hits", &[]), Some(json!(500)));
+    deployment.tables = deployment.tables.replace("% 2 = 0", "% 2 = 1");
+    assert_incomplete(&deployment, &count_and_rebuild(&deployment, &redis, 500));
+}

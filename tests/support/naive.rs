@@ -26,7 +26,15 @@ impl Event {
     pub fn json(&self) -> Value {
         let amount = if self.has_dash { json!("-") } else { json!(self.amount) };
         let price = self.amount.map(|cents| cents as f64 / 100.0);
-        json!({ "id": self.id, "ts": self.time, "page": self.page, "user": self.user, "amount": amount, "price": price })
+        json!({
+            "id": self.id, "ts": self.time, "page": self.page, "user": self.user, "amount": amount, "price": price,
+            "parts": Vec::from_iter(self.parts()),
+        })
+    }
+
+    /// These are the elements of a list that a stream can explode.
+    pub fn parts(&self) -> std::ops::Range<usize> {
+        0..self.id % 3
     }
 }
 

@@ -11,7 +11,7 @@ use crate::time::{Span, Time};
 
 struct Scenario {
     window: Window,
-    /// A second stream reads the same topic, and makes dead letters of events that the first accepts.
+    /// A second stream explodes and filters the same topic, and makes dead letters of events that the first accepts.
     has_strict_stream: bool,
     /// A window and an analyzer come into the configuration and leave it, by rolling restarts.
     changes_config: bool,
@@ -35,8 +35,8 @@ impl Scenario {
 
     fn config(&self, has_additions: bool) -> Arc<Config> {
         let strict = format!(
-            "stream.strict = {{ topics = 'input', time = 'ts', time_unit = 'ms', strict = true }}
-             analyzer.large = {{ stream = 'strict', where.amount.gte = 500, {COUNTER} }}\n"
+            "stream.strict = {{ topics = 'input', time = 'at', time_unit = 'ms', strict = true, explode = 'parts', where = 'id % 5 > parts', fields.at = 'ts + 0' }}
+             analyzer.large = {{ stream = 'strict', where = 'amount * 2 >= 1000', {COUNTER} }}\n"
         );
         let additions =
             format!("analyzer.added = {{ stream = 's', {COUNTER} }}\n{}stream = 's'", added_window().toml());
@@ -153,7 +153,12 @@ impl History {
         let world = &*self.world();
         let digest = judge(world, &self.scenario.window, events, self.records)?;
         if self.scenario.has_strict_stream {
-            judge_counter(world, "large", events.iter().filter(|event| event.amount >= Some(500)))?;
+            let large = events.iter().filter(|event| event.amount >= Some(500));
+            judge_counter(
+                world,
+                "large",
+                large.flat_map(|event| event.parts().filter(|part| event.id % 5 > *part).map(move |_| event)),
+            )?;
         }
         if self.has_additions {
             judge_counter(world, "added", events.iter())?;

@@ -150,5 +150,9 @@ pub fn commands_a_terminal(letter: char) -> bool {
 }
 
 pub fn write_json_string(text: &str, to: &mut String) {
-    to.push_str(&serde_json::to_string(text).expect("any text is a JSON string"));
+    if text.bytes().fold(false, |found, byte| found | matches!(byte, ..0x20 | b'"' | b'\\')) {
+        to.push_str(&serde_json::to_string(text).expect("any text is a JSON string"));
+    } else {
+        to.extend(["\"", text, "\""]);
+    }
 }

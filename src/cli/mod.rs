@@ -10,6 +10,7 @@ mod provision;
 mod query;
 mod replay;
 mod run;
+mod sample;
 mod status;
 mod watch;
 
@@ -48,6 +49,7 @@ enum LogFormat {
 const EXAMPLES: &str = "\
 Examples:
   tidemark init events.jsonl > tidemark.toml      a configuration to start from
+  tidemark init --topic orders > tidemark.toml    the same, from a live topic
   tidemark advise events.jsonl --time ts          how late are these events?
   tidemark replay events.jsonl                    try the windows, with no services
   tidemark feed events.jsonl && tidemark run      the real thing
@@ -68,6 +70,8 @@ enum Command {
     },
     /// Produce JSON Lines to a stream's first topic
     Feed(feed::Feed),
+    /// Print the input's newest records as JSON Lines; it commits and creates nothing
+    Sample(sample::Sample),
     /// Follow an output topic, committed records only
     Watch(watch::Watch),
     /// Run JSON Lines through the windows, with no services
@@ -124,6 +128,10 @@ fn load(path: Option<PathBuf>) -> Result<Config> {
     Config::load(path.unwrap_or(DEFAULT_CONFIG.into()))
 }
 
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    tokio::runtime::Runtime::new().map_err(Error::io("starting threads"))
+}
+
 fn completions(shell: clap_complete::Shell) -> Result<()> {
     let (mut script, mut output) = (Vec::new(), output::Output::new());
     clap_complete::generate(shell, &mut Cli::command(), "tidemark", &mut script);
@@ -142,12 +150,13 @@ fn execute(Cli { config, command, .. }: Cli) -> Result<()> {
         command => command,
     };
     let queries = Queries::new(Arc::new(load(config)?));
-    let runtime = tokio::runtime::Runtime::new().map_err(Error::io("starting threads"))?;
+    let runtime = runtime()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Run(options) => run::run(queries.config.clone(), options).await,
             Command::Check { offline } => admin::check(&queries, offline).await,
             Command::Feed(feed) => feed.run(&queries).await,
+            Command::Sample(sample) => sample.run(&queries).await,
             Command::Watch(watch) => watch.run(&queries).await,
             Command::Status => status::print(&queries.status().await?),
             Command::Query(query) => query.run(&queries).await,

@@ -46,7 +46,7 @@ impl Watch {
             .await?()?;
         let mut output = Output::new();
         while !(self.until_end && reader.is_at_end()) {
-            reader.read(|record| match (self.topic, record.value) {
+            reader.read(|_, record| match (self.topic, record.value) {
                 (OutputTopic::Dead, _) => output.json("dead", &describe_dead(record)),
                 (_, Some(json)) => output.json_text(json),
                 (_, None) => Ok(()),

@@ -4,16 +4,27 @@
 //! has a slim text too, whose surroundings hold only the fields that the configuration names.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
-use jiter::{Jiter, JiterResult};
+use jiter::JiterResult;
 
+use super::members::{Member, is_valid, members};
 use super::shape::{MAX_ELEMENTS, decoded, elements, too_large};
-use super::{Contents, DeadLetterReason, FieldExtractor, MAX_EVENT_BYTES, Rejection, contents, mend};
+use super::{Contents, DeadLetterReason, FieldExtractor, Json, MAX_EVENT_BYTES, Rejection, contents, mend};
 use crate::config::Field;
 
-/// The most that the events of one record may take together.
-const MAX_EXPLODED_BYTES: usize = 64 << 20;
+/// The events of one record may take this much where they are kept, and this much where they are only read.
+const MAX_KEPT_BYTES: usize = 64 << 20;
+const MAX_READ_BYTES: usize = 256 << 20;
+/// The parser's own limit starts again inside each string.
+const MAX_DEPTH: usize = 200;
+
+/// How much an event has of what surrounds its element.
+#[derive(Clone, Copy, PartialEq)]
+enum Width {
+    Whole,
+    Slim,
+    Bare,
+}
 
 pub struct Exploder {
     path: Field,
@@ -27,6 +38,7 @@ struct Frame {
     before: String,
     after: String,
     slim_before: String,
+    bare_before: String,
     /// These two lengths include the outer frames.
     whole_bytes: usize,
     slim_bytes: usize,
@@ -39,6 +51,8 @@ pub struct Exploded {
     /// Each element comes with its innermost frame.
     elements: Vec<(Option<usize>, String)>,
     had_list: bool,
+    /// This says why the path cannot be followed, if somewhere it cannot.
+    obstacle: Option<Rejection>,
     is_slim: bool,
     whole_bytes: usize,
     slim_bytes: usize,
@@ -64,17 +78,25 @@ impl Exploder {
             }
             exploded.had_list |= index.is_some();
             if text.starts_with('{') {
-                let unnested = self.unnest(&mend::lone_surrogates(&text), 0, None, &mut exploded);
+                let unnested = self.unnest(&mend::lone_surrogates(&text), 0, 0, None, &mut exploded);
                 unnested.map_err(|error| Rejection::of_syntax(&error, &text))?;
             } else {
                 // The extractor will say what is wrong with it.
                 exploded.push(None, &text);
             }
         }
+        if let Some(rejection) = exploded.obstacle {
+            return Err(rejection);
+        }
+        let (bytes, limit) = if exploded.is_slim {
+            (exploded.slim_bytes, MAX_READ_BYTES)
+        } else {
+            (exploded.whole_bytes, MAX_KEPT_BYTES)
+        };
         let excess = if exploded.elements.len() > MAX_ELEMENTS {
             format!("{MAX_ELEMENTS} events")
-        } else if (if exploded.is_slim { exploded.slim_bytes } else { exploded.whole_bytes }) > MAX_EXPLODED_BYTES {
-            format!("{} MiB of events", MAX_EXPLODED_BYTES >> 20)
+        } else if bytes > limit {
+            format!("{} MiB of events", limit >> 20)
         } else {
             return Ok(exploded);
         };
@@ -83,51 +105,77 @@ impl Exploder {
     }
 
     /// `value` is what lies at the first `passed` bytes of the path.
-    fn unnest(&self, value: &str, passed: usize, frame: Option<usize>, to: &mut Exploded) -> JiterResult<()> {
-        let is_at_end = passed == self.path.path().len();
+    fn unnest(
+        &self,
+        value: &str,
+        passed: usize,
+        depth: usize,
+        frame: Option<usize>,
+        to: &mut Exploded,
+    ) -> JiterResult<()> {
+        let (path, prefix) = (self.path.path(), &self.path.path()[..passed]);
         // A string holds JSON only if it is valid. At the path's end it is the element, unless it holds a list.
         let inner = Some(decoded(value.into())).filter(|inner| {
-            inner.len() != value.len() && if is_at_end { elements(inner).is_ok() } else { is_valid(inner) }
+            inner.len() != value.len() && (prefix != path || inner.starts_with('[')) && is_valid(inner)
         });
         let value = inner.as_deref().unwrap_or(value);
-        if value.starts_with('[') {
+        if depth > MAX_DEPTH {
+            let cause = format!("the lists at `{prefix}` nest deeper than the limit of {MAX_DEPTH}; flatten them");
+            to.obstacle = Some(DeadLetterReason::TooLarge.because(cause));
+        } else if value.starts_with('[') {
             to.had_list = true;
             for element in elements(value)? {
-                if to.elements.len() <= MAX_ELEMENTS {
-                    self.unnest(&value[element], passed, frame, to)?;
+                if to.elements.len() <= MAX_ELEMENTS && to.obstacle.is_none() {
+                    self.unnest(&value[element], passed, depth + 1, frame, to)?;
                 }
             }
-        } else if is_at_end {
+        } else if prefix == path {
             to.push(frame, value);
         } else if value.starts_with('{') {
-            let (members, prefix) = (members(value)?, &self.path.path()[..passed]);
-            let Some(next) = members.iter().rfind(|member| self.path.is_within(&member.path(prefix))) else {
-                return Ok(());
-            };
-            let inside = &value[next.value.clone()];
-            if inside == "null" {
-                return Ok(());
+            let members = members(value)?;
+            // A name may hold dots itself, so the longest one wins. Of a repeated one, the last does.
+            let on_path = members.iter().filter(|member| self.path.is_within(&member.path(prefix)));
+            let next = on_path.max_by_key(|member| member.name.len());
+            if let Some(next) = next.filter(|next| &value[next.value.clone()] != "null") {
+                let inner = self.frame(value, &members, next, prefix, frame.map(|outer| (outer, &to.frames[outer])))?;
+                to.frames.push(inner);
+                self.unnest(
+                    &value[next.value.clone()],
+                    next.path(prefix).len(),
+                    depth + 1,
+                    Some(to.frames.len() - 1),
+                    to,
+                )?;
             }
-            let mut slim_before = String::from("{");
-            self.write_wanted(
-                value,
-                members.iter().filter(|member| member.name != next.name),
-                prefix,
-                &mut slim_before,
-            )?;
-            slim_before.push_str(&value[next.start..next.value.start]);
-            let outer = frame.map(|outer| &to.frames[outer]);
-            to.frames.push(Frame {
-                outer: frame,
-                before: value[..next.value.start].into(),
-                after: value[next.value.end..].into(),
-                whole_bytes: outer.map_or(0, |outer| outer.whole_bytes) + value.len() - inside.len(),
-                slim_bytes: outer.map_or(0, |outer| outer.slim_bytes) + slim_before.len() + 1,
-                slim_before,
-            });
-            self.unnest(inside, next.path(prefix).len(), Some(to.frames.len() - 1), to)?;
+        } else if value != "null" {
+            let found = Json(value).excerpt();
+            let cause =
+                format!("`explode` needs an object or a list at `{prefix}`, which is {found}; mend the producer");
+            to.obstacle = Some(DeadLetterReason::NotJson.because(cause));
         }
         Ok(())
+    }
+
+    fn frame(
+        &self,
+        object: &str,
+        members: &[Member],
+        next: &Member,
+        prefix: &str,
+        outer: Option<(usize, &Frame)>,
+    ) -> JiterResult<Frame> {
+        let (name, mut slim_before) = (&object[next.start..next.value.start], String::from("{"));
+        self.write_wanted(object, members.iter().filter(|member| member.name != next.name), prefix, &mut slim_before)?;
+        slim_before.push_str(name);
+        Ok(Frame {
+            outer: outer.map(|(place, _)| place),
+            before: object[..next.value.start].into(),
+            after: object[next.value.end..].into(),
+            whole_bytes: outer.map_or(0, |(_, outer)| outer.whole_bytes) + object.len() - next.value.len(),
+            slim_bytes: outer.map_or(0, |(_, outer)| outer.slim_bytes) + slim_before.len() + 1,
+            slim_before,
+            bare_before: ["{", name].concat(),
+        })
     }
 
     /// Appends what is wanted of these members of `object`, each with a comma after it.
@@ -183,61 +231,39 @@ impl Exploded {
     /// Each event's text comes with its index, unless the record had no list. The first is never slim, so that a misspelt
     /// field can be compared with all that the events have.
     pub fn events(&self) -> impl Iterator<Item = (Option<u32>, Cow<'_, str>)> {
-        (0..self.elements.len() as u32)
-            .map(|index| (Some(index).filter(|_| self.had_list), self.text(index, self.is_slim && index > 0).into()))
+        (0..self.elements.len() as u32).map(|index| {
+            let width = if self.is_slim && index > 0 { Width::Slim } else { Width::Whole };
+            (Some(index).filter(|_| self.had_list), self.text(index, width).into())
+        })
     }
 
-    /// Returns the event for a dead letter or a too-late record. It is slim only if whole ones would pass the limit.
+    /// Returns the event for a dead letter or a too-late record. It is whole unless all of those could pass the limit.
     pub fn whole(&self, index: u32) -> String {
-        self.text(index, self.whole_bytes > MAX_EXPLODED_BYTES)
+        let widths = [(self.whole_bytes, Width::Whole), (self.slim_bytes, Width::Slim)];
+        self.text(
+            index,
+            widths.iter().find(|(bytes, _)| *bytes <= MAX_KEPT_BYTES).map_or(Width::Bare, |fitting| fitting.1),
+        )
     }
 
-    fn text(&self, index: u32, is_slim: bool) -> String {
+    fn text(&self, index: u32, width: Width) -> String {
         let (innermost, element) = &self.elements[index as usize];
         let mut text = String::new();
-        self.write_before(*innermost, is_slim, &mut text);
+        self.write_before(*innermost, width, &mut text);
         text.push_str(element);
         let frames = std::iter::successors(*innermost, |frame| self.frames[*frame].outer);
-        text.extend(frames.map(|frame| if is_slim { "}" } else { &self.frames[frame].after }));
+        text.extend(frames.map(|frame| if width == Width::Whole { &self.frames[frame].after } else { "}" }));
         text
     }
 
-    fn write_before(&self, frame: Option<usize>, is_slim: bool, to: &mut String) {
+    fn write_before(&self, frame: Option<usize>, width: Width, to: &mut String) {
         if let Some(frame) = frame.map(|frame| &self.frames[frame]) {
-            self.write_before(frame.outer, is_slim, to);
-            to.push_str(if is_slim { &frame.slim_before } else { &frame.before });
+            self.write_before(frame.outer, width, to);
+            to.push_str(match width {
+                Width::Whole => &frame.before,
+                Width::Slim => &frame.slim_before,
+                Width::Bare => &frame.bare_before,
+            });
         }
     }
-}
-
-struct Member {
-    name: String,
-    /// The member starts with the quote before its name.
-    start: usize,
-    value: Range<usize>,
-}
-
-impl Member {
-    fn path(&self, prefix: &str) -> String {
-        if prefix.is_empty() { self.name.clone() } else { [prefix, ".", &self.name].concat() }
-    }
-}
-
-fn members(object: &str) -> JiterResult<Vec<Member>> {
-    let (mut json, mut members) = (Jiter::new(object.as_bytes()).with_allow_inf_nan(), Vec::<Member>::new());
-    let mut next = json.next_object()?.map(str::to_owned);
-    while let Some(name) = next {
-        let after_last = members.last().map_or(0, |last| last.value.end);
-        let (first, from) = (json.peek()?, json.current_index());
-        json.known_skip(first)?;
-        let start = after_last + object[after_last..].find('"').expect("a name has quotes");
-        members.push(Member { name, start, value: from..json.current_index() });
-        next = json.next_key()?.map(str::to_owned);
-    }
-    json.finish().map(|()| members)
-}
-
-fn is_valid(text: &str) -> bool {
-    let mut json = Jiter::new(text.as_bytes()).with_allow_inf_nan();
-    json.next_skip().and_then(|()| json.finish()).is_ok()
 }

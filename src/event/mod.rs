@@ -9,6 +9,7 @@ mod expression;
 mod extractor;
 mod fields;
 mod filter;
+mod members;
 mod mend;
 mod number;
 mod paths;

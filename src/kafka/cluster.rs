@@ -139,7 +139,7 @@ impl Cluster {
         let open = self.reader(vec![Partition::new(&self.journal_topic(), 0)], OffsetSpec::Start).await?;
         blocking(move || {
             let mut entries = Vec::new();
-            adjust(open()?).read_all(|record| {
+            adjust(open()?).read_all(|_, record| {
                 let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
                 entries.push((text(record.key), text(record.value)));
                 ControlFlow::Continue(())
@@ -198,7 +198,7 @@ impl Broker for Cluster {
         let open = self.reader(vec![partition.clone()], OffsetSpec::Start).await?;
         blocking(move || {
             let mut oldest = None;
-            open()?.read_all(|record| {
+            open()?.read_all(|_, record| {
                 oldest = record.timestamp;
                 ControlFlow::Break(())
             })?;
@@ -246,7 +246,7 @@ impl Broker for Cluster {
         let (open, stream) = (self.reader(partitions, from).await?, stream.to_owned());
         blocking(move || {
             let mut found = vec![DeadLetters { places: Vec::new(), are_all }; among.len()];
-            open()?.read_all(|letter| {
+            open()?.read_all(|_, letter| {
                 if let Some((from, offset, element)) = origin_of_dead_letter(&(letter.headers)(), &stream)
                     && let Some(index) =
                         among.iter().position(|(partition, range)| *partition == from && range.contains(&offset))

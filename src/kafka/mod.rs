@@ -10,6 +10,7 @@ mod fetch;
 mod fetch_size;
 mod inspect;
 mod member;
+mod newest;
 mod producer;
 mod reader;
 mod topics;

@@ -70,14 +70,16 @@ impl Reader {
     }
 
     /// Delivers what has arrived, waiting a moment if there is nothing. Returns whether there was anything.
-    pub fn read(&mut self, mut each: impl FnMut(&ConsumerRecord<'_>) -> Result<()>) -> Result<bool> {
+    pub fn read(&mut self, mut each: impl FnMut(&Partition, &ConsumerRecord<'_>) -> Result<()>) -> Result<bool> {
         self.consumer.context().drain(&self.consumer)?;
         let mut any = false;
         let read =
             self.records.read(Duration::from_millis(100), RECORDS_A_READ, &self.partitions, &mut |index, delivery| {
                 any = true;
                 let position = match delivery {
-                    Delivery::Record(record) => each(&record).map(|()| record.offset.next())?,
+                    Delivery::Record(record) => {
+                        each(&self.partitions[index], &record).map(|()| record.offset.next())?
+                    }
                     Delivery::End(offset) if self.waits_for_transactions => offset,
                     Delivery::End(_) => Offset(i64::MAX),
                 };
@@ -93,12 +95,12 @@ impl Reader {
     }
 
     /// Reads to the end, or until `each` breaks. A broker that sends nothing for long is an error.
-    pub fn read_all(mut self, mut each: impl FnMut(&ConsumerRecord<'_>) -> ControlFlow<()>) -> Result<()> {
+    pub fn read_all(mut self, mut each: impl FnMut(&Partition, &ConsumerRecord<'_>) -> ControlFlow<()>) -> Result<()> {
         let (mut heard, mut flow) = (Instant::now(), ControlFlow::Continue(()));
         while !self.is_at_end() && flow.is_continue() {
-            let any = self.read(|record| {
+            let any = self.read(|partition, record| {
                 if flow.is_continue() {
-                    flow = each(record);
+                    flow = each(partition, record);
                 }
                 Ok(())
             })?;

@@ -3,11 +3,14 @@
 use super::advisor::Advisor;
 use super::choose::Choice;
 use super::sample::EventSample;
-use crate::config::Config;
+use crate::config::{Config, Field};
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 
 pub struct Proposal {
+    pub brokers: String,
+    pub topic: String,
+    explode: Option<Field>,
     time: Choice,
     needs_zone: bool,
     id: Choice,
@@ -21,6 +24,9 @@ impl Default for Proposal {
     fn default() -> Proposal {
         let [time, id, key] = ["ts", "event_id", "page"].map(|field| Ok(field.to_owned()));
         Proposal {
+            brokers: "127.0.0.1:${KAFKA_PORT:-9092}".into(),
+            topic: "events".into(),
+            explode: None,
             time,
             needs_zone: false,
             id,
@@ -36,9 +42,12 @@ const NO_ZONE: &str = "the sample's times have no offset, so events are dead let
 
 impl Proposal {
     pub fn fit(&mut self, records: &[Vec<u8>], now: Time) -> Result<()> {
-        let sample = EventSample::of(records, now);
+        let mut sample = EventSample::of(records, None, now);
         if sample.events == 0 {
             return Err(Error::Invalid("the sample has no events; give it JSON Lines, one object a line".into()));
+        }
+        if let Some((path, exploded)) = sample.of_batches(records, now) {
+            (self.explode, sample) = (Some(path), exploded);
         }
         (self.time, self.id, self.key, self.amount) = (sample.time(), sample.id(), sample.key(), sample.amount());
         let Ok(time) = &self.time else { return Ok(()) };
@@ -73,13 +82,19 @@ impl Proposal {
         let (key, sum) = (setting("key", &self.key, "page"), setting("total.sum", &self.amount, "bytes"));
         let index = quoted(self.key.as_deref().unwrap_or("page"));
         let zone = self.needs_zone.then(|| format!("\n{}", setting("time_zone", &Err(NO_ZONE.into()), "UTC")));
-        let zone = zone.unwrap_or_default();
+        let (zone, brokers, topic) = (zone.unwrap_or_default(), quoted(&self.brokers), quoted(&self.topic));
+        let explode = self.explode.as_ref().map_or(String::new(), |path| {
+            format!(
+                "\n# Each record is a batch, and each element of this list is an event.\nexplode = {}",
+                quoted(path.path())
+            )
+        });
         format!(
             r#"# It names the consumer groups, the output topics, the keyspace and the Redis prefix.
 name = "analytics"
 
 [kafka]
-brokers = "127.0.0.1:${{KAFKA_PORT:-9092}}"
+brokers = {brokers}
 
 [cassandra]
 nodes = ["127.0.0.1:${{CASSANDRA_PORT:-9042}}"]
@@ -88,7 +103,7 @@ nodes = ["127.0.0.1:${{CASSANDRA_PORT:-9042}}"]
 url = "redis://127.0.0.1:${{REDIS_PORT:-6379}}"
 
 [stream.events]
-topics = ["events"]
+topics = [{topic}]{explode}
 # When each event happened. Without it, the record's timestamp is used.
 {time}{zone}
 # Names the event's row in a series. Without it, topic, partition and offset do.

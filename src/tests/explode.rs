@@ -6,20 +6,22 @@ use super::*;
 use crate::event::{Exploder, FieldExtractor, contents, whole_events};
 use crate::format::Ledger;
 
-/// Unnests by copying the whole record for each element.
-fn naive_events(value: &Value, path: &[&str]) -> Vec<Value> {
+/// Unnests by copying the whole record for each element. It is `None` if the path meets a plain value.
+fn naive_events(value: &Value, path: &[&str]) -> Option<Vec<Value>> {
     match (value, path) {
-        (Value::Array(elements), _) => elements.iter().flat_map(|element| naive_events(element, path)).collect(),
-        (_, []) => vec![value.clone()],
+        (Value::Array(elements), _) => {
+            Some(elements.iter().map(|element| naive_events(element, path)).collect::<Option<Vec<_>>>()?.concat())
+        }
+        (_, []) => Some(vec![value.clone()]),
         (Value::Object(_), [name, rest @ ..]) if !value[name].is_null() => {
             let with = |inner| {
                 let mut event = value.clone();
                 event[name] = inner;
                 event
             };
-            naive_events(&value[name], rest).into_iter().map(with).collect()
+            Some(naive_events(&value[name], rest)?.into_iter().map(with).collect())
         }
-        _ => Vec::new(),
+        _ => (value.is_object() || value.is_null()).then(Vec::new),
     }
 }
 
@@ -44,14 +46,16 @@ fn whole_and_slim_events_have_the_fields_of_a_naive_unnesting() {
     let field = |path: &str| crate::config::Field::try_from(path.to_owned()).unwrap();
     let slots = ["a.b", "a.d", "b.a.d", "c\"", "d[0]"].map(|path| extractor.want(&field(path)));
     let slim = Exploder::slim(&field("a.b"), &extractor);
-    for round in 0..2000 {
+    for round in 0..4000 {
         let record = random_object(&mut random, 4);
         let (text, expected) = (
             if round % 2 == 0 { format!("{record:#}") } else { record.to_string() },
             naive_events(&record, &["a", "b"]),
         );
-        let whole = whole_events(text.as_bytes(), Some(&field("a.b"))).ok().unwrap();
-        assert_eq!(whole.iter().map(|event| event.parse().unwrap()).collect::<Vec<Value>>(), expected, "{record}");
+        let whole = whole_events(text.as_bytes(), Some(&field("a.b"))).ok();
+        let parsed = whole.as_ref().map(|whole| whole.iter().map(|event| event.parse().unwrap()).collect());
+        assert_eq!(parsed, expected, "{record}");
+        let Some(whole) = whole else { continue };
         let exploded = slim.explode(&contents(text.as_bytes()).ok().unwrap()).ok().unwrap();
         let mut fields = |text: &str| {
             let event = extractor.pick(text, None).ok().unwrap();
@@ -132,4 +136,13 @@ fn a_misspelt_path_is_named() {
     pipeline.flush(0);
     let notices = pipeline.notices();
     assert!(notices.iter().any(|notice| notice.contains("`lines`") && notice.contains("`line")), "{notices:?}");
+}
+
+#[test]
+fn a_name_with_a_dot_is_found_and_lists_inside_strings_nest_no_deeper_than_others() {
+    let events = |record: &str, path: &str| whole_events(record.as_bytes(), Some(&path.to_owned().try_into().unwrap()));
+    assert_eq!(events(r#"{"a.b":[1,2],"a":{"q":2}}"#, "a.b").ok().unwrap().len(), 2);
+    let wrap = |inner: String, _| format!("{}{}{}", "[".repeat(150), json!(inner), "]".repeat(150));
+    let deep = format!(r#"{{"a":{}}}"#, (0..3).fold("[1]".to_owned(), wrap));
+    assert!(events(&deep, "a").unwrap_err().message.contains("nest deeper"));
 }

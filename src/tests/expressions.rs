@@ -47,6 +47,9 @@ fn each_expression_gives_its_value_with_no_issue() {
         ("CAST('2.5' AS INTEGER)", "3"),
         ("nullif(dash, '-') * 2", "null"),
         ("nullif(end, '-') * 2", "18"),
+        ("end <> 'test' AND (end > 0) <> 'yes'", "true"),
+        ("greatest(0, '9', '10') + least('9', '10', 50)", "19"),
+        ("'9' BETWEEN 5 AND '10'", "true"),
         ("dash > 5 AND false", "false"),
         ("dash IN (5, '-')", "true"),
         ("decimal_from_base64('B88=', 2) + decimal_from_base64('/w==', 2)", "19.98"),
@@ -134,6 +137,11 @@ fn a_mistake_is_named_with_its_place() {
         let error = parse(expression).unwrap_err().to_string();
         assert!(error.contains("line 4, column 12") && error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn the_deepest_expression_fits_a_threads_stack() {
+    assert_eq!(evaluate(&format!("{}end{}", "abs(".repeat(63), ")".repeat(63)), EVENT).0, "9");
 }
 
 #[test]

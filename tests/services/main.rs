@@ -25,6 +25,7 @@ mod reading;
 mod rebuilds;
 mod records;
 mod removed_windows;
+mod sampling;
 mod secured;
 mod series;
 mod story;

@@ -6,7 +6,8 @@ const SYMBOLS: [&str; 20] =
     ["<>", "!=", "<=", ">=", "||", "::", "=", "<", ">", "+", "-", "*", "/", "%", "(", ")", "[", "]", ",", "."];
 
 /// Each of these is written in other languages, and has the word that SQL uses for it.
-const FOREIGN: [(&str, &str); 4] = [("==", "="), ("&&", "AND"), ("!", "NOT"), ("`", "double quotes")];
+const FOREIGN: [(&str, &str); 5] =
+    [("~", "regexp_like(text, pattern)"), ("==", "="), ("&&", "AND"), ("!", "NOT"), ("`", "double quotes")];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token<'a> {

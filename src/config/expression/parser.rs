@@ -196,7 +196,12 @@ impl<'a> Parser<'a> {
             Token::Symbol("(") => self.above(Level::Whole).and_then(|inner| self.expect(")").map(|()| inner)),
             Token::Symbol(sign @ ("-" | "+")) => {
                 let operation = if sign == "-" { Operation::Subtract } else { Operation::Add };
-                call(at, operation, vec![Expression::Number("0".into()), self.above(Level::Sign)?])
+                match self.above(Level::Sign)? {
+                    Expression::Number(size) if sign == "-" && !size.starts_with('-') => {
+                        Ok(Expression::Number(format!("-{size}")))
+                    }
+                    operand => call(at, operation, vec![Expression::Number("0".into()), operand]),
+                }
             }
             Token::Symbol(_) | Token::End => missing(),
             Token::Word(word) if self.sees(".") => self.field(at, word.into()),

@@ -9,7 +9,7 @@ use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 use rust_decimal::Decimal;
 
-use super::logic::{Subject, case, decide, extreme, is_distinct};
+use super::logic::{Subject, case, decide, extreme, is_between, is_distinct};
 use super::numeric::Numeric;
 use super::value::Value;
 use super::{Evaluator, Step, lists, text, url};
@@ -48,12 +48,7 @@ impl Evaluator {
             Lte => compare(Ordering::is_le)?,
             Gt => compare(Ordering::is_gt)?,
             Gte => compare(Ordering::is_ge)?,
-            Between => {
-                let (subject, sides) = (subject()?, [Ordering::is_ge, Ordering::is_le]);
-                let verdicts =
-                    sides.into_iter().zip(&operands[1..]).map(|(side, bound)| subject.is(side, bound, event));
-                Value::Boolean(decide(event, false, verdicts)?)
-            }
+            Between => Value::Boolean(is_between(subject()?, &operands[1..], event)?),
             In => {
                 let subject = subject()?;
                 Value::Boolean(decide(
@@ -68,15 +63,7 @@ impl Evaluator {
                 case(&operands[1..], event, |candidate| subject.as_ref()?.is(Ordering::is_eq, candidate, event))?
             }
             Coalesce => operands.iter().find_map(|operand| operand.value(event))?,
-            Nullif => {
-                // The point of nullif(bytes, '-') is that the two are seldom of one type, so that is no issue.
-                let (subject, earlier_issues) = (subject()?, event.issues().len());
-                let is_equal = subject.is(Ordering::is_eq, &operands[1], event) == Some(true);
-                if matches!(operands[1].step, Step::Constant(_)) {
-                    event.keep_issues(earlier_issues);
-                }
-                Some(subject.1).filter(|_| !is_equal)?
-            }
+            Nullif => subject().filter(|subject| subject.is(Ordering::is_eq, &operands[1], event) != Some(true))?.1,
             Least => extreme(operands, Ordering::Less, event)?,
             Greatest => extreme(operands, Ordering::Greater, event)?,
 

@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use smallvec::SmallVec;
+
 use super::Evaluator;
 use super::value::Value;
 use crate::event::Event;
@@ -34,10 +36,30 @@ impl<'a> Subject<'a> {
         operand.value(event).map(|value| Subject(operand, value))
     }
 
+    /// Among several operands, one number makes numbers of all strings that spell one.
+    fn read_as_number(&mut self) {
+        if let Value::Text(_) = self.1
+            && let Ok(number) = self.1.number()
+        {
+            self.1 = Value::Number(number);
+        }
+    }
+
     #[inline]
     pub fn is(&self, wanted: fn(Ordering) -> bool, other: &Evaluator, event: &Event<'_>) -> Option<bool> {
         self.0.order(event, &self.1, other, &other.value(event)?).map(wanted)
     }
+}
+
+pub fn is_between(mut subject: Subject<'_>, bounds: &[Evaluator], event: &Event<'_>) -> Option<bool> {
+    let bounds = [&bounds[0], &bounds[1]].map(|bound| Subject::of(bound, event));
+    if bounds.iter().flatten().any(|bound| bound.1.is_number()) {
+        subject.read_as_number();
+    }
+    let verdicts = bounds.iter().zip([Ordering::is_ge, Ordering::is_le]).map(|(bound, side)| {
+        bound.as_ref().and_then(|bound| subject.0.order(event, &subject.1, bound.0, &bound.1)).map(side)
+    });
+    decide(event, false, verdicts)
 }
 
 /// Values that cannot be compared are not the same, so they are distinct.
@@ -60,7 +82,11 @@ pub fn case<'a>(
 
 /// Returns the operand that stands as `wanted` to all others, leaving out NULL.
 pub fn extreme<'a>(operands: &'a [Evaluator], wanted: Ordering, event: &Event<'a>) -> Option<Value<'a>> {
-    let mut subjects = operands.iter().filter_map(|operand| Subject::of(operand, event));
+    let mut subjects: SmallVec<_, 4> = operands.iter().filter_map(|operand| Subject::of(operand, event)).collect();
+    if subjects.iter().any(|subject| subject.1.is_number()) {
+        subjects.iter_mut().for_each(Subject::read_as_number);
+    }
+    let mut subjects = subjects.into_iter();
     let first = subjects.next()?;
     let best = subjects.try_fold(first, |best, next| {
         Some(if next.0.order(event, &next.1, best.0, &best.1)? == wanted { next } else { best })

@@ -29,6 +29,8 @@ pub struct Evaluator {
     /// This is the first field that the expression reads, and so the one to blame for its value.
     source: Slot,
     times: TimeReader,
+    /// Whether it is text in quotes that spells no number or boolean. What is compared with that is read as text.
+    is_word: bool,
 }
 
 enum Step {
@@ -62,7 +64,9 @@ impl Evaluator {
             None if expression.reads_record() => extractor.unlinked(&expression.to_string()),
             None => fallback,
         };
-        let mut evaluator = Evaluator { step: Step::Field, source, times: TimeReader::new(times) };
+        let is_word = matches!(expression, Expression::Text(text)
+            if Numeric::parse(text.trim_ascii()).is_err() && Value::Text(text.into()).boolean().is_err());
+        let mut evaluator = Evaluator { step: Step::Field, source, times: TimeReader::new(times), is_word };
         let constant = |value| Step::Constant(Some(value));
         evaluator.step = match expression {
             Expression::Field(_) => Step::Field,

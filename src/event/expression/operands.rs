@@ -79,7 +79,7 @@ impl Evaluator {
         regex
     }
 
-    /// Orders this operand's value against another's. Text takes the type of what it is compared with.
+    /// Orders this operand's value against another's. Text takes the type of what it is compared with, unless it is a word.
     #[inline]
     pub(super) fn order(
         &self,
@@ -95,11 +95,11 @@ impl Evaluator {
                 let [own, theirs] = both().map(|(operand, value)| operand.as_time(event, value, &operand.times));
                 Some(own?.cmp(&theirs?))
             }
-            (Value::Boolean(_), _) | (_, Value::Boolean(_)) => {
+            (Value::Boolean(_), _) | (_, Value::Boolean(_)) if !(self.is_word || other.is_word) => {
                 let [own, theirs] = both().map(|(operand, value)| operand.checked(event, value, value.boolean()));
                 Some(own?.cmp(&theirs?))
             }
-            _ if own.is_number() || theirs.is_number() => {
+            _ if (own.is_number() || theirs.is_number()) && !(self.is_word || other.is_word) => {
                 let [own, theirs] = both().map(|(operand, value)| operand.checked(event, value, value.number()));
                 Some(own?.compare(theirs?))
             }

@@ -233,7 +233,7 @@ impl Exploded {
     pub fn events(&self) -> impl Iterator<Item = (Option<u32>, Cow<'_, str>)> {
         (0..self.elements.len() as u32).map(|index| {
             let width = if self.is_slim && index > 0 { Width::Slim } else { Width::Whole };
-            (Some(index).filter(|_| self.had_list), self.text(index, width).into())
+            (self.had_list.then_some(index), self.text(index, width).into())
         })
     }
 

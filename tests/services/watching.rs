@@ -141,10 +141,9 @@ fn logs_are_json_on_request() {
     let output = deployment.call(&["run", "--until-caught-up", "--log-format", "json"]);
     let lines: Vec<serde_json::Value> =
         str::from_utf8(&output.stderr).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(
-        lines.iter().all(|line| line["level"] == "INFO")
-            && lines.iter().any(|line| line["message"].as_str().unwrap().starts_with("running"))
-    );
+    // A busy broker can cause a warning.
+    assert!(lines.iter().all(|line| line["level"] == "INFO" || line["level"] == "WARN"), "{lines:?}");
+    assert!(lines.iter().any(|line| line["message"].as_str().unwrap().starts_with("running")), "{lines:?}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! Workers crash at any await, freeze and thaw, join and leave. Requests fail, or succeed and lose their replies, and Redis
 //! goes back in time. Some seeds add the troubles in [`Scenario`]. A failure names its seed, and
-//! `SEEDS=7..8 cargo test --lib every_history` runs that history again.
+//! `SEEDS=7..8 cargo test --lib every_history` runs that history again, with the workers' log.
 
 use super::judge::{judge_added_window, judge_counter};
 use super::*;
@@ -198,6 +198,8 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
 
     history.world().is_calm = true;
     while history.roll_on() {}
+    // The worker that started last may be gone, and have had the other configuration.
+    history.world().config = Some(history.configs[usize::from(history.has_additions)].clone());
     for _ in 0..120 {
         sleep(Duration::from_secs(1)).await;
         if history.world().is_settled() {
@@ -219,6 +221,9 @@ fn every_history_ends_exact() {
         .split_once("..")
         .map(|(first, end)| (first.parse::<u64>().unwrap(), end.parse::<u64>().unwrap()))
         .unwrap();
+    if end - first == 1 {
+        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).without_time().try_init().ok();
+    }
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for thread in 0..threads {

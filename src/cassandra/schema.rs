@@ -1,6 +1,7 @@
 //! The keyspace, its tables, and the record of what each was made for.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -13,6 +14,8 @@ const WANTED_REPLICAS: usize = 3;
 const FORMAT_VERSION: i32 = crate::format::TABLES_VERSION;
 /// The entry in `definitions` that names the deployment. All others name tables.
 const OWNER: &str = "keyspace";
+
+const MAX_LOADING_TIME: Duration = Duration::from_secs(10);
 
 impl Cassandra {
     pub fn nodes_by_datacenter(&self) -> BTreeMap<String, usize> {
@@ -72,15 +75,24 @@ impl Cassandra {
         Ok(!self.select::<(String,)>(cql.into(), (&self.keyspace, table)).await?.is_empty())
     }
 
+    /// A node lists a table that another worker is making a moment before it takes statements for it.
+    async fn await_loaded(&self, table: &str) -> Result<()> {
+        let (cql, began) = (format!("SELECT * FROM {}", self.qualified(table)), Instant::now());
+        while self.prepare_if_allowed(cql.clone()).await?.is_none() && began.elapsed() < MAX_LOADING_TIME {
+            tokio::time::sleep(MAX_LOADING_TIME / 200).await;
+        }
+        Ok(())
+    }
+
     async fn create_table(&self, plan: &TablePlan) -> Result<()> {
         // Nodes can disagree for long, as in an upgrade, and a start that creates nothing need not wait for them.
         if self.has_table(&plan.name).await? {
-            return Ok(());
+            return self.await_loaded(&plan.name).await;
         }
         // Workers that race from one schema version choose one id. With two ids, the cluster's schema would split.
         let version = self.session.await_schema_agreement().await.map_err(|error| self.failed(error))?;
         if self.has_table(&plan.name).await? {
-            return Ok(());
+            return self.await_loaded(&plan.name).await;
         }
         let hash = xxhash_rust::xxh3::xxh3_128(format!("{version}{}", self.qualified(&plan.name)).as_bytes());
         let id = uuid::Builder::from_custom_bytes(hash.to_be_bytes()).into_uuid();

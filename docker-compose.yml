@@ -48,6 +48,12 @@ services:
       interval: 5s
       retries: 12
 
+  # It starts only with `docker compose --profile registry up`.
+  registry:
+    image: apicurio/apicurio-registry:3.3.3
+    profiles: [registry]
+    ports: ["127.0.0.1:8081:8080"]  # Confluent's API is at http://127.0.0.1:8081/apis/ccompat/v7
+
   worker:
     build:
       context: .

@@ -18,7 +18,7 @@ pub enum Error {
     /// A service did not answer, or cannot serve for now. Trying again is safe.
     #[error("{service} at {address} is not available: {cause}")]
     Unavailable {
-        /// Kafka, Cassandra or Redis.
+        /// Kafka, Cassandra, Redis or the schema registry.
         service: &'static str,
         /// The address is where the service was looked for. It has no credentials.
         address: String,

@@ -54,6 +54,12 @@ impl Failure {
         self
     }
 
+    pub fn into_cause(self) -> String {
+        let (Failure::Passing(cause) | Failure::Stale(cause) | Failure::Lasting(cause) | Failure::Ambiguous(cause)) =
+            self;
+        cause
+    }
+
     /// Looks for a socket's or OpenSSL's error among the causes. `tls_advice` says where TLS is set up.
     pub fn of_connection(error: &(dyn std::error::Error + 'static), tls_advice: &str) -> Failure {
         if let Some(stack) = error.downcast_ref::<ErrorStack>() {

@@ -34,6 +34,9 @@ pub mod series;
 mod cassandra;
 mod kafka;
 mod redis;
+mod registry;
+
+mod web;
 
 mod failure;
 
@@ -52,6 +55,8 @@ mod aggregate;
 mod event;
 
 mod config;
+
+mod schema;
 
 mod error;
 mod position;

@@ -1,5 +1,6 @@
 //! Places in Kafka's logs.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -93,3 +94,21 @@ impl fmt::Display for Origin<'_> {
 
 /// A record's header has a name, and perhaps a value.
 pub type Header = (String, Option<Vec<u8>>);
+
+/// A record's headers. Reading them costs, so it waits until something asks.
+pub trait Headers {
+    fn all(&self) -> Vec<Header>;
+
+    /// Of several headers with one name, the last counts.
+    fn last(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        self.all().into_iter().rfind(|(found, _)| found == name)?.1.map(Cow::Owned)
+    }
+}
+
+impl Headers for Vec<Header> {
+    fn all(&self) -> Vec<Header> {
+        self.clone()
+    }
+}
+
+pub const NO_HEADERS: &Vec<Header> = &Vec::new();

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 HERE = Path(__file__).resolve().parent
 STACK = HERE.parent / "stack"
@@ -25,6 +26,8 @@ KCAT = ["kcat", "-b", f"127.0.0.1:{os.environ.get('KAFKA_PORT', '9092')}"]
 # kcat pauses for a second whenever its queue is full.
 PREFETCH = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=1000000"]
 REDIS = ["redis-cli", "-p", os.environ.get("REDIS_PORT", "6379")]
+REGISTRY = f"http://127.0.0.1:{os.environ.get('REGISTRY_PORT', '8081')}/apis/ccompat/v6"
+USE_REGISTRY = f"[registry]\nurl = '{REGISTRY}'\n"
 HEAP = os.environ.get("PEER_HEAP", "3g")
 QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
 PEERS = ("flink", "streams")
@@ -73,6 +76,21 @@ def backlog(count: int, partitions: int, shape: list[str]) -> str:
         with subprocess.Popen([str(HERE / "events.py"), str(count), *shape], stdout=subprocess.PIPE) as events:
             produce = [*KCAT, "-P", "-t", topic, "-K", "\t", "-z", "lz4", "-X", "linger.ms=200"]
             subprocess.run(produce, stdin=events.stdout, check=True)
+    return topic
+
+
+def encoded_backlog(binary: str, count: int, partitions: int, schema: Path) -> str:
+    """The usual events, which `tidemark feed` encodes by a schema that is registered for the topic."""
+    topic = f"views-{count}-{partitions}-{schema.suffix[1:]}"
+    definition = {"schema": schema.read_text(), "schemaType": "AVRO" if schema.suffix == ".avsc" else "PROTOBUF"}
+    headers = {"content-type": "application/vnd.schemaregistry.v1+json"}
+    urlopen(Request(f"{REGISTRY}/subjects/{topic}-value/versions", json.dumps(definition).encode(), headers)).close()
+    if create_topic(topic, partitions):
+        with tempfile.NamedTemporaryFile("w") as config:
+            config.write(f"name = 'feed'\nkafka.brokers = '{KCAT[-1]}'\n{USE_REGISTRY}[stream.s]\ntopics = '{topic}'")
+            config.flush()
+            script = '"$0" "$1" | cut -f2 | "$2" feed - --key user --config "$3"'
+            output("bash", "-o", "pipefail", "-c", script, HERE / "events.py", count, binary, config.name)
     return topic
 
 
@@ -157,7 +175,7 @@ def run(contender: str, job: str, topic: str, count: int) -> tuple[Seconds, int]
 def prepare() -> None:
     os.environ.setdefault("CASSANDRA_HEAP", "4g")
     output(HERE.parent / "setup", "kcat=kcat", "/usr/bin/time=time")
-    output(STACK, "up")
+    output(STACK, "up", *SERVICES, "registry")
     build_peers()
     create_topic("peer.results", 4)
 

@@ -32,6 +32,7 @@ def parse_options() -> argparse.Namespace:
     options.add_argument("--wide", action="store_true", help="700 bytes an event, with nested fields")
     options.add_argument("--changes", action="store_true", help="a change feed, in which every other item is moved")
     options.add_argument("--lists", type=int, default=1, help="events in a record")
+    options.add_argument("--envelope", action="store_true", help="each list is a field of an object")
     return options.parse_args()
 
 
@@ -60,6 +61,7 @@ def main() -> None:
             if len(gathered) < args.lists and number + 1 < args.count:
                 continue
             event, gathered = f"[{','.join(gathered)}]", []
+            event = f'{{"host":"web-{number % 9}","views":{event}}}' if args.envelope else event
         sys.stdout.write(f"{user}\t{event}\n")
 
 

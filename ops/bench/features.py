@@ -5,11 +5,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from compare import HERE, REDIS, afresh, backlog, output, prepare, timed
+from compare import HERE, REDIS, USE_REGISTRY, afresh, backlog, encoded_backlog, output, prepare, timed
 
 FULL = (HERE / "jobs/full.toml").read_text()
 STREAM = FULL.partition("[window.")[0]
 COMPUTED = """where = "bytes > 0 AND user <> 'test'"\nfields = { page = "url_path(page)", bytes = "bytes * 8" }\n"""
+IN_BATCH = "fields = { ts = 'views.ts', page = 'views.page', bytes = 'views.bytes' }\n"
 
 
 def window(name: str, kind: str, lateness: str = "1m") -> str:
@@ -17,7 +18,7 @@ def window(name: str, kind: str, lateness: str = "1m") -> str:
     return f"[window.{name}]\n{kind}\nkey = 'page'\nallowed_lateness = '{lateness}'\n{values}\n"
 
 
-# The generator's options, and the tables.
+# The generator's options or a schema, and the tables.
 CASES = {
     "pv": ("", "[analyzer.a]\nkind = 'pv'\nkey = 'page'"),
     "exact quantile": ("", "[analyzer.a]\nkind = 'quantile'\nof = 'latency_ms'"),
@@ -27,6 +28,9 @@ CASES = {
     "twenty windows": ("", "".join(window(f"w{size}", f"tumbling = '{size}m'") for size in range(1, 21))),
     "tumbling": ("", window("w", "tumbling = '1m'")),
     "tumbling, with a filter and two computed fields": ("", COMPUTED + window("w", "tumbling = '1m'")),
+    "tumbling, on Avro": ("view.avsc", window("w", "tumbling = '1m'") + USE_REGISTRY),
+    "tumbling, on Protobuf": ("view.proto", window("w", "tumbling = '1m'") + USE_REGISTRY),
+    "exploded batches": ("--lists 20 --envelope", "explode = 'views'\n" + IN_BATCH + window("w", "tumbling = '1m'")),
     "lists": ("--lists 20", window("w", "tumbling = '1m'")),
     "decimal weights": ("", "[analyzer.a]\nkey = 'page'\nweight = 'latency_ms'"),
     "unusable values": ("", "[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
@@ -50,7 +54,10 @@ def main() -> None:
         for name, (shape, tables) in CASES.items():
             if args.only not in name:
                 continue
-            afresh(backlog(args.events, 4, shape.split()))
+            if shape.startswith("view."):
+                afresh(encoded_backlog(args.binary, args.events, 4, HERE / "schemas" / shape))
+            else:
+                afresh(backlog(args.events, 4, shape.split()))
             config.write_text(STREAM + tables)
             for step in name.split(", then "):
                 if "rebuild" in step:

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use super::input::Source;
 use super::output::Output;
-use crate::kafka::Cluster;
+use crate::event::{FieldExtractor, explain_by_headers, whole_events};
+use crate::kafka::{Cluster, SampledRecord};
 use crate::offline::Proposal;
+use crate::registry::RecordReader;
 use crate::time::Time;
 use crate::{Config, Error, Result};
 
@@ -22,20 +24,27 @@ pub struct Init {
     /// The brokers that have the topic [default: 127.0.0.1:9092]
     #[arg(long, value_name = "B", requires = "topic")]
     brokers: Option<String>,
+    /// The schema registry, for a topic of Avro, Protobuf or JSON Schema
+    #[arg(long, value_name = "URL")]
+    registry: Option<String>,
 }
 
 impl Init {
     pub fn run(self) -> Result<()> {
         let mut proposal = Proposal::default();
         proposal.brokers = self.brokers.unwrap_or(proposal.brokers);
+        proposal.registry = self.registry;
+        let unfitted = |proposal: &Proposal| Config::parse(&proposal.toml());
+        unfitted(&proposal)?;
         let records = match (self.file, self.topic) {
             (Some(file), _) => Some(read_file(file)?),
             (None, Some(topic)) => {
                 proposal.topic = topic;
-                Some(read_topic(&Config::parse(&proposal.toml())?)?)
+                Some(read_topic(&unfitted(&proposal)?)?)
             }
             (None, None) => None,
         };
+        proposal.hide_login();
         if let Some(records) = records {
             proposal.fit(&records, Time::now())?;
             proposal.left_open().for_each(|(key, reason)| tracing::warn!("`{key}` is left open: {reason}"));
@@ -57,7 +66,8 @@ fn read_file(file: PathBuf) -> Result<Vec<Vec<u8>>> {
 }
 
 fn read_topic(config: &Config) -> Result<Vec<Vec<u8>>> {
-    let (kafka, topics) = (Cluster::new(config), &config.stream(None)?.topics);
+    let (kafka, stream) = (Cluster::new(config), config.stream(None)?);
+    let (topics, mut reader) = (&stream.topics, RecordReader::new(config, stream)?);
     let records = super::runtime()?.block_on(kafka.newest(topics, MAX_SAMPLE_RECORDS, MAX_SAMPLE_BYTES))?;
     if records.is_empty() {
         return Err(Error::Refused(format!(
@@ -65,5 +75,26 @@ fn read_topic(config: &Config) -> Result<Vec<Vec<u8>>> {
             topics[0]
         )));
     }
-    Ok(records.into_iter().map(|record| record.value).collect())
+    let (mut readable, mut last_rejection) = (Vec::new(), None);
+    for SampledRecord { value, headers, .. } in records {
+        let is_json = |json: &Vec<u8>| {
+            whole_events(json, None)?.iter().try_for_each(|event| FieldExtractor::default().pick(event, None).map(drop))
+        };
+        match reader.value(&value, &headers)?.and_then(|json| is_json(&json).map(|()| json)) {
+            Ok(json) => readable.push(json),
+            Err(rejection) => last_rejection = Some(explain_by_headers(rejection, &headers, config.registry.is_some())),
+        }
+    }
+    if let Some(rejection) = last_rejection {
+        let flag = if config.registry.is_none() && rejection.message.contains("[registry]") {
+            ", as --registry URL does"
+        } else {
+            ""
+        };
+        if readable.is_empty() {
+            return Err(Error::Refused(format!("no record of {} can be read: {rejection}{flag}", topics[0])));
+        }
+        tracing::warn!("some records cannot be read: {rejection}{flag}");
+    }
+    Ok(readable)
 }

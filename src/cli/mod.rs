@@ -68,7 +68,7 @@ enum Command {
         #[arg(long)]
         offline: bool,
     },
-    /// Produce JSON Lines to a stream's first topic
+    /// Produce JSON Lines to a stream's first topic, encoded by its schema if it has one
     Feed(feed::Feed),
     /// Print the input's newest records as JSON Lines; it commits and creates nothing
     Sample(sample::Sample),

@@ -1,5 +1,7 @@
 //! `tidemark watch`.
 
+use std::collections::HashMap;
+
 use base64::Engine;
 use serde_json::json;
 
@@ -9,6 +11,7 @@ use crate::effect::Topic;
 use crate::kafka::{Broker, ConsumerRecord, OffsetSpec};
 use crate::position::TopicMetadata;
 use crate::query::Queries;
+use crate::registry::RecordReader;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum OutputTopic {
@@ -44,10 +47,13 @@ impl Watch {
             .kafka
             .reader(partitions, if self.from_start { OffsetSpec::Start } else { OffsetSpec::End })
             .await?()?;
-        let mut output = Output::new();
+        let config = &queries.config;
+        let readers =
+            config.streams.iter().map(|(name, stream)| Ok((name.as_str(), RecordReader::new(config, stream)?)));
+        let (mut readers, mut output) = (readers.collect::<Result<_>>()?, Output::new());
         while !(self.until_end && reader.is_at_end()) {
             reader.read(|_, record| match (self.topic, record.value) {
-                (OutputTopic::Dead, _) => output.json("dead", &describe_dead(record)),
+                (OutputTopic::Dead, _) => output.json("dead", &describe_dead(record, &mut readers)?),
                 (_, Some(json)) => output.json_text(json),
                 (_, None) => Ok(()),
             })?;
@@ -58,21 +64,32 @@ impl Watch {
     }
 }
 
-fn describe_dead(record: &ConsumerRecord<'_>) -> serde_json::Value {
-    let headers = (record.headers)();
+/// A record that has a schema and fits it is shown as JSON, so that it can be mended and fed like any other.
+fn describe_dead(record: &ConsumerRecord<'_>, readers: &mut HashMap<&str, RecordReader>) -> Result<serde_json::Value> {
+    let headers = record.headers.all();
     let header = |name: &str| {
         let (_, value) = headers.iter().rfind(|(found, _)| found.strip_prefix("tidemark.") == Some(name))?;
         Some(String::from_utf8_lossy(value.as_deref()?))
     };
     let number = |name| header(name).and_then(|text| text.parse::<i64>().ok());
+    let (mut key, mut value) = (record.key.map(<[u8]>::to_vec), record.value.map(<[u8]>::to_vec));
+    if let Some(reader) = header("stream").and_then(|stream| readers.get_mut(&*stream)) {
+        key = key.map(|key| reader.key(&key, &headers)).transpose()?;
+        if let Some(value) = value.as_mut().filter(|_| header("element").is_none())
+            && let Ok(json) = reader.value(value, &headers)?
+        {
+            *value = json;
+        }
+    }
     let mut line = json!({
         "reason": header("reason"),
         "stream": header("stream"),
         "source": { "topic": header("topic"), "partition": number("partition"), "offset": number("offset") },
-        "key": record.key.map(String::from_utf8_lossy),
-        "value": record.value.map(String::from_utf8_lossy),
+        "key": key.as_deref().map(String::from_utf8_lossy),
+        "value": value.as_deref().map(String::from_utf8_lossy),
     });
-    if let Some(bytes) = record.value.filter(|bytes| str::from_utf8(bytes).is_err()) {
+    if let Some(bytes) = record.value.filter(|bytes| str::from_utf8(bytes).is_err() || Some(*bytes) != value.as_deref())
+    {
         line["value_base64"] = base64::engine::general_purpose::STANDARD.encode(bytes).into();
     }
     if let Some(element) = number("element") {
@@ -81,5 +98,5 @@ fn describe_dead(record: &ConsumerRecord<'_>) -> serde_json::Value {
     if header("truncated").is_some() {
         line["truncated"] = true.into();
     }
-    line
+    Ok(line)
 }

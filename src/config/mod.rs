@@ -13,6 +13,7 @@ mod source;
 mod stream;
 mod time_format;
 mod values;
+mod web_service;
 mod window;
 mod wording;
 
@@ -32,6 +33,7 @@ pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Tls,
 pub use stream::{Start, Stream, TimeSettings, TimeUnit};
 pub use time_format::TimeFormat;
 pub use values::{Fraction, Function, Value};
+pub use web_service::WebService;
 pub use window::{Corrections, Shape, Window};
 
 use crate::{Error, Result};
@@ -44,6 +46,7 @@ pub struct Config {
     pub(crate) kafka: Kafka,
     pub(crate) cassandra: Cassandra,
     pub(crate) redis: Redis,
+    pub(crate) registry: Option<WebService>,
     pub(crate) http: Http,
     pub(crate) worker: Worker,
     pub(crate) streams: IndexMap<String, Stream>,
@@ -63,6 +66,7 @@ struct UncheckedConfig {
     cassandra: Cassandra,
     #[serde(default)]
     redis: Redis,
+    registry: Option<WebService>,
     #[serde(default)]
     http: Http,
     #[serde(default)]
@@ -87,12 +91,12 @@ impl Config {
                 path.display()
             ))
         })?;
-        source::parse(&text, &path.display().to_string(), &|name| std::env::var(name).ok())
+        source::parse(&text, Some(path), &|name| std::env::var(name).ok())
     }
 
-    /// Checks TOML text, taking `${VAR}` from the environment.
+    /// Checks TOML text, taking `${VAR}` from the environment. A `schema` is looked for from the working directory.
     pub fn parse(text: &str) -> Result<Config> {
-        source::parse(text, "configuration", &|name| std::env::var(name).ok())
+        source::parse(text, None, &|name| std::env::var(name).ok())
     }
 
     pub(crate) fn uses_cassandra(&self) -> bool {

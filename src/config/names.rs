@@ -1,8 +1,9 @@
 //! The checks that span tables: names are usable, refer to something, and do not collide in a store.
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use super::Config;
+use super::{Config, WebService};
 
 /// The longest keyspace or table name that every Cassandra accepts.
 const LONGEST: usize = 48;
@@ -47,8 +48,8 @@ fn check_name(path: &[&str], name: &str) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Gives every table its name and its stream.
-pub fn resolve(config: &mut Config) -> Result<(), Problem> {
+/// Gives every table its name and its stream. Schema files are named from `folder`.
+pub fn resolve(config: &mut Config, folder: &Path) -> Result<(), Problem> {
     check_name(&["name"], &config.name)?;
     if let Some(keyspace) = config.cassandra.keyspace.as_ref().filter(|name| cql(name) != **name) {
         return problem(&["cassandra", "keyspace"], format!("write the keyspace as {:?}", cql(keyspace)));
@@ -63,13 +64,18 @@ pub fn resolve(config: &mut Config) -> Result<(), Problem> {
     if config.redis.url.len() > 1 && !config.redis.cluster {
         return problem(&["redis", "url"], "several URLs are the nodes of a cluster; set cluster = true, or keep one");
     }
+    if let Some(Err(cause)) = config.registry.as_ref().map(WebService::check) {
+        return problem(&["registry"], cause);
+    }
     if config.streams.is_empty() {
         return problem(&[], "there is no stream; add a table such as [stream.views] with topics = [\"page-views\"]");
     }
     for (name, stream) in &mut config.streams {
         check_name(&["stream", name], name)?;
         stream.name.clone_from(name);
-        if let Err((key, cause)) = stream.check(&config.name) {
+        if let Err((key, cause)) =
+            stream.check(&config.name).and_then(|()| stream.load_schema(folder, config.registry.is_some()))
+        {
             return problem(&["stream", name, key], cause);
         }
     }

@@ -120,7 +120,7 @@ pub struct Tls {
     pub key_file: Option<PathBuf>,
 }
 
-fn tls<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tls>, D::Error> {
+pub(super) fn tls<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tls>, D::Error> {
     match Form::<Tls>::deserialize(from)? {
         Form::Boolean(wanted) => Ok(wanted.then(Tls::default)),
         Form::Long(tls) if tls.cert_file.is_some() == tls.key_file.is_some() => Ok(Some(tls)),

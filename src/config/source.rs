@@ -26,9 +26,10 @@ pub fn read(path: &Path) -> std::io::Result<String> {
     Ok(text)
 }
 
-pub fn parse(text: &str, origin: &str, environment: Environment<'_>) -> Result<Config> {
+pub fn parse(text: &str, file: Option<&Path>, environment: Environment<'_>) -> Result<Config> {
     // The line itself is not quoted: it may hold a password.
-    build(text, environment).map_err(|Located(at, cause)| {
+    let origin = file.map_or("configuration".into(), |file| file.display().to_string());
+    build(text, file.and_then(Path::parent).unwrap_or(Path::new("")), environment).map_err(|Located(at, cause)| {
         let before = text.get(..at).unwrap_or(text);
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|&letter| letter != '\n').count() + 1;
@@ -36,13 +37,13 @@ pub fn parse(text: &str, origin: &str, environment: Environment<'_>) -> Result<C
     })
 }
 
-fn build(text: &str, environment: Environment<'_>) -> Result<Config, Located> {
+fn build(text: &str, folder: &Path, environment: Environment<'_>) -> Result<Config, Located> {
     let start = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
     let mut root = DeTable::parse(text).map_err(|error| Located(start(&error), error.message().to_owned()))?;
     root.get_mut().iter_mut().try_for_each(|(_, value)| fill_in(value, environment))?;
     let mut config = UncheckedConfig::deserialize(root.clone().into_deserializer())
         .map_err(|error| Located(start(&error), wording::explain(&error, &root)))?;
-    names::resolve(&mut config).map_err(|(path, cause)| Located(position(root.get_ref(), &path), cause))?;
+    names::resolve(&mut config, folder).map_err(|(path, cause)| Located(position(root.get_ref(), &path), cause))?;
     Ok(config)
 }
 

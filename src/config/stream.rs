@@ -1,10 +1,14 @@
 //! `[stream.*]`: which topics are read, and how their time is told.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
-use super::source::one_or_more;
+use super::source::{self, one_or_more};
 use super::{ComputedFields, Field, Filter, TimeFormat};
+use crate::schema::Schema;
 use crate::time::{Span, Time};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -14,6 +18,10 @@ pub struct Stream {
     pub name: String,
     #[serde(deserialize_with = "one_or_more")]
     pub topics: Vec<String>,
+    schema: Option<PathBuf>,
+    pub message: Option<String>,
+    #[serde(skip)]
+    pub compiled_schema: Option<Arc<Schema>>,
     pub explode: Option<Field>,
     pub fields: ComputedFields,
     #[serde(rename = "where")]
@@ -65,6 +73,9 @@ impl Default for Stream {
         Stream {
             name: String::new(),
             topics: Vec::new(),
+            schema: None,
+            message: None,
+            compiled_schema: None,
             explode: None,
             fields: ComputedFields::default(),
             filter: Filter::default(),
@@ -110,6 +121,24 @@ impl Stream {
         let behind = self.fields.behind([field]);
         let mut read = behind.0.iter().flat_map(|(_, expression)| expression.fields()).chain([field]);
         self.explode.as_ref().is_some_and(|path| !read.any(|field| field.is_within(path.path())))
+    }
+
+    pub(super) fn load_schema(&mut self, folder: &Path, has_registry: bool) -> Result<(), (&'static str, String)> {
+        let Some(path) = self.schema.as_ref().map(|file| folder.join(file)) else {
+            return match self.message {
+                Some(_) if !has_registry => Err(("message", "`message` needs a `schema`, or a [registry]".into())),
+                _ => Ok(()),
+            };
+        };
+        let unusable = |key| {
+            let path = path.display();
+            move |cause| (key, format!("{path} cannot be used: {cause}"))
+        };
+        let mut schema = Schema::of_file(&path, source::read).map_err(unusable("schema"))?;
+        let key = if self.message.is_some() { "message" } else { "schema" };
+        schema.choose_message(self.message.as_deref()).map_err(unusable(key))?;
+        self.compiled_schema = Some(schema.into());
+        Ok(())
     }
 
     /// Returns the key at fault and the cause.

@@ -4,7 +4,7 @@ use crate::time::Span;
 const HEAD: &str = "name = \"shop\"\n[stream.views]\ntopics = [\"views\"]\n";
 
 fn parse(rest: &str) -> Result<Config> {
-    source::parse(&format!("{HEAD}{rest}"), "file", &|name| (name == "SET").then(|| "7s".to_owned()))
+    source::parse(&format!("{HEAD}{rest}"), Some("file".as_ref()), &|name| (name == "SET").then(|| "7s".to_owned()))
 }
 
 fn error(rest: &str) -> String {
@@ -90,7 +90,7 @@ fn no_value_of_any_key_brings_out_the_words_of_serde() {
             let settings = keys.iter().map(|key| format!("[{table}]\n{key} = {value}"));
             let whole = format!("{table} = {value}");
             let texts = settings.chain([whole]).map(|setting| format!("name = 'shop'\n{setting}"));
-            let errors = texts.filter_map(|text| source::parse(&text, "file", &|_| None).err());
+            let errors = texts.filter_map(|text| source::parse(&text, Some("file".as_ref()), &|_| None).err());
             complaints.extend(errors.map(|error| error.to_string()));
         }
     }
@@ -114,7 +114,7 @@ fn secrets_stay_out_of_errors_and_debug_output() {
         assert!(error.ends_with("must come from a variable") && !error.to_lowercase().contains("hunter2"), "{error}");
     }
     let text = format!("{HEAD}[http]\ntoken = '${{TOKEN}}'");
-    let config = source::parse(&text, "file", &|_| Some("a${b}".into())).unwrap();
+    let config = source::parse(&text, Some("file".as_ref()), &|_| Some("a${b}".into())).unwrap();
     assert_eq!(config.http.token.unwrap().expose(), "a${b}");
     assert!(!error("[cassandra]\npassword = hunter2").contains("hunter2"));
     assert!(!error("[kafka]\nproperties = \"sasl.password=hunter2\"").contains("hunter2"));

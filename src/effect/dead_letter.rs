@@ -4,6 +4,7 @@ use super::outbox::{Outbox, ProducerRecord, Topic};
 use super::records::{FRAMING_BYTES, SHORTENED_BYTES};
 use crate::event::Rejection;
 use crate::position::{Header, Offset, Partition};
+use crate::schema::VALUE_HEADER;
 
 /// The most of a record's key and headers that the dead letter of each of its elements repeats.
 const MAX_REPEATED_BYTES: usize = 1024;
@@ -58,6 +59,8 @@ pub fn send_dead_letter(
     };
     // A letter that was sent again and failed again gets fresh headers.
     let theirs = record.headers.iter().filter(|(name, _)| !name.starts_with("tidemark."));
+    // An element is JSON, whatever its record was.
+    let theirs = theirs.filter(|(name, _)| element.is_none() || name != VALUE_HEADER);
     let mut headers: Vec<Header> = theirs.cloned().chain(ours.clone()).collect();
     let (mut key, mut value) = (record.key, record.value);
     if weigh(key, &headers) + value.len() + FRAMING_BYTES > max_bytes {

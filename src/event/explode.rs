@@ -7,10 +7,12 @@ use std::borrow::Cow;
 
 use jiter::JiterResult;
 
+use super::decoder::need;
 use super::members::{Member, is_valid, members};
 use super::shape::{MAX_ELEMENTS, decoded, elements, too_large};
-use super::{Contents, DeadLetterReason, FieldExtractor, Json, MAX_EVENT_BYTES, Rejection, contents, mend};
+use super::{Contents, DeadLetterReason, FieldExtractor, Json, Rejection, contents, mend};
 use crate::config::Field;
+use crate::schema::{MAX_JSON_BYTES, Need};
 
 /// The events of one record may take this much where they are kept, and this much where they are only read.
 const MAX_KEPT_BYTES: usize = 64 << 20;
@@ -65,15 +67,13 @@ impl Exploder {
 
     /// Its events need only have the fields that `extractor` expects.
     pub fn slim(path: &Field, extractor: &FieldExtractor) -> Exploder {
-        let paths =
-            extractor.expected().iter().filter_map(|slot| Field::try_from(extractor.path(*slot).to_owned()).ok());
-        Exploder { path: path.clone(), wanted: Some(paths.collect()) }
+        Exploder { path: path.clone(), wanted: Some(extractor.expected_fields()) }
     }
 
     pub fn explode(&self, contents: &Contents<'_>) -> Result<Exploded, Rejection> {
         let mut exploded = Exploded { is_slim: self.wanted.is_some(), ..Exploded::default() };
         for (index, text) in contents.events() {
-            if text.len() > MAX_EVENT_BYTES {
+            if text.len() > MAX_JSON_BYTES {
                 return Err(too_large());
             }
             exploded.had_list |= index.is_some();
@@ -189,12 +189,12 @@ impl Exploder {
         let Some(wanted) = &self.wanted else { return Ok(()) };
         for member in members {
             let (path, value) = (member.path(prefix), &object[member.value.clone()]);
-            let is_all_wanted = wanted.iter().any(|field| field.holds(&path));
-            if !is_all_wanted && !wanted.iter().any(|field| field.is_within(&path)) {
+            let need = need(wanted, &path);
+            if need == Need::Nothing {
                 continue;
             }
             to.push_str(&object[member.start..member.value.start]);
-            if is_all_wanted || !value.starts_with('{') {
+            if need == Need::All || !value.starts_with('{') {
                 to.extend([value, ","]);
                 continue;
             }
@@ -228,11 +228,10 @@ impl Exploded {
         self.elements.is_empty()
     }
 
-    /// Each event's text comes with its index, unless the record had no list. The first is never slim, so that a misspelt
-    /// field can be compared with all that the events have.
+    /// Each event's text comes with its index, unless the record had no list.
     pub fn events(&self) -> impl Iterator<Item = (Option<u32>, Cow<'_, str>)> {
         (0..self.elements.len() as u32).map(|index| {
-            let width = if self.is_slim && index > 0 { Width::Slim } else { Width::Whole };
+            let width = if self.is_slim { Width::Slim } else { Width::Whole };
             (self.had_list.then_some(index), self.text(index, width).into())
         })
     }

@@ -111,6 +111,10 @@ impl FieldExtractor {
         &self.expected
     }
 
+    pub fn expected_fields(&self) -> Vec<Field> {
+        self.expected.iter().filter_map(|slot| Field::try_from(self.path(*slot).to_owned()).ok()).collect()
+    }
+
     pub fn path(&self, slot: Slot) -> &str {
         &self.nodes[slot.0].path
     }

@@ -6,7 +6,7 @@ use super::time::Reading;
 use super::walker::Obstacle;
 use super::{DeadLetterReason, FieldExtractor, Json, Rejection, Slot};
 use crate::config::TimeSettings;
-use crate::position::Header;
+use crate::position::{Headers, NO_HEADERS};
 use crate::time::Time;
 
 /// A valid JSON object, with the picked fields at hand.
@@ -22,16 +22,11 @@ pub struct Event<'a> {
 pub struct RecordParts<'a> {
     pub topic: &'a str,
     pub key: Option<&'a [u8]>,
-    pub headers: &'a dyn Fn() -> Vec<Header>,
+    pub headers: &'a dyn Headers,
 }
 
 impl RecordParts<'_> {
-    pub const NONE: RecordParts<'static> = RecordParts { topic: "", key: None, headers: &Vec::new };
-
-    /// Of several headers with one name, the last counts.
-    pub(super) fn header(&self, name: &str) -> Option<Vec<u8>> {
-        (self.headers)().into_iter().rfind(|(found, _)| found == name)?.1
-    }
+    pub const NONE: RecordParts<'static> = RecordParts { topic: "", key: None, headers: NO_HEADERS };
 }
 
 /// Something that is wrong with one field of an event, and need not cost the rest.

@@ -4,6 +4,7 @@
 
 mod computed;
 mod decimal;
+mod decoder;
 mod explode;
 mod expression;
 mod extractor;
@@ -21,6 +22,7 @@ mod value;
 mod walker;
 
 pub use decimal::{Amount, Decimal};
+pub use decoder::{Answer, Decoder, Undecoded, Width, explain_by_headers};
 pub use explode::{Exploded, Exploder, whole_events};
 pub use extractor::{FieldExtractor, Slot};
 pub use fields::{Event, FieldIssue, IssueKind, RecordParts};
@@ -31,7 +33,9 @@ pub use paths::{each_field, likeness};
 pub use rejection::{DeadLetterReason, Rejection};
 pub use shape::{Contents, contents};
 pub use time::{is_possible, read_time, spells_an_hour};
-pub use value::{Json, commands_a_terminal, write_json_string};
+pub use value::{Json, commands_a_terminal};
+
+pub use crate::schema::write_json_string;
 
 /// The largest event, in bytes.
 pub const MAX_EVENT_BYTES: usize = 4 << 20;

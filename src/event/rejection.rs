@@ -14,6 +14,8 @@ pub struct Rejection {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeadLetterReason {
     NotJson,
+    UnknownSchema,
+    SchemaMismatch,
     TooLarge,
     MissingTime,
     UnreadableTime,
@@ -23,8 +25,10 @@ pub enum DeadLetterReason {
 }
 
 impl DeadLetterReason {
-    pub const ALL: [DeadLetterReason; 7] = [
+    pub const ALL: [DeadLetterReason; 9] = [
         DeadLetterReason::NotJson,
+        DeadLetterReason::UnknownSchema,
+        DeadLetterReason::SchemaMismatch,
         DeadLetterReason::TooLarge,
         DeadLetterReason::MissingTime,
         DeadLetterReason::UnreadableTime,
@@ -36,6 +40,8 @@ impl DeadLetterReason {
     pub fn name(self) -> &'static str {
         match self {
             DeadLetterReason::NotJson => "not_json",
+            DeadLetterReason::UnknownSchema => "unknown_schema",
+            DeadLetterReason::SchemaMismatch => "schema_mismatch",
             DeadLetterReason::TooLarge => "too_large",
             DeadLetterReason::MissingTime => "missing_time",
             DeadLetterReason::UnreadableTime => "unreadable_time",

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterResult};
 
+use super::decoder::no_registry;
 use super::{DeadLetterReason, Json, MAX_EVENT_BYTES, Rejection, mend};
+use crate::schema::Framed;
 
 /// Each element can become a dead letter, and all of a record's must fit one batch.
 pub(super) const MAX_ELEMENTS: usize = 50_000;
@@ -40,22 +42,15 @@ fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Rejection> {
     if record.len() > MAX_EVENT_BYTES {
         return Err(too_large());
     }
-    let after_id = match record {
-        [0, _, _, _, _, rest @ ..] => Some(rest),
-        [1, rest @ ..] => rest.get(16..),
-        _ => None,
-    };
+    let after_id = Framed::by_prefix(record).map(|framed| framed.body);
     let text = simdutf8::basic::from_utf8(after_id.unwrap_or(record)).ok();
     let text = text.map(|text| text.trim_start_matches('\u{feff}').trim_ascii());
     let Some(text) = text.filter(|text| after_id.is_none() || text.starts_with(['{', '[', '"'])) else {
-        return Err(DeadLetterReason::NotJson.because(match record {
-            _ if after_id.is_some() => {
-                "the record starts like a schema registry's id, and what follows is not JSON; send JSON as UTF-8, not Avro or Protobuf"
-            }
-            [0x1f, 0x8b, ..] => "the event is compressed with gzip; send it as it is, or end the file's name in .gz",
-            _ => "the event is not UTF-8; send JSON as UTF-8",
-        }));
+        return Err(if after_id.is_some() { no_registry() } else { not_text(record) });
     };
+    if text.as_bytes().first().is_some_and(u8::is_ascii_control) {
+        return Err(not_text(record));
+    }
     let text = decoded(text.into());
     if !text.starts_with('[') {
         return Ok(Contents::One(text));
@@ -72,6 +67,16 @@ fn unwrapped(record: &[u8]) -> Result<Contents<'_>, Rejection> {
     }
     let (Contents::List(text, _) | Contents::One(text)) = &list;
     Err(not_an_object(text))
+}
+
+fn not_text(record: &[u8]) -> Rejection {
+    DeadLetterReason::NotJson.because(match record {
+        [0x1f, 0x8b, ..] => "the event is compressed with gzip; send it as it is, or end the file's name in .gz",
+        [3, 0 | 5, ..] if record.len() > 18 => {
+            "the record starts like one for AWS Glue's registry, which cannot be read; use Confluent's framing, or a `schema` file"
+        }
+        _ => "the event is not UTF-8 text; send JSON as UTF-8, or for Avro or Protobuf with no id, set the stream's `schema`",
+    })
 }
 
 pub(super) fn too_large() -> Rejection {

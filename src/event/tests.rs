@@ -88,7 +88,7 @@ fn what_is_not_an_event_says_why() {
         ("null", "not a JSON object"),
         ("[1,2]", "not a JSON object"),
         (r#""a line of a log""#, "not a JSON object"),
-        ("\0\0\0\0\x07\x02a", "schema registry"),
+        ("\0\0\0\0\x07\x02a", "[registry]"),
         (&crowd, "50000 events"),
         (r#"{"a":{}}"#, "name a field inside it"),
         (&deep, "200 levels"),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::time::{self, Reading};
-use super::{Amount, Decimal, FieldExtractor, MAX_KEY_BYTES, Number, decimal, mend, read_time};
+use super::{Amount, Decimal, FieldExtractor, MAX_KEY_BYTES, Number, decimal, mend, read_time, write_json_string};
 use crate::config::TimeSettings;
 use crate::time::Time;
 
@@ -147,12 +147,4 @@ impl<'a> Json<'a> {
 
 pub fn commands_a_terminal(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-pub fn write_json_string(text: &str, to: &mut String) {
-    if text.bytes().fold(false, |found, byte| found | matches!(byte, ..0x20 | b'"' | b'\\')) {
-        to.push_str(&serde_json::to_string(text).expect("any text is a JSON string"));
-    } else {
-        to.extend(["\"", text, "\""]);
-    }
 }

@@ -1,13 +1,14 @@
 //! What ingest does with one record: find its events, judge each one's time, and fold it into the batch.
 
+use super::decode::{Decoded, Decoding};
 use super::series::Fallback;
 use super::source::SourcePartition;
 use super::{Ingest, Record};
 use crate::config::{Stream, TimeSettings};
 use crate::effect::{RejectedEvent, TooLate};
 use crate::event::{
-    Contents, DeadLetterReason, Event, Exploded, IssueKind, RecordParts, Rejection, Slot, contents, is_possible,
-    spells_an_hour, valid_json,
+    Contents, DeadLetterReason, Event, Exploded, IssueKind, RecordParts, Rejection, Slot, contents, explain_by_headers,
+    is_possible, spells_an_hour, valid_json,
 };
 use crate::format::{Leap, Problem};
 use crate::position::{Offset, Origin};
@@ -34,15 +35,39 @@ impl Ingest {
     /// Takes the next record of the partition with this index, and returns what of it is to be a dead letter.
     #[inline]
     pub fn accept(&mut self, index: usize, record: &Record<'_>, now: Time) -> Vec<RejectedEvent> {
-        let (source, mut rejected) = (&mut self.sources[index], Vec::new());
-        if record.offset < source.position {
-            return rejected;
+        if record.offset < self.sources[index].position {
+            return Vec::new();
         }
+        let Some(decoding) = &mut self.decoding else { return self.take(index, record, record.value.map(Ok), now) };
+        let mut json = std::mem::take(&mut self.decoded);
+        let rejected = match decoding.decode(record, &mut json).filter(|_| !self.sources[index].is_held) {
+            Some(Decoded { key, value }) => {
+                self.take(index, &Record { key: key.as_deref().or(record.key), ..*record }, value, now)
+            }
+            None => {
+                self.sources[index].is_held = true;
+                Vec::new()
+            }
+        };
+        self.decoded = json;
+        rejected
+    }
+
+    /// `json` is the record's value, decoded if it has a schema.
+    #[inline(always)]
+    fn take(
+        &mut self,
+        index: usize,
+        record: &Record<'_>,
+        json: Option<Result<&[u8], Rejection>>,
+        now: Time,
+    ) -> Vec<RejectedEvent> {
+        let (source, mut rejected) = (&mut self.sources[index], Vec::new());
         source.audit.pass(record.offset);
         let is_new = record.offset >= source.next;
-        let value = record.value.filter(|value| !value.trim_ascii_start().is_empty());
+        let json = json.filter(|json| !json.as_ref().is_ok_and(|json| json.trim_ascii_start().is_empty()));
         self.had_list = false;
-        let outcome = match value.map(contents) {
+        let outcome = match json.map(|json| json.and_then(contents)) {
             None => None,
             Some(Err(rejection)) => Some(Err(rejection)),
             Some(Ok(Contents::One(text))) if self.exploder.is_none() => {
@@ -54,7 +79,8 @@ impl Ingest {
             rejected.clear();
         }
 
-        let source = &mut self.sources[index];
+        let (source, has_registry) =
+            (&mut self.sources[index], self.decoding.as_ref().is_some_and(Decoding::has_registry));
         source.reach(record.offset.next());
         if is_new {
             source.checkpoint.history.mark_if_due(source.next);
@@ -66,6 +92,7 @@ impl Ingest {
                 Some(Ok(Fate::Filtered)) => ledger.filtered += 1,
                 Some(Err(rejection)) => {
                     ledger.dead += 1;
+                    let rejection = explain_by_headers(rejection, record.headers, has_registry);
                     rejected.push(RejectedEvent { rejection, element: None });
                 }
                 None => ledger.skipped += 1,
@@ -96,7 +123,7 @@ impl Ingest {
             && let Some((_, text)) = contents.events().next()
         {
             // A misspelt `explode` gives no event at all, and must still be named.
-            self.sources[index].findings.observe(&self.extractor.pick(&text, record.timestamp)?);
+            self.sources[index].findings.observe(&self.extractor.pick(&text, record.timestamp)?, || None);
         }
         let (exploded, mut fate) = (exploded.as_ref(), None);
         let listed = exploded.is_none().then(|| contents.events()).into_iter().flatten();
@@ -129,8 +156,15 @@ impl Ingest {
         }
         let parts = RecordParts { topic: &self.source_topics[index], key: record.key, headers: record.headers };
         let event = self.extractor.pick_from(text, record.timestamp, &parts)?;
+        let whole = || {
+            let text = match exploded {
+                Some(exploded) => exploded.whole(element.unwrap_or(0)),
+                None => self.decoding.as_ref().filter(|_| element.is_none())?.whole(record)?,
+            };
+            Some(valid_json(&text))
+        };
         if is_new {
-            source.findings.observe(&event);
+            source.findings.observe(&event, whole);
         }
         match self.predicate.verdict(&event) {
             Some(true) => {}
@@ -189,8 +223,7 @@ impl Ingest {
             if let Some(watermark) = window.add(time, source.checkpoint.watermark) {
                 was_too_late = true;
                 let late = TooLate { window: window.name(), key: window.key(), time, watermark, origin };
-                let whole = exploded.zip(element).map(|(exploded, place)| valid_json(&exploded.whole(place)));
-                late.write(whole.as_deref().unwrap_or(event.text()), self.late_limit_bytes, &mut self.outbox);
+                late.write(whole().as_deref().unwrap_or(event.text()), self.late_limit_bytes, &mut self.outbox);
                 source.findings.count(Problem::TooLate, window.name(), now, || {
                     let way_out = "raise `allowed_lateness`, or see `tidemark advise`";
                     (offset, format!("its time is {time}, and the watermark was {watermark}; {way_out}"))

@@ -73,15 +73,16 @@ impl FindingCounter {
         }
     }
 
-    /// Notes which configured fields the event has. It costs nothing once each has been seen.
+    /// Notes which configured fields the event has. It costs nothing once each has been seen. `whole` gives the
+    /// event with all its fields, where it came with only the configured ones.
     #[inline]
-    pub fn observe(&mut self, event: &Event<'_>) {
+    pub fn observe(&mut self, event: &Event<'_>, whole: impl FnOnce() -> Option<String>) {
         if !self.unseen.is_empty() {
-            self.look_for_unseen(event);
+            self.look_for_unseen(event, whole);
         }
     }
 
-    fn look_for_unseen(&mut self, event: &Event<'_>) {
+    fn look_for_unseen(&mut self, event: &Event<'_>, whole: impl FnOnce() -> Option<String>) {
         let FieldPresence { seen, unseen } = &mut self.whole.fields;
         for slot in self.unseen.extract_if(.., |slot| event.mentions(*slot)) {
             unseen.remove(event.path(slot));
@@ -93,7 +94,7 @@ impl FindingCounter {
             return;
         }
         let mut paths = Vec::new();
-        each_field(event.text(), |path, _| paths.push(Json(path).excerpt()));
+        each_field(whole().as_deref().unwrap_or(event.text()), |path, _| paths.push(Json(path).excerpt()));
         for wanted in self.unseen.iter().map(|slot| event.path(*slot)) {
             let known = unseen.get(wanted);
             let scored = paths.iter().chain(known.into_iter().flatten()).map(|path| (likeness(wanted, path), path));

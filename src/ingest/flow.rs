@@ -1,4 +1,5 @@
-//! Which partitions ingest reads: it pauses those that lead while memory is short, and all while the publishers lag.
+//! Which partitions ingest reads: it pauses those that lead while memory is short or that wait for a
+//! schema, and all while the publishers lag.
 
 use super::Ingest;
 use crate::config::Stream;
@@ -84,10 +85,17 @@ impl FlowControl {
             ingest.bound_skew(ends, others);
         }
         let pressure = publishers.iter().map(|(state, _)| state.pressure()).max().unwrap_or_default();
-        let paused = ingest.must_wait(others.as_deref().unwrap_or_default(), pressure);
+        let mut paused = ingest.must_wait(others.as_deref().unwrap_or_default(), pressure);
+        paused.iter_mut().zip(&ingest.sources).for_each(|(paused, source)| *paused |= source.is_held);
         self.must_seek |= paused != self.paused;
         self.paused = paused;
         Lag { records, watermark }
+    }
+
+    /// Reads every partition again from its position. The next lookup pauses those that must still wait.
+    pub fn rewind(&mut self) {
+        self.paused.fill(false);
+        (self.must_seek, self.asked_at) = (true, Time::MIN);
     }
 
     /// Returns where to read each partition from, if that has changed. `None` pauses one.

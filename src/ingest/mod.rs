@@ -1,6 +1,6 @@
 //! The first stage. It judges each record of its input partitions, and folds it into a batch of effects.
 //!
-//! A record goes through `accept`, and from there to `windows`, `series` and `analyzers`. `batch` says how full the batch
+//! A record goes through `decode` and `accept`, and from there to `windows`, `series` and `analyzers`. `batch` says how full the batch
 //! is and seals it, `flow` decides which partitions are read, and `recovery` where reading starts.
 
 mod accept;
@@ -10,6 +10,7 @@ mod batch;
 mod batch_index;
 mod change_feed;
 mod clock;
+mod decode;
 mod findings;
 mod flow;
 mod log_throttle;
@@ -33,11 +34,12 @@ use crate::config::{Config, Stream, TimeSettings};
 use crate::effect::{Outbox, Rows};
 use crate::event::{Exploder, FieldExtractor, Predicate, Slot};
 use crate::format::{Checkpoint, FieldPresence, Reset};
-use crate::position::{Header, Offset};
+use crate::position::{Headers, Offset};
 use crate::time::Time;
 use crate::window::PartitionWatermark;
 use analyzers::AnalyzerPreAggregator;
 use batch::max_row_bytes;
+use decode::Decoding;
 use source::SourcePartition;
 use windows::WindowPreAggregator;
 
@@ -47,7 +49,7 @@ pub struct Record<'a> {
     pub timestamp: Option<Time>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    pub headers: &'a dyn Fn() -> Vec<Header>,
+    pub headers: &'a dyn Headers,
 }
 
 pub struct Ingest {
@@ -66,6 +68,9 @@ pub struct Ingest {
     topics: Vec<(String, u32)>,
     /// Each source has its topic here too, where an event can borrow it while the source changes.
     source_topics: Vec<String>,
+    decoding: Option<Decoding>,
+    /// This holds the JSON of the last record that had a schema.
+    decoded: Vec<u8>,
     exploder: Option<Exploder>,
     extractor: FieldExtractor,
     predicate: Predicate,
@@ -110,6 +115,8 @@ impl Ingest {
                 Some(_) => Exploder::whole(path),
                 None => Exploder::slim(path, &extractor),
             }),
+            decoding: Decoding::new(config, stream, extractor.expected_fields()),
+            decoded: Vec::new(),
             stream: stream.clone(),
             time_settings: stream.time_settings(),
             topics,
@@ -167,8 +174,10 @@ impl Ingest {
 
     /// The partition has no records before `position` that are still to come.
     pub fn reached(&mut self, index: usize, position: Offset) {
-        self.sources[index].reach(position);
-        self.confirm_silence();
+        if !self.sources[index].is_held {
+            self.sources[index].reach(position);
+            self.confirm_silence();
+        }
     }
 
     /// The watermarks of its own partitions, and then of the stream's `others`.

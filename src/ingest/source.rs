@@ -25,6 +25,8 @@ pub struct SourcePartition {
     pub findings: FindingCounter,
     /// The record at this offset had the last accepted event.
     pub last_offset: Option<Offset>,
+    /// Whether its next record waits for a schema.
+    pub is_held: bool,
     /// Whether there is anything to commit.
     pub is_changed: bool,
     /// Whether the publishers have anything to learn.
@@ -56,6 +58,7 @@ impl SourcePartition {
             checkpoint,
             dead,
             audit,
+            is_held: false,
             is_changed: true,
             has_news: true,
             known_end: None,

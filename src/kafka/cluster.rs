@@ -247,7 +247,7 @@ impl Broker for Cluster {
         blocking(move || {
             let mut found = vec![DeadLetters { places: Vec::new(), are_all }; among.len()];
             open()?.read_all(|_, letter| {
-                if let Some((from, offset, element)) = origin_of_dead_letter(&(letter.headers)(), &stream)
+                if let Some((from, offset, element)) = origin_of_dead_letter(&letter.headers.all(), &stream)
                     && let Some(index) =
                         among.iter().position(|(partition, range)| *partition == from && range.contains(&offset))
                 {

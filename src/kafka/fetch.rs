@@ -2,6 +2,7 @@
 //!
 //! Group events stay on the consumer's queue. So the worker can stay in its group while it reads nothing.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 use super::{ConsumerRecord, Delivery, RecordHandler};
 use crate::Result;
-use crate::position::{Header, Offset, Partition};
+use crate::position::{Header, Headers, Offset, Partition};
 use crate::time::Time;
 
 pub const RECORDS_A_READ: usize = 1000;
@@ -149,7 +150,7 @@ unsafe fn deliver(
             timestamp: (timestamp >= 0).then_some(Time::from_millis(timestamp)),
             key: bytes(message.key, message.key_len),
             value: bytes(message.payload, message.len),
-            headers: &|| headers(message),
+            headers: &MessageHeaders(message),
         };
         receiver(index, Delivery::Record(record))
     }
@@ -161,17 +162,31 @@ unsafe fn bytes<'a>(start: *const std::ffi::c_void, length: usize) -> Option<&'a
     (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
 }
 
-/// `message` must come from librdkafka.
-unsafe fn headers(message: &c::rd_kafka_message_t) -> Vec<Header> {
-    let (mut list, mut all) = (ptr::null_mut(), Vec::new());
-    let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
-    let fine = |code| code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
-    // SAFETY: the list belongs to the message, and each header is copied out of it.
-    unsafe {
-        let has_any = fine(c::rd_kafka_message_headers(message, &mut list));
-        while has_any && fine(c::rd_kafka_header_get_all(list, all.len(), &mut name, &mut value, &mut length)) {
-            all.push((CStr::from_ptr(name).to_string_lossy().into_owned(), bytes(value, length).map(<[u8]>::to_vec)));
-        }
+/// The message must come from librdkafka.
+struct MessageHeaders<'a>(&'a c::rd_kafka_message_t);
+
+impl MessageHeaders<'_> {
+    fn each(&self) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
+        let (fine, mut list) = (|code| code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, ptr::null_mut());
+        // SAFETY: the message is alive.
+        let has_any = fine(unsafe { c::rd_kafka_message_headers(self.0, &mut list) });
+        (0..).map_while(move |index| {
+            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            // SAFETY: the list and its headers belong to the message, which outlives what is returned.
+            unsafe {
+                (has_any && fine(c::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut length)))
+                    .then(|| (CStr::from_ptr(name), bytes(value, length)))
+            }
+        })
     }
-    all
+}
+
+impl Headers for MessageHeaders<'_> {
+    fn all(&self) -> Vec<Header> {
+        self.each().map(|(name, value)| (name.to_string_lossy().into_owned(), value.map(<[u8]>::to_vec))).collect()
+    }
+
+    fn last(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        self.each().filter(|(found, _)| found.to_bytes() == name.as_bytes()).last()?.1.map(Cow::Borrowed)
+    }
 }

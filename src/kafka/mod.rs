@@ -25,12 +25,13 @@ use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
 
 pub use cluster::Cluster;
+pub use newest::SampledRecord;
 pub use producer::Sender;
 pub use topics::{RecordLimits, TopicPlan};
 
 use crate::Result;
 use crate::effect::{DeadLetters, Outbox};
-use crate::position::{Commit, Header, Offset, Partition, RecordId, TopicMetadata};
+use crate::position::{Commit, Headers, Offset, Partition, RecordId, TopicMetadata};
 use crate::time::Time;
 
 /// One consumer in a group, as the group's coordinator describes it.
@@ -137,8 +138,7 @@ pub struct ConsumerRecord<'a> {
     pub timestamp: Option<Time>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// Parsing them costs, and only dead letters and some expressions need them.
-    pub headers: &'a dyn Fn() -> Vec<Header>,
+    pub headers: &'a dyn Headers,
 }
 
 pub enum Delivery<'a> {

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::client::blocking;
 use super::reader::Reader;
 use super::{Broker, Cluster, OffsetSpec};
-use crate::position::{Offset, Partition, TopicMetadata};
+use crate::position::{Header, Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -14,6 +14,7 @@ pub struct SampledRecord {
     pub partition: Partition,
     pub offset: Offset,
     pub value: Vec<u8>,
+    pub headers: Vec<Header>,
 }
 
 /// The newest records so far are kept in the order of their timestamps.
@@ -56,8 +57,12 @@ impl Newest {
         let mut newest = Newest::default();
         reader.until_open_transaction().read_all(|partition, record| {
             if let Some(value) = record.value.filter(|value| !value.trim_ascii().is_empty()) {
-                let sampled =
-                    SampledRecord { partition: partition.clone(), offset: record.offset, value: value.into() };
+                let sampled = SampledRecord {
+                    partition: partition.clone(),
+                    offset: record.offset,
+                    value: value.into(),
+                    headers: record.headers.all(),
+                };
                 newest.records.insert((record.timestamp, record.offset, partition.to_string()), sampled);
                 newest.bytes += value.len();
                 newest.is_full |= newest.records.len() >= limit || newest.bytes > max_bytes;

@@ -10,6 +10,8 @@ use crate::{Error, Result};
 pub struct Proposal {
     pub brokers: String,
     pub topic: String,
+    pub registry: Option<String>,
+    needs_login: bool,
     explode: Option<Field>,
     time: Choice,
     needs_zone: bool,
@@ -26,6 +28,8 @@ impl Default for Proposal {
         Proposal {
             brokers: "127.0.0.1:${KAFKA_PORT:-9092}".into(),
             topic: "events".into(),
+            registry: None,
+            needs_login: false,
             explode: None,
             time,
             needs_zone: false,
@@ -39,6 +43,7 @@ impl Default for Proposal {
 }
 
 const NO_ZONE: &str = "the sample's times have no offset, so events are dead letters until this names their zone";
+const NO_LOGIN: &str = "a login is never printed, so set the registry's `username` and `password`";
 
 impl Proposal {
     pub fn fit(&mut self, records: &[Vec<u8>], now: Time) -> Result<()> {
@@ -65,10 +70,21 @@ impl Proposal {
         Ok(())
     }
 
+    /// Takes the login out of the registry's URL, so that it is not printed.
+    pub fn hide_login(&mut self) {
+        if let Some(mut url) =
+            self.registry.as_ref().and_then(|url| url::Url::parse(url).ok()).filter(|url| url.password().is_some())
+        {
+            self.needs_login = url.set_username("").and(url.set_password(None)).is_ok();
+            self.registry = Some(url.into());
+        }
+    }
+
     pub fn left_open(&self) -> impl Iterator<Item = (&str, &str)> {
         let choices = [("time", &self.time), ("id", &self.id), ("key", &self.key), ("sum", &self.amount)];
         let open = choices.into_iter().filter_map(|(key, choice)| Some((key, choice.as_ref().err()?.as_str())));
         open.chain(self.needs_zone.then_some(("time_zone", NO_ZONE)))
+            .chain(self.needs_login.then_some(("password", NO_LOGIN)))
     }
 
     pub fn toml(&self) -> String {
@@ -89,6 +105,9 @@ impl Proposal {
                 quoted(path.path())
             )
         });
+        let login = self.needs_login.then(|| format!("# Left open: {NO_LOGIN}.\n")).unwrap_or_default();
+        let registry = self.registry.as_ref().map(|url| format!("[registry]\nurl = {}\n{login}\n", quoted(url)));
+        let registry = registry.unwrap_or_default();
         format!(
             r#"# It names the consumer groups, the output topics, the keyspace and the Redis prefix.
 name = "analytics"
@@ -102,7 +121,7 @@ nodes = ["127.0.0.1:${{CASSANDRA_PORT:-9042}}"]
 [redis]
 url = "redis://127.0.0.1:${{REDIS_PORT:-6379}}"
 
-[stream.events]
+{registry}[stream.events]
 topics = [{topic}]{explode}
 # When each event happened. Without it, the record's timestamp is used.
 {time}{zone}

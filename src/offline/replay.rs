@@ -7,7 +7,7 @@ use crate::config::{Config, Stream};
 use crate::effect::RejectedEvent;
 use crate::format::Checkpoint;
 use crate::ingest::{Ingest, PartitionStart, Record, Report};
-use crate::position::{Offset, Partition};
+use crate::position::{NO_HEADERS, Offset, Partition};
 use crate::publish::Publisher;
 use crate::time::{Span, Time};
 use crate::window::{Assigner, ResultRecord};
@@ -32,7 +32,7 @@ impl Replay {
     pub fn new(config: &Config, stream: &Stream) -> Replay {
         let topic = &stream.topics[0];
         let start = PartitionStart::new(Partition::new(topic, 0), Offset(0), Checkpoint::default());
-        let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![start]).without_stores();
+        let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![start]).without_stores().reading_json();
         let next_firing = vec![Time::MIN; ingest.windows.len()];
         Replay { ingest, publisher: Publisher::default(), next_firing }
     }
@@ -49,7 +49,7 @@ impl Replay {
         let before = self.ingest.sources[0].checkpoint.watermark;
         let rejected = self.ingest.accept(
             0,
-            &Record { offset, timestamp: Some(now), key: None, value: Some(record), headers: &Vec::new },
+            &Record { offset, timestamp: Some(now), key: None, value: Some(record), headers: NO_HEADERS },
             now,
         );
         if !rejected.is_empty() && !self.ingest.had_list {

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::Queries;
 use crate::kafka::TopicPlan;
+use crate::registry::Registry;
 use crate::{Error, Result};
 
 #[derive(Serialize)]
@@ -31,17 +32,26 @@ fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 impl Queries {
-    pub async fn check(&self) -> [CheckResult; 3] {
+    pub async fn check(&self) -> Vec<CheckResult> {
         let finding = |service, address, report: CheckReport| match report {
             Ok((detail, warnings)) => CheckResult { service, address, ok: true, detail, warnings },
             Err(error) => CheckResult { service, address, ok: false, detail: error.to_string(), warnings: Vec::new() },
         };
         let (kafka, cassandra, redis) = tokio::join!(self.check_kafka(), self.check_cassandra(), self.check_redis());
-        [
+        let mut results = vec![
             finding("kafka", self.kafka.address().to_owned(), kafka),
             finding("cassandra", self.config.cassandra.nodes.join(","), cassandra),
             finding("redis", self.config.redis.address(), redis),
-        ]
+        ];
+        if let Some(settings) = self.config.registry.clone() {
+            let address = settings.address();
+            let formats = tokio::task::spawn_blocking(move || Registry::new(&settings)?.formats()).await;
+            let report = formats
+                .expect("a request does not panic")
+                .map(|formats| (format!("formats: {}", formats.join(", ")), Vec::new()));
+            results.push(finding("registry", address, report));
+        }
+        results
     }
 
     async fn check_kafka(&self) -> CheckReport {

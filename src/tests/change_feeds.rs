@@ -3,6 +3,7 @@
 use super::*;
 
 use crate::ingest::Record;
+use crate::position::NO_HEADERS;
 
 const DUE: &str = "2026-07-01T10:00:00Z";
 
@@ -18,7 +19,7 @@ fn writes(index: &str, key: Value, operation: &str, before: Value, after: Value)
         timestamp: Some(NOW),
         key: Some(key.as_bytes()),
         value: Some(value.as_bytes()),
-        headers: &Vec::new,
+        headers: NO_HEADERS,
     };
     let rejected = ingest.accept(0, &record, NOW).pop();
     let rows = ingest.take_rows().remove(0);

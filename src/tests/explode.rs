@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::*;
 use crate::event::{Exploder, FieldExtractor, contents, whole_events};
 use crate::format::Ledger;
+use crate::position::NO_HEADERS;
 
 /// Unnests by copying the whole record for each element. It is `None` if the path meets a plain value.
 fn naive_events(value: &Value, path: &[&str]) -> Option<Vec<Value>> {
@@ -90,7 +91,7 @@ fn a_bad_element_is_a_dead_letter_that_holds_its_whole_event_and_its_siblings_co
         timestamp: Some(NOW),
         key: None,
         value: Some(value.as_bytes()),
-        headers: &Vec::new,
+        headers: NO_HEADERS,
     };
     let rejected = pipeline.ingests[0].accept(0, &record, NOW);
     assert_eq!(rejected.into_iter().map(|one| one.element).collect::<Vec<_>>(), [Some((1, order(0, bad).to_string()))]);

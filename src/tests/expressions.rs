@@ -15,7 +15,7 @@ fn evaluate(expression: &str, event: &str) -> (String, Vec<String>) {
     let config = parse(expression).unwrap();
     let mut extractor = FieldExtractor::of_stream(&config.streams[0]);
     let slot = extractor.want(&config.streams[0].fields.0[0].0);
-    let headers = || {
+    let headers: Vec<crate::position::Header> = {
         [("h", &b"first"[..]), ("h", b"last"), ("raw", b"\xff")]
             .map(|(name, value)| (name.into(), Some(value.into())))
             .into()

@@ -4,6 +4,7 @@ use super::*;
 use crate::event::DeadLetterReason;
 use crate::format::Ledger;
 use crate::ingest::Record;
+use crate::position::NO_HEADERS;
 
 /// The key and the values of each final window. Each event is given its fields but the time.
 fn finals(window: &str, fields: &[&str]) -> Value {
@@ -61,7 +62,7 @@ fn rejections(stream: &str, rest: &str, record: &str) -> Vec<(Option<u32>, DeadL
         timestamp: Some(NOW),
         key: None,
         value: Some(record.as_bytes()),
-        headers: &Vec::new,
+        headers: NO_HEADERS,
     };
     let rejected = pipeline.ingests[0].accept(0, &record, NOW).into_iter();
     rejected.map(|dead| (dead.element.map(|(index, _)| index), dead.rejection.reason)).collect()

@@ -26,7 +26,7 @@ use crate::effect::{Outbox, RecordWriter, Topic};
 use crate::format::{Checkpoint, Findings, Message, PARTIAL_PARTITIONS};
 use crate::ingest::{Batch, Ingest, PartitionStart, Record, Report, by_offset};
 use crate::offline::{Replay, Replayed};
-use crate::position::{Offset, Partition};
+use crate::position::{NO_HEADERS, Offset, Partition};
 use crate::publish::Publisher;
 use crate::time::Time;
 use crate::window::ResultRecord;
@@ -91,7 +91,7 @@ impl Pipeline {
 
     fn offer(&mut self, partition: usize, value: Option<&[u8]>) -> Result<(), String> {
         let offset = self.ingests[partition].positions().next().unwrap();
-        let record = Record { offset, timestamp: Some(self.now), key: None, value, headers: &Vec::new };
+        let record = Record { offset, timestamp: Some(self.now), key: None, value, headers: NO_HEADERS };
         self.ingests[partition].accept(0, &record, self.now).pop().map_or(Ok(()), |dead| Err(dead.rejection.message))
     }
 

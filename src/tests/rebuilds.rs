@@ -6,6 +6,7 @@ use super::*;
 
 use crate::format::Checkpoint;
 use crate::ingest::{Ingest, PartitionStart, Record};
+use crate::position::NO_HEADERS;
 
 const COUNTER: &str = "[analyzer.a]\nbucket = '1s'";
 
@@ -23,7 +24,7 @@ fn read(ingest: &mut Ingest, log: impl IntoIterator<Item = (usize, i64)>) {
             timestamp: None,
             key: None,
             value: Some(event.as_bytes()),
-            headers: &Vec::new,
+            headers: NO_HEADERS,
         };
         ingest.accept(0, &record, NOW);
     }

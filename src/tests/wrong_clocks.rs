@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::ingest::Record;
+use crate::position::NO_HEADERS;
 use crate::time::Span;
 use crate::window::EventTimes;
 
@@ -16,7 +17,7 @@ fn minute(number: i64) -> Time {
 fn send_stamped(pipeline: &mut Pipeline, time: Time, timestamp: Option<Time>) {
     let (ingest, event) = (&mut pipeline.ingests[0], json!({ "ts": time.millis() }).to_string());
     let offset = ingest.positions().next().unwrap();
-    let record = Record { offset, timestamp, key: None, value: Some(event.as_bytes()), headers: &Vec::new };
+    let record = Record { offset, timestamp, key: None, value: Some(event.as_bytes()), headers: NO_HEADERS };
     assert!(ingest.accept(0, &record, pipeline.now).is_empty());
 }
 

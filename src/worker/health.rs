@@ -32,6 +32,7 @@ pub enum Activity {
     /// The stage has paused the partitions whose watermarks lead.
     HoldingBack,
     WaitingForPublishers,
+    WaitingForRegistry,
 }
 
 #[derive(Clone, Default)]
@@ -89,6 +90,7 @@ impl ConsumerState {
                  which `tidemark status` names"
             }
             Activity::WaitingForPublishers => "it waits for the publishers, which are behind",
+            Activity::WaitingForRegistry => "it waits for a schema from the registry; run `tidemark check`",
         };
         let failure = self.failure.as_ref().map(|failure| format!(" (its last failure: {failure})"));
         Some(format!("has made no progress for {} seconds: {cause}{}", waited.as_secs(), failure.unwrap_or_default()))

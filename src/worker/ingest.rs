@@ -8,11 +8,13 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::background::take_if_finished;
 use super::backoff::Backoff;
 use super::catch_up::CatchUpTarget;
 use super::lookup::LookupRequest;
 use super::names::ingest_group;
 use super::recovery::Recovery;
+use super::schemas::SchemaFetch;
 use super::services::{Services, TargetTable};
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::analyzer::incomplete_before;
@@ -53,6 +55,7 @@ pub struct IngestTask {
     /// These entries go to the journal after the first commit.
     beginnings: Vec<JournalEntry>,
     lookup: Option<AbortOnDropHandle<Result<(OffsetLookup, Offset)>>>,
+    schemas: SchemaFetch,
     backoff: Arc<Mutex<Backoff>>,
     _sweeper: AbortOnDropHandle<()>,
 }
@@ -82,6 +85,8 @@ impl Stage for IngestStage {
         let counts = topics.iter().map(|topic| (topic.name.clone(), topic.partitions)).collect();
         let mut ingest = Ingest::new(&services.config, stream, counts, starts);
         ingest.limit_late_records(services.limits.late_bytes);
+        let known = services.registry.iter().flat_map(|registry| registry.known());
+        ingest.learn_schemas(known.map(|(id, schema)| (id, Ok(schema))), services.now());
         for partition in TopicMetadata::all_partitions(topics) {
             // Other workers' partitions may have had a field that this one's never do.
             let seen = journal.findings(&stream.name, &partition).fields.seen;
@@ -116,6 +121,7 @@ impl Stage for IngestStage {
             is_settled: false,
             beginnings: journal.beginnings(&self.group(), topics, partitions),
             lookup: None,
+            schemas: SchemaFetch::default(),
             backoff: self.backoff.clone(),
             _sweeper: AbortOnDropHandle::new(tokio::spawn(keep_sweeping(services.clone(), stream.clone()))),
         })
@@ -146,9 +152,8 @@ impl IngestTask {
 
     /// Takes in the lookup that has ended, and starts the next if it is due.
     fn tend_lookup(&mut self, now: Time) -> Result<()> {
-        if let Some(lookup) = self.lookup.take_if(|lookup| lookup.is_finished()) {
-            let joined = tokio::task::unconstrained(lookup).now_or_never().expect("it has finished");
-            match joined.expect("a lookup does not panic") {
+        if let Some(outcome) = take_if_finished(&mut self.lookup) {
+            match outcome {
                 Ok((lookup, journal_end)) => {
                     self.request.journal_end = Some(journal_end);
                     self.take_in(&lookup);
@@ -193,7 +198,7 @@ impl StageTask for IngestTask {
         let rejected = self.ingest.accept(index, &Record { offset, timestamp, key, value, headers }, now);
         if !rejected.is_empty() {
             let letter =
-                ProducerRecord { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers() };
+                ProducerRecord { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers.all() };
             let (from, max_bytes) = ((&self.request.partitions[index], offset), self.services.limits.dead_bytes);
             let stream = &self.request.stream.name;
             rejected
@@ -207,11 +212,22 @@ impl StageTask for IngestTask {
         self.flow.wants_records()
     }
 
+    fn is_held(&self, index: usize) -> bool {
+        self.ingest.sources[index].is_held
+    }
+
+    fn waits_for_registry(&self) -> bool {
+        self.schemas.is_waiting()
+    }
+
     fn reached(&mut self, index: usize, offset: Offset) {
         self.ingest.reached(index, offset);
     }
 
     fn tend(&mut self, now: Time) -> Result<BatchState> {
+        if self.schemas.tend(&mut self.ingest, &self.services)? {
+            self.flow.rewind();
+        }
         self.tend_lookup(now)?;
         Ok(match self.ingest.batch_state(now) {
             BatchState::Empty if self.has_reached_target() => BatchState::Filling,

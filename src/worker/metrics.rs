@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 type Labels = Vec<(&'static str, String)>;
 
-const SERVICES: [&str; 3] = ["Kafka", "Cassandra", "Redis"];
+const SERVICES: [&str; 4] = ["Kafka", "Cassandra", "Redis", crate::registry::SERVICE];
 
 pub struct Metrics {
     registry: Registry,

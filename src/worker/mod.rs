@@ -4,6 +4,7 @@
 //! In `runner`, the stores acknowledge before the offsets commit. In `driver`, every rebalance and every failure is answered
 //! by forgetting all that is not committed.
 
+mod background;
 mod backoff;
 mod catch_up;
 mod driver;
@@ -19,6 +20,7 @@ mod publish;
 mod recovery;
 mod reports;
 mod runner;
+mod schemas;
 mod services;
 mod stage;
 mod start;

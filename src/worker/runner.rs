@@ -179,8 +179,11 @@ impl<T: StageTask> TaskRunner<T> {
             Delivery::Record(record) => {
                 let now = *now.get_or_insert_with(|| services.now());
                 policy.note_record(index, record.timestamp, now);
-                epochs.pass(index, record.offset, record.leader_epoch);
-                task.accept(index, &record, now)
+                task.accept(index, &record, now)?;
+                if !task.is_held(index) {
+                    epochs.pass(index, record.offset, record.leader_epoch);
+                }
+                Ok(())
             }
             Delivery::End(offset) => {
                 policy.note_end(index);
@@ -196,6 +199,8 @@ impl<T: StageTask> TaskRunner<T> {
             Activity::Writing
         } else if !self.task.wants_records() {
             Activity::WaitingForPublishers
+        } else if self.task.waits_for_registry() {
+            Activity::WaitingForRegistry
         } else if self.is_any_paused {
             Activity::HoldingBack
         } else {

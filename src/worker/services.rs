@@ -19,6 +19,7 @@ use crate::effect::{Layout, Rows};
 use crate::format::{Committed, Journal, JournalEntry};
 use crate::kafka::{Broker, RecordLimits};
 use crate::position::{Offset, Partition};
+use crate::registry::SchemaSource;
 use crate::series::Table;
 use crate::time::Time;
 
@@ -40,6 +41,7 @@ pub struct Services {
     pub tables: Option<Arc<dyn TableStore>>,
     /// The analyzers are by name.
     pub analyzers: HashMap<String, Arc<dyn FencedStore>>,
+    pub registry: Option<Arc<dyn SchemaSource>>,
     pub limits: RecordLimits,
     pub metrics: Arc<Metrics>,
     pub throttles: LogThrottles,

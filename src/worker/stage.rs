@@ -66,6 +66,15 @@ pub trait StageTask {
 
     fn accept(&mut self, index: usize, record: &ConsumerRecord<'_>, now: Time) -> Result<()>;
 
+    /// Whether the partition's last record was not taken, so that it will be read again.
+    fn is_held(&self, _index: usize) -> bool {
+        false
+    }
+
+    fn waits_for_registry(&self) -> bool {
+        false
+    }
+
     fn reached(&mut self, index: usize, offset: Offset);
 
     /// Does what is due by the clock. It must not wait.

@@ -25,6 +25,7 @@ use crate::cassandra::Cassandra;
 use crate::config::Config;
 use crate::kafka::{Cluster, ConsumerSpec, RecordLimits, TopicPlan};
 use crate::position::TopicMetadata;
+use crate::registry::Registry;
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -130,6 +131,7 @@ async fn connect(
     stop: CancellationToken,
 ) -> Result<(Arc<Services>, Vec<IngestStage>)> {
     let kafka = Arc::new(Cluster::new(&config));
+    let registry = config.registry.as_ref().map(Registry::new).transpose()?.map(|registry| Arc::new(registry) as _);
     let analyzers: Vec<_> =
         config.analyzers.values().map(|settings| Analyzer::new(&config, settings, kafka.clone())).collect();
     let (limits, tables, _) = tokio::try_join!(
@@ -150,6 +152,7 @@ async fn connect(
         broker: kafka,
         tables,
         analyzers,
+        registry,
         limits,
         metrics: metrics.clone(),
         clock: Box::new(Time::now),

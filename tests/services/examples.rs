@@ -2,12 +2,16 @@
 
 use serde_json::{Value, json};
 
+use crate::confluent::*;
 use crate::harness::*;
+
+fn tables_of(file: &str) -> String {
+    file.split_once("\ntopics = ").unwrap().1.split_once('\n').unwrap().1.into()
+}
 
 /// Runs the events through a file's stream and tables.
 fn run(file: &str, events: impl IntoIterator<Item = Value>) -> Deployment {
-    let tables = file.split_once("\ntopics = ").unwrap().1.split_once('\n').unwrap().1;
-    let deployment = Deployment::new(1, tables);
+    let deployment = Deployment::new(1, &tables_of(file));
     deployment.send_all(events);
     deployment.catch_up();
     deployment
@@ -112,4 +116,37 @@ fn otlp_logs() {
     let errors = logs.lines(&["query", "series", "errors", "--index", "checkout"]);
     let severity = |line: &Value| line["item"]["resourceLogs"]["scopeLogs"]["logRecords"]["severityNumber"].clone();
     assert_eq!(errors.iter().map(severity).collect::<Value>(), json!([17, 21]));
+}
+
+#[test]
+fn debezium_orders() {
+    let tables = tables_of(include_str!("../../config/debezium-orders.toml")) + &registry_table();
+    let shop = Deployment::new(1, &tables);
+    let price = json!({ "type": "bytes", "logicalType": "decimal", "precision": 10, "scale": 2 });
+    let placed = json!({ "type": "long", "connect.name": "io.debezium.time.MicroTimestamp" });
+    let row = avro_record(
+        "Value",
+        json!({ "id": "int", "customer": "string", "price": price, "quantity": "int", "placed": placed }),
+    );
+    let envelope =
+        json!({ "before": ["null", row], "after": ["null", "Value"], "op": "string", "ts_ms": ["null", "long"] });
+    let order = |id, price: &str, quantity| json!({ "id": id, "customer": "c4", "price": { "$decimal": price }, "quantity": quantity, "placed": 1_569_837_600_000_000_i64 });
+    let change = |(id, op, before, after)| json!({ "key": { "id": id }, "value": { "before": before, "after": after, "op": op, "ts_ms": 1_569_837_600_000_i64 } });
+    let changes = [
+        (1, "c", Value::Null, order(1, "0.10", 1)),
+        (2, "c", Value::Null, order(2, "19.99", 3)),
+        (3, "c", Value::Null, order(3, "0.20", 1)),
+        (1, "u", order(1, "0.10", 1), order(1, "0.10", 7)),
+        (2, "d", order(2, "19.99", 3), Value::Null),
+    ];
+    let (key, value) = (avro_record("Key", json!({ "id": "int" })), avro_record("Envelope", envelope));
+    produce(&shop, json!({ "key": { "avro": key }, "value": { "avro": value }, "records": changes.map(change) }));
+    shop.catch_up();
+    assert_eq!(
+        shop.lines(&["query", "window", "revenue", "--key", "c4"])[0]["values"],
+        json!({ "changes": 5, "revenue": 0.9 })
+    );
+    let orders = shop.lines(&["query", "series", "orders", "--index", "c4"]);
+    let kept: Value = orders.iter().map(|line| json!([line["item"]["price"], line["item"]["quantity"]])).collect();
+    assert_eq!(kept, json!([[0.1, 7], [0.2, 1]]));
 }

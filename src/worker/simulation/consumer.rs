@@ -10,7 +10,7 @@ use super::broker::Entry;
 use super::world::{Link, Sabotage, World};
 use crate::effect::{Outbox, Topic};
 use crate::kafka::{Committer, ConsumerRecord, Delivery, Member, Rebalance, RecordHandler, TakeOver};
-use crate::position::{Commit, Offset, Partition};
+use crate::position::{Commit, NO_HEADERS, Offset, Partition};
 use crate::{Error, Result};
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
@@ -154,7 +154,7 @@ impl Member for Consumer {
                         timestamp: Some(*timestamp).filter(|stamp| stamp.millis() >= 0),
                         key: None,
                         value: Some(value),
-                        headers: &Vec::new,
+                        headers: NO_HEADERS,
                     };
                     receiver(index, Delivery::Record(record))?;
                     most -= 1;

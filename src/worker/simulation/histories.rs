@@ -19,6 +19,8 @@ struct Scenario {
     loses_records: bool,
     /// No two workers' clocks agree, and records are stamped in the past, in the future or not at all.
     has_wrong_clocks: bool,
+    /// Some records are Avro, under ever new ids, and the registry fails like any service.
+    has_avro: bool,
 }
 
 fn added_window() -> Window {
@@ -27,10 +29,10 @@ fn added_window() -> Window {
 
 impl Scenario {
     fn random(random: &mut Rng) -> Scenario {
-        let [has_strict_stream, changes_config, loses_records, has_wrong_clocks] =
-            [(); 4].map(|()| random.u8(0..3) == 0);
+        let [has_strict_stream, changes_config, loses_records, has_wrong_clocks, has_avro] =
+            [(); 5].map(|()| random.u8(0..3) == 0);
         let window = Window::all_kinds(10).swap_remove(random.usize(0..4));
-        Scenario { window, has_strict_stream, changes_config, loses_records, has_wrong_clocks }
+        Scenario { window, has_strict_stream, changes_config, loses_records, has_wrong_clocks, has_avro }
     }
 
     fn config(&self, has_additions: bool) -> Arc<Config> {
@@ -40,7 +42,8 @@ impl Scenario {
         );
         let additions =
             format!("analyzer.added = {{ stream = 's', {COUNTER} }}\n{}stream = 's'", added_window().toml());
-        let parts = [self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
+        let registry = self.has_avro.then(|| "registry.url = 'http://simulated'\n".into());
+        let parts = [registry, self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
         config_with(&self.window, &parts.into_iter().flatten().collect::<String>())
     }
 }
@@ -103,7 +106,11 @@ impl History {
             let (now, hours) = (self.world().now(), Span::from_seconds(7200));
             let stamps = [now, now + hours, now - hours, Time::from_millis(-1)];
             let stamp = if self.scenario.has_wrong_clocks { self.random.choice(stamps).unwrap() } else { now };
-            self.world().produce_stamped(run[0].partition, record.to_string(), stamp);
+            let value = match run {
+                [event] if self.scenario.has_avro && self.random.bool() => super::registry::as_avro(event),
+                _ => record.to_string().into_bytes(),
+            };
+            self.world().produce_stamped(run[0].partition, value, stamp);
             self.records += 1;
             for event in run {
                 self.newest = self.newest.max(event.time);
@@ -129,7 +136,7 @@ impl History {
             7 => self.world().redis.roll_back(random.bool()),
             8 => self.world().redis.dump(),
             9 => {
-                let service = random.choice(["Kafka", "Cassandra", "Redis"]).unwrap();
+                let service = random.choice(["Kafka", "Cassandra", "Redis", "Registry"]).unwrap();
                 self.world().start_outage(service, Duration::from_millis(random.u64(0..8000)))
             }
             10 => self.world().cassandra.lose_newest_snapshot_once(),

@@ -7,6 +7,7 @@ mod consumer;
 mod histories;
 mod judge;
 mod long_firings;
+mod registry;
 mod stalls;
 mod stores;
 mod world;
@@ -61,6 +62,7 @@ fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
         broker: Arc::new(link.clone()),
         tables: Some(Arc::new(link.clone())),
         analyzers: config.analyzers.keys().map(analyzer).collect(),
+        registry: config.registry.as_ref().map(|_| Arc::new(link.clone()) as _),
         limits: RecordLimits { late_bytes: 1 << 20, dead_bytes: 1 << 20 },
         clock: Box::new(move || clock.world().now() + clock_error),
         metrics: super::Metrics::new(config).into(),

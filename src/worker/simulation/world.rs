@@ -78,8 +78,8 @@ impl World {
     }
 
     /// As in Kafka, a negative timestamp is none.
-    pub fn produce_stamped(&mut self, partition: usize, value: String, timestamp: Time) {
-        self.kafka.append(Partition::new("input", partition as i32), Some(value.into_bytes()), timestamp, None);
+    pub fn produce_stamped(&mut self, partition: usize, value: impl Into<Vec<u8>>, timestamp: Time) {
+        self.kafka.append(Partition::new("input", partition as i32), Some(value.into()), timestamp, None);
     }
 
     pub fn start_outage(&mut self, service: &'static str, length: Duration) {

@@ -1,0 +1,175 @@
+//! Picks the schema that a record was written with, and gives the record's JSON.
+//!
+//! The decoder asks no registry itself. It says which id it lacks, and is told the answer.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{DeadLetterReason, Rejection, members};
+use crate::config::{Field, Stream};
+use crate::position::Headers;
+use crate::schema::{Framed, KEY_HEADER, Misfit, Need, Schema, SchemaId, VALUE_HEADER};
+
+/// A registry's word on an id is the schema, or why there is none to read by.
+pub type Answer = Result<Arc<Schema>, String>;
+
+pub enum Undecoded {
+    Awaits(SchemaId),
+    Rejected(Rejection),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Width {
+    Whole,
+    /// The JSON need only have the fields that are wanted.
+    Narrow,
+}
+
+struct Plan {
+    whole: Arc<Schema>,
+    narrow: Arc<Schema>,
+}
+
+pub struct Decoder {
+    file: Option<Plan>,
+    /// It is `None` where there is no registry.
+    registered: Option<HashMap<SchemaId, Result<Plan, String>>>,
+    /// It is `None` where whole events are needed.
+    wanted: Option<Vec<Field>>,
+}
+
+impl Plan {
+    fn new(whole: Arc<Schema>, wanted: Option<&[Field]>) -> Plan {
+        let narrow = wanted.map(|wanted| whole.narrowed(&|path| need(wanted, path)).into());
+        Plan { narrow: narrow.unwrap_or_else(|| whole.clone()), whole }
+    }
+
+    #[inline]
+    fn at(&self, width: Width) -> &Schema {
+        if width == Width::Whole { &self.whole } else { &self.narrow }
+    }
+}
+
+pub(super) fn need(wanted: &[Field], path: &str) -> Need {
+    if wanted.iter().any(|field| field.holds(path)) {
+        Need::All
+    } else if wanted.iter().any(|field| field.is_within(path)) {
+        Need::Part
+    } else {
+        Need::Nothing
+    }
+}
+
+#[cold]
+fn mismatch(misfit: &Misfit, schema: &Schema, name: &str) -> Undecoded {
+    Undecoded::Rejected(if misfit.is_past_limit {
+        DeadLetterReason::TooLarge.because(format!("the record cannot be read, since {misfit}; split or flatten it"))
+    } else {
+        let format = schema.format();
+        DeadLetterReason::SchemaMismatch
+            .because(format!("the record does not fit {name}, which is {format}: {misfit}; check its producer"))
+    })
+}
+
+/// Says what a record that is not JSON needs, if a header names its schema.
+#[cold]
+pub fn explain_by_headers(rejection: Rejection, headers: &dyn Headers, has_registry: bool) -> Rejection {
+    if !has_registry && rejection.reason == DeadLetterReason::NotJson && headers.last(VALUE_HEADER).is_some() {
+        return no_registry();
+    }
+    rejection
+}
+
+pub(super) fn no_registry() -> Rejection {
+    DeadLetterReason::NotJson.because(
+        "the record names a schema by its id, and is not JSON; to read Avro or Protobuf, add a [registry] table with its `url`",
+    )
+}
+
+impl Decoder {
+    pub fn new(stream: &Stream, has_registry: bool, wanted: Option<Vec<Field>>) -> Decoder {
+        let file = stream.compiled_schema.clone().map(|schema| Plan::new(schema, wanted.as_deref()));
+        Decoder { file, registered: has_registry.then(HashMap::default), wanted }
+    }
+
+    pub fn has_registry(&self) -> bool {
+        self.registered.is_some()
+    }
+
+    pub fn learn(&mut self, id: SchemaId, answer: Answer) {
+        if let Some(registered) = &mut self.registered {
+            registered.insert(id, answer.map(|schema| Plan::new(schema, self.wanted.as_deref())));
+        }
+    }
+
+    /// The registry may since have been given a schema that it lacked.
+    pub fn forget_unknown(&mut self) {
+        self.registered.iter_mut().for_each(|registered| registered.retain(|_, plan| plan.is_ok()));
+    }
+
+    /// Returns the JSON of a record's value, which is either in `json` or a part of the value itself.
+    #[inline]
+    pub fn value<'a>(
+        &self,
+        value: &'a [u8],
+        headers: &dyn Headers,
+        width: Width,
+        json: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8], Undecoded> {
+        json.clear();
+        let header = headers.last(VALUE_HEADER);
+        // Bare Avro can start with any byte, and neither Protobuf nor JSON can start like an id.
+        let may_have_prefix = !matches!(self.file.as_ref().map(|file| &*file.whole), Some(Schema::Avro(_)));
+        let by_header = header.as_deref().and_then(|header| Framed::by_header(header, value));
+        match (by_header.or_else(|| Framed::by_prefix(value).filter(|_| may_have_prefix)), &self.file) {
+            (Some(framed), _) if self.registered.is_some() => self.framed(&framed, width, json).map(|()| &**json),
+            (None, Some(file)) => match file.at(width).decode_bare(value, json) {
+                Ok(()) => Ok(json),
+                Err(_) if is_json_or_blank(value) => Ok(value),
+                Err(misfit) => Err(self.bare_mismatch(value, &misfit, &file.whole)),
+            },
+            _ => Ok(value),
+        }
+    }
+
+    #[cold]
+    fn bare_mismatch(&self, value: &[u8], misfit: &Misfit, schema: &Schema) -> Undecoded {
+        let mut mismatch = mismatch(misfit, schema, "the stream's `schema`");
+        if let (Undecoded::Rejected(rejection), [0, 0, ..]) = (&mut mismatch, value) {
+            rejection.message += ", and if the record starts with an id, have a [registry] table and no `schema`";
+        }
+        mismatch
+    }
+
+    #[inline]
+    fn framed(&self, framed: &Framed<'_>, width: Width, json: &mut Vec<u8>) -> Result<(), Undecoded> {
+        match self.registered.as_ref().and_then(|registered| registered.get(&framed.id)) {
+            None => Err(Undecoded::Awaits(framed.id)),
+            Some(Err(cause)) => Err(Undecoded::Rejected(DeadLetterReason::UnknownSchema.because(cause))),
+            Some(Ok(plan)) => (plan.at(width).decode(framed, json))
+                .map_err(|misfit| mismatch(&misfit, &plan.whole, &format!("the schema with the id {}", framed.id))),
+        }
+    }
+
+    /// Returns the content of a key that a registry's serializer wrote: a string's text, and otherwise JSON. Any other
+    /// key gives `None`, even if it starts like an id, as a plain number does. The error is an id that is not known yet.
+    pub fn key(&self, key: &[u8], headers: &dyn Headers) -> Result<Option<Vec<u8>>, SchemaId> {
+        let (header, mut json) = (headers.last(KEY_HEADER), Vec::new());
+        let framed = header.as_deref().and_then(|header| Framed::by_header(header, key)).or(Framed::by_prefix(key));
+        let Some(framed) = framed.filter(|_| self.registered.is_some()) else { return Ok(None) };
+        match self.framed(&framed, Width::Whole, &mut json) {
+            Ok(()) => Ok(Some(serde_json::from_slice(&json).map_or(json, String::into_bytes))),
+            Err(Undecoded::Awaits(id)) => Err(id),
+            Err(Undecoded::Rejected(_)) => Ok(None),
+        }
+    }
+}
+
+#[cold]
+fn is_json_or_blank(value: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(value).map(|text| text.trim_start_matches('\u{feff}').trim_ascii()) else {
+        return false;
+    };
+    text.is_empty() || (text.starts_with(['{', '[']) && members::is_valid(text))
+}

@@ -1,0 +1,109 @@
+//! Decodes a record by its schema, and holds its partition while the registry has yet to give that schema.
+//!
+//! A partition that is held takes no record. When the schemas have come, it is read again from where it stopped.
+
+use std::collections::BTreeSet;
+
+use super::{Ingest, Record};
+use crate::config::{Config, Field, Stream};
+use crate::event::{Answer, Decoder, Rejection, Undecoded, Width};
+use crate::schema::SchemaId;
+use crate::time::{Span, Time};
+
+/// The records after the one that waits are searched for their ids too, since each hold costs a new fetch from Kafka.
+const MAX_AWAITED: usize = 256;
+const ASK_AGAIN_AFTER: Span = Span::from_seconds(10);
+
+pub(super) struct Decoding {
+    decoder: Decoder,
+    reads_keys: bool,
+    awaited: BTreeSet<SchemaId>,
+    /// The registry first lacked a schema at this time.
+    unknown_since: Option<Time>,
+}
+
+pub(super) struct Decoded<'a> {
+    /// It is `None` unless a registry's serializer wrote the key, and something reads it.
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Result<&'a [u8], Rejection>>,
+}
+
+impl Decoding {
+    /// Returns `None` for a stream that can only have JSON.
+    pub fn new(config: &Config, stream: &Stream, named: Vec<Field>) -> Option<Decoding> {
+        let has_registry = config.registry.is_some();
+        // A series stores whole events, and `explode` narrows them itself.
+        let wanted = (config.series_of(stream).next().is_none() && stream.explode.is_none()).then_some(named);
+        (has_registry || stream.compiled_schema.is_some()).then(|| Decoding {
+            decoder: Decoder::new(stream, has_registry, wanted),
+            reads_keys: config.reads_record(stream) || config.series_of(stream).any(|one| one.previous.is_some()),
+            awaited: BTreeSet::new(),
+            unknown_since: None,
+        })
+    }
+
+    /// Returns `None` if the record must wait for a schema.
+    #[inline]
+    pub fn decode<'a>(&mut self, record: &Record<'a>, json: &'a mut Vec<u8>) -> Option<Decoded<'a>> {
+        let key = record.key.filter(|_| self.reads_keys).map_or(Ok(None), |key| self.decoder.key(key, record.headers));
+        let key = key.map_err(|id| self.await_schema(id));
+        let value = match record.value.map(|value| self.decoder.value(value, record.headers, Width::Narrow, json)) {
+            None => None,
+            Some(Ok(json)) => Some(Ok(json)),
+            Some(Err(Undecoded::Rejected(rejection))) => Some(Err(rejection)),
+            Some(Err(Undecoded::Awaits(id))) => {
+                self.await_schema(id);
+                return None;
+            }
+        };
+        Some(Decoded { key: key.ok()?, value })
+    }
+
+    pub fn has_registry(&self) -> bool {
+        self.decoder.has_registry()
+    }
+
+    fn await_schema(&mut self, id: SchemaId) {
+        if self.awaited.len() < MAX_AWAITED {
+            self.awaited.insert(id);
+        }
+    }
+
+    /// Returns the record's event with all its fields, if it may have come with fewer.
+    pub fn whole(&self, record: &Record<'_>) -> Option<String> {
+        let mut json = Vec::new();
+        self.decoder.value(record.value?, record.headers, Width::Whole, &mut json).ok()?;
+        String::from_utf8(json).ok().filter(|json| json.starts_with('{'))
+    }
+}
+
+impl Ingest {
+    /// Makes it read JSON, whatever schemas the stream's topics have.
+    pub fn reading_json(self) -> Ingest {
+        Ingest { decoding: None, ..self }
+    }
+
+    pub fn awaited_schemas(&self) -> Vec<SchemaId> {
+        self.decoding.iter().flat_map(|decoding| &decoding.awaited).copied().collect()
+    }
+
+    /// Lets every partition go on. The caller must then read each from its position again.
+    pub fn learn_schemas(&mut self, answers: impl IntoIterator<Item = (SchemaId, Answer)>, now: Time) {
+        let Some(decoding) = &mut self.decoding else { return };
+        for (id, answer) in answers {
+            decoding.unknown_since = decoding.unknown_since.or(answer.is_err().then_some(now));
+            decoding.decoder.learn(id, answer);
+        }
+        decoding.awaited.clear();
+        self.sources.iter_mut().for_each(|source| source.is_held = false);
+    }
+
+    /// Now and then forgets which ids the registry did not know.
+    pub fn doubt_unknown_schemas(&mut self, now: Time) {
+        if let Some(decoding) = &mut self.decoding
+            && decoding.unknown_since.take_if(|since| now.distance(*since) >= ASK_AGAIN_AFTER).is_some()
+        {
+            decoding.decoder.forget_unknown();
+        }
+    }
+}

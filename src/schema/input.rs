@@ -1,0 +1,67 @@
+//! Reads what both binary formats are made of. No length that the bytes claim is believed before they are there.
+
+use super::{Fit, misfit};
+
+/// The bytes that are still to be read.
+pub struct Input<'a>(pub &'a [u8]);
+
+#[cold]
+fn cut_short<T>() -> Fit<T> {
+    misfit("is cut short")
+}
+
+impl<'a> Input<'a> {
+    #[inline(always)]
+    pub fn varint(&mut self) -> Fit<u64> {
+        if let [first @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok(u64::from(*first));
+        }
+        let mut number = 0;
+        for (place, byte) in self.0.iter().take(10).enumerate() {
+            number |= u64::from(byte & 0x7f) << (7 * place);
+            if *byte < 0x80 && (place < 9 || *byte < 2) {
+                self.0 = &self.0[place + 1..];
+                return Ok(number);
+            }
+        }
+        if self.0.len() < 10 { cut_short() } else { misfit("has a number of more than 64 bits") }
+    }
+
+    #[inline(always)]
+    pub fn zigzag(&mut self) -> Fit<i64> {
+        self.varint().map(from_zigzag)
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self, length: u64) -> Fit<&'a [u8]> {
+        usize::try_from(length).ok().and_then(|length| self.0.split_off(..length)).map_or_else(cut_short, Ok)
+    }
+
+    #[inline(always)]
+    pub fn array<const N: usize>(&mut self) -> Fit<[u8; N]> {
+        let Some((bytes, rest)) = self.0.split_first_chunk() else { return cut_short() };
+        self.0 = rest;
+        Ok(*bytes)
+    }
+}
+
+#[inline(always)]
+pub fn from_zigzag(number: u64) -> i64 {
+    (number >> 1).cast_signed() ^ -(number & 1).cast_signed()
+}
+
+pub fn to_zigzag(number: i64) -> u64 {
+    ((number << 1) ^ (number >> 63)).cast_unsigned()
+}
+
+#[inline(always)]
+pub fn ensure_text(bytes: &[u8]) -> Fit {
+    if bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok() { Ok(()) } else { misfit("is not UTF-8") }
+}
+
+/// Writing a longer one would take the square of its length.
+#[inline]
+pub fn ensure_decimal(unscaled: &[u8]) -> Fit {
+    if unscaled.len() > 512 { misfit("is a decimal of more than 1,200 digits") } else { Ok(()) }
+}

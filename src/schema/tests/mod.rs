@@ -1,0 +1,60 @@
+//! Each format against its own library, on seeded random records and on damaged ones.
+
+mod avro;
+mod protobuf;
+
+pub use avro::avro_bytes;
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::*;
+
+fn compiled(kind: &str, text: &str) -> Schema {
+    Schema::compile(&Definition { kind: kind.into(), text: text.into(), references: Vec::new() }).unwrap()
+}
+
+fn text_of(schema: &Schema, record: &[u8]) -> Result<String, String> {
+    let mut json = Vec::new();
+    schema.decode_bare(record, &mut json).map_err(|misfit| misfit.to_string())?;
+    Ok(String::from_utf8(json).unwrap())
+}
+
+fn json_of(schema: &Schema, record: &[u8]) -> Value {
+    serde_json::from_str(&text_of(schema, record).unwrap()).unwrap()
+}
+
+fn random_text(random: &mut Rng) -> String {
+    (0..random.usize(0..6)).map(|_| random.choice(['a', 'é', '"', '\\', '\n', '\0', '😀', ' ']).unwrap()).collect()
+}
+
+fn random_long(random: &mut Rng) -> i64 {
+    random.i64(..) >> random.u32(0..64)
+}
+
+fn damaged(record: &[u8], random: &mut Rng) -> Vec<u8> {
+    let (mut bytes, at) = (record.to_vec(), random.usize(0..=record.len()));
+    match random.u8(0..4) {
+        0 => bytes.truncate(at),
+        1 => drop(bytes.splice(at..at, [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f])),
+        2 => bytes.insert(at, random.u8(..)),
+        _ => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 1 << random.u8(0..8)),
+    }
+    bytes
+}
+
+/// A schema that is narrowed to one field gives that field, and takes or refuses the same damaged records.
+fn check_narrowing(schema: &Schema, record: &[u8], random: &mut Rng) {
+    let whole = json_of(schema, record);
+    let Some(name) = random.choice(whole.as_object().unwrap().keys()) else { return };
+    let narrow = schema.narrowed(&|path| if path == name { Need::All } else { Need::Nothing });
+    assert_eq!(json_of(&narrow, record), serde_json::json!({ name: whole[name] }));
+    for _ in 0..20 {
+        let bytes = damaged(record, random);
+        let (whole, narrow) = (text_of(schema, &bytes), text_of(&narrow, &bytes));
+        assert_eq!(whole.is_ok(), narrow.is_ok(), "{bytes:?}: {whole:?}, and narrowed {narrow:?}");
+        if let Ok(json) = whole {
+            let mut parser = jiter::Jiter::new(json.as_bytes()).with_allow_inf_nan();
+assert!(parser.next_skip().and_then(|()| parser.finish()).is_ok(), "{json}");
+        }
+    }
+}

@@ -35,6 +35,7 @@ fn every_key_is_documented() {
         "cassandra",
         "cassandra.tls",
         "redis",
+        "registry",
         "http",
         "worker",
         "stream.x",

@@ -189,7 +189,8 @@ fn schema_files_read_and_feed_bare_records_beside_json() {
 #[test]
 fn a_registry_that_is_down_holds_one_partition_and_says_so() {
     let proxy = Proxy::to(port("REGISTRY"));
-    let deployment = Deployment::new(2, &format!("{PAGES}[analyzer.all]\n[registry]\nurl = '{}'", registry_url(proxy.port)));
+    let deployment =
+        Deployment::new(2, &format!("{PAGES}[analyzer.all]\n[registry]\nurl = '{}'", registry_url(proxy.port)));
     proxy.set(Mode::Down);
     deployment.send_all([view(TS, "/a")]);
     produce_values(&deployment, view_schema(), (0..3).map(|n| view(TS + n, "/a")));

@@ -54,7 +54,7 @@ fn check_narrowing(schema: &Schema, record: &[u8], random: &mut Rng) {
         assert_eq!(whole.is_ok(), narrow.is_ok(), "{bytes:?}: {whole:?}, and narrowed {narrow:?}");
         if let Ok(json) = whole {
             let mut parser = jiter::Jiter::new(json.as_bytes()).with_allow_inf_nan();
-assert!(parser.next_skip().and_then(|()| parser.finish()).is_ok(), "{json}");
+            assert!(parser.next_skip().and_then(|()| parser.finish()).is_ok(), "{json}");
         }
     }
 }

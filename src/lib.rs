@@ -41,8 +41,12 @@ mod web;
 mod failure;
 
 // The core, with no I/O and no clock: the two stages, then their parts.
+mod backfill;
+
 mod ingest;
 mod publish;
+
+mod dedupe;
 
 mod effect;
 

@@ -39,6 +39,10 @@ impl TopicMetadata {
         &topics.iter().find(|topic| topic.name == partition.topic).expect("a subscribed topic").id
     }
 
+    pub fn counts(topics: &[TopicMetadata]) -> Vec<(String, u32)> {
+        topics.iter().map(|topic| (topic.name.clone(), topic.partitions)).collect()
+    }
+
     pub fn all_partitions(topics: &[TopicMetadata]) -> Vec<Partition> {
         topics
             .iter()
@@ -100,7 +104,7 @@ pub trait Headers {
     fn all(&self) -> Vec<Header>;
 
     /// Of several headers with one name, the last counts.
-    fn last(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+    fn last_value(&self, name: &str) -> Option<Cow<'_, [u8]>> {
         self.all().into_iter().rfind(|(found, _)| found == name)?.1.map(Cow::Owned)
     }
 }

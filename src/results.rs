@@ -32,7 +32,7 @@ use crate::cassandra::{Cassandra, TableName};
 use crate::config::{self, Config, Shape, Window};
 use crate::effect::Layout;
 use crate::event::Json;
-use crate::series::{Items, OneId, Range, Table};
+use crate::series::{Coverage, Items, OneId, Range, Table};
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 
@@ -98,6 +98,11 @@ impl Results {
         let step = if let Shape::Grid { every, zone: None, .. } = window.shape { Some(every) } else { None };
         let table = Table::attach(cassandra, name, Layout::of_results(&window.shape)).await?;
         Ok(Results { table: table.into(), key_fields: window.key.len(), step })
+    }
+
+    /// Says from when it is complete, which is later than the stream's start if it was added since.
+    pub async fn coverage(&self) -> Result<Coverage> {
+        self.table.coverage().await
     }
 
     /// Streams the windows that start in the range, by start and then by key. Each item parses as a [`WindowResult`].

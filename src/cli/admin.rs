@@ -3,10 +3,12 @@
 use super::output::{Output, printable};
 use crate::cassandra::TableName;
 use crate::config::{find, is_name};
+use crate::effect::Topic;
 use crate::format::Journal;
 use crate::kafka::{Broker, OffsetSpec};
 use crate::query::Queries;
-use crate::worker::{ingest_group, partial_partitions, publish_group};
+use crate::time::Time;
+use crate::worker::{all_groups, partial_partitions};
 use crate::{Error, Result};
 
 pub async fn check(queries: &Queries, offline: bool) -> Result<()> {
@@ -84,9 +86,9 @@ pub struct Deletion {
 
 #[derive(clap::Subcommand)]
 enum DropTarget {
-    /// A series' items; it fills again with new events only
+    /// A series' items; it fills again with new events, and with old ones if it has `backfill`
     Series { name: String },
-    /// A window's stored results and open windows; it fills again with new windows only
+    /// A window's stored results and open windows; it fills again with new windows, and with old ones if it has `backfill`
     Window { name: String },
     /// An analyzer's keys; it is built again from what Kafka holds
     Analyzer { name: String },
@@ -104,9 +106,13 @@ async fn known(queries: &Queries, name: &str, table: fn(&str) -> TableName, conf
     }
 }
 
+async fn has_run(queries: &Queries) -> Result<bool> {
+    Ok(queries.kafka.describe(&[Topic::Journal.name(&queries.config.name)]).await?[0].is_some())
+}
+
 async fn void_open_windows(queries: &Queries, window: &str) -> Result<()> {
     let (kafka, partitions) = (&queries.kafka, partial_partitions(&queries.config));
-    if kafka.describe(std::slice::from_ref(&partitions[0].topic)).await?[0].is_none() {
+    if !has_run(queries).await? {
         return Ok(());
     }
     let ends = kafka.offsets(&partitions, OffsetSpec::End).await?;
@@ -129,11 +135,14 @@ impl Deletion {
         if !self.yes {
             return Err(Error::Invalid(format!("this deletes all data of {label} for good; add --yes to do so")));
         }
-        let groups: Vec<_> =
-            config.streams.keys().map(|stream| ingest_group(config, stream)).chain([publish_group(config)]).collect();
-        let groups = queries.kafka.stopped_groups(groups).await?;
+        let groups = queries.kafka.stopped_groups(all_groups(config)).await?;
         match &self.what {
-            DropTarget::Series { name } => queries.cassandra().await?.drop_tables(&TableName::series(name)).await?,
+            DropTarget::Series { name } => {
+                if has_run(queries).await? {
+                    queries.kafka.write_journal(vec![Journal::series_dropped(name, Time::now())]).await?;
+                }
+                queries.cassandra().await?.drop_tables(&TableName::series(name)).await?
+            }
             DropTarget::Window { name } => {
                 // The tables go last, because they are how a window that has left the configuration is known.
                 void_open_windows(queries, name).await?;

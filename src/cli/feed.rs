@@ -2,7 +2,7 @@
 
 use super::input::Source;
 use crate::config::{Config, Field, Stream};
-use crate::event::{FieldExtractor, MAX_EVENT_BYTES, Slot, whole_events};
+use crate::event::{Exploder, FieldExtractor, LONE_ELEMENT_HEADER, MAX_EVENT_BYTES, Slot, contents, whole_events};
 use crate::kafka::TopicPlan;
 use crate::query::Queries;
 use crate::registry::Registry;
@@ -36,6 +36,7 @@ impl Feed {
         let (values, keys) = self.encoders(&queries.config, stream)?;
         let key_field = self.key.map(Field::try_from).transpose().map_err(Error::Invalid)?;
         let key = key_field.map(|field| extractor.want(&field));
+        let exploder = stream.explode.as_ref().map(Exploder::whole);
         let lines = self.source.open(true)?;
         queries.kafka.create_topics(&[TopicPlan::input(topic)]).await?;
         let max_bytes = queries.kafka.record_limit(topic).await?.saturating_sub(1024).min(MAX_EVENT_BYTES);
@@ -50,7 +51,9 @@ impl Feed {
                 return Err(refuse(format!("is larger than the {max_bytes} bytes that an event in {topic} can have")));
             }
             sent += 1;
-            sender.send(topic, key.as_deref(), value)
+            let is_lone =
+                encoded.is_some() && exploder.as_ref().is_some_and(|exploder| is_lone_element(line.text, exploder));
+            sender.send(topic, key.as_deref(), value, is_lone.then_some(LONE_ELEMENT_HEADER))
         });
         sender.drain().and(outcome)?;
         let form = values.map(|Encoder { schema, name, .. }| format!(", as {} by {name}", schema.format()));
@@ -97,6 +100,12 @@ impl Encoder {
         let json = str::from_utf8(json).map_err(|_| "is not UTF-8")?;
         self.schema.encode(self.id, json).map_err(|misfit| format!("does not fit {}: {misfit}", self.name))
     }
+}
+
+fn is_lone_element(line: &[u8], exploder: &Exploder) -> bool {
+    contents(line)
+        .and_then(|contents| exploder.explode(&contents))
+        .is_ok_and(|exploded| exploded.lone_element().is_some())
 }
 
 /// A record of many events has the key of its first.

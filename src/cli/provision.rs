@@ -2,6 +2,7 @@
 
 use super::output::Output;
 use crate::cassandra::TablePlan;
+use crate::effect::Topic;
 use crate::kafka::TopicPlan;
 use crate::{Config, Result};
 
@@ -71,11 +72,14 @@ impl Provision {
             .map(|topic| grant(&["Read", "DescribeConfigs"], format!("--topic {topic}")));
         let grants = [
             grant(&["Read", "Write", "DescribeConfigs"], own("topic")),
-            grant(&["Delete"], format!("--topic {}", crate::effect::Topic::Partials(0).name(&config.name))),
+            grant(&["Delete"], format!("--topic {}", Topic::Partials(0).name(&config.name))),
             grant(&["Read"], own("group")),
             grant(&["Write"], own("transactional-id")),
         ];
-        TopicPlan::own(config).into_iter().map(create).chain(inputs).chain(grants).collect()
+        let claims = config.streams.values().filter(|stream| stream.dedupe.is_some()).map(|stream| {
+            grant(&["Delete"], format!("--topic {}", Topic::Claims(0).of_stream(&config.name, &stream.name)))
+        });
+        TopicPlan::own(config).into_iter().map(create).chain(inputs).chain(grants).chain(claims).collect()
     }
 
     fn cassandra(&self, config: &Config) -> Vec<String> {

@@ -67,7 +67,8 @@ impl Query {
 }
 
 async fn print(listing: Listing, write: fn(&Item, &mut String), output: &mut Output) -> Result<()> {
-    let (Listing { mut items, hint_if_empty: mut hint }, mut line) = (listing, String::new());
+    let (Listing { mut items, hint_if_empty: mut hint, warning }, mut line) = (listing, String::new());
+    warning.inspect(|warning| tracing::warn!("{warning}"));
     while let Some(item) = items.try_next().await? {
         hint = None;
         line.clear();
@@ -79,7 +80,7 @@ async fn print(listing: Listing, write: fn(&Item, &mut String), output: &mut Out
 }
 
 async fn show(
-    Listing { mut items, hint_if_empty }: Listing,
+    Listing { mut items, hint_if_empty, warning }: Listing,
     limit: Option<u64>,
     header: &[&str],
     row: fn(&Item) -> Vec<String>,
@@ -91,6 +92,7 @@ async fn show(
         output.table(header, items.iter().map(row))?;
         output.flush()?;
     }
+    warning.inspect(|warning| tracing::warn!("{warning}"));
     match items.cursor() {
         _ if let (0, Some(hint)) = (count, hint_if_empty) => output.say(&format!("Nothing is stored there: {hint}")),
         _ if count == 0 => output.say("Nothing is stored there."),

@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use super::output::{Output, or_dash, printable};
 use crate::Result;
 use crate::format::Ledger;
-use crate::query::Status;
+use crate::query::{BackfillStatus, DedupeStatus, Status, TableStatus};
 
 pub fn print(status: &Status) -> Result<()> {
     let mut output = Output::new();
@@ -15,6 +15,8 @@ pub fn print(status: &Status) -> Result<()> {
         status.partitions.iter().try_for_each(|one| output.json("partition", one))?;
         status.streams.iter().try_for_each(|one| output.json("stream", one))?;
         status.problems.iter().try_for_each(|one| output.json("problem", one))?;
+        status.windows.iter().try_for_each(|one| output.json("window", one))?;
+        status.series.iter().try_for_each(|one| output.json("series", one))?;
         status.publisher.iter().try_for_each(|one| output.json("publisher", one))?;
         status.analyzers.iter().try_for_each(|one| output.json("analyzer", one))?;
     }
@@ -28,14 +30,14 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             output.say("No worker is running, so nothing is read or published; start one with `tidemark run`.")?;
         }
         let rows = status.partitions.iter().filter(|one| one.stream == stream.stream).map(|one| {
-            let Ledger { read, accepted, filtered, dead, skipped, too_late, lost, .. } = one.ledger;
+            let Ledger { read, accepted, filtered, duplicates, dead, skipped, too_late, lost, .. } = one.ledger;
             let place = [format!("{}:{}", one.topic, one.partition), or_dash(one.committed), one.lag.to_string()];
             let state = if one.is_slow { "slow".into() } else { format!("{:?}", one.silence).to_lowercase() };
             let time = [or_dash(one.watermark), state, or_dash(one.silent_seconds.map(roughly))];
             [
                 &place[..],
                 &time,
-                &[read, accepted, filtered, dead, skipped, too_late, lost].map(|count| count.to_string()),
+                &[read, accepted, filtered, duplicates, dead, skipped, too_late, lost].map(|count| count.to_string()),
             ]
             .concat()
         });
@@ -49,6 +51,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             "read",
             "accepted",
             "filtered",
+            "duplicates",
             "dead",
             "skipped",
             "too late",
@@ -74,6 +77,12 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
             let held = holder.as_ref().map(|by| format!("is held by {}:{}: {}", by.topic, by.partition, by.reason));
             output.say(&format!("{what} {}.", held.as_deref().unwrap_or(otherwise)))?;
         }
+        stream.dedupe.iter().try_for_each(|dedupe| output.say(&describe_dedupe(dedupe)))?;
+        for (kind, tables) in [("Window", &status.windows), ("Series", &status.series)] {
+            for table in tables.iter().filter(|table| table.stream == stream.stream) {
+                output.say(&format!("{kind} {} {}.", table.name, describe_table(table)))?;
+            }
+        }
         for problem in status.problems.iter().filter(|one| one.stream == stream.stream) {
             output.say(&format!("- {}", printable(&problem.notice.message)))?;
         }
@@ -91,6 +100,27 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
         output.say(&format!("Analyzer {}: {}.", one.analyzer, printable(&one.problem.clone().unwrap_or_else(fine))))?;
     }
     Ok(())
+}
+
+fn describe_dedupe(dedupe: &DedupeStatus) -> String {
+    if !dedupe.is_on {
+        return "Copies may still count twice, because some partition has yet to be read with `dedupe`.".into();
+    }
+    let since = dedupe.since.map(|time| format!(" if they were produced after {time}")).unwrap_or_default();
+    format!("Copies count once{since}. {} ids take {}.", dedupe.ids, ByteSize(dedupe.state_bytes as u64))
+}
+
+fn describe_table(TableStatus { coverage, backfill, .. }: &TableStatus) -> String {
+    let from = coverage.complete_from.map_or("the start".into(), |time| time.to_string());
+    match backfill.as_ref().filter(|backfill| backfill.records_left > 0) {
+        Some(BackfillStatus { records, records_left, seconds_left }) => {
+            let left = seconds_left.map(|seconds| format!(", with about {} left", roughly(seconds as i64)));
+            let percent = 100 * (records - records_left) / records;
+            format!("is being backfilled from {from}: {percent}% of {records} records{}", left.unwrap_or_default())
+        }
+        None if coverage.is_filling => "is not in the configuration of every worker yet".into(),
+        None => format!("is complete from {from}"),
+    }
 }
 
 /// Rounded down to the largest unit that fits twice.

@@ -7,9 +7,11 @@ use serde_json::json;
 
 use super::output::Output;
 use crate::Result;
+use crate::config::Stream;
 use crate::effect::Topic;
+use crate::event::{LONE_ELEMENT_HEADER, whole_events};
 use crate::kafka::{Broker, ConsumerRecord, OffsetSpec};
-use crate::position::TopicMetadata;
+use crate::position::{Headers, TopicMetadata};
 use crate::query::Queries;
 use crate::registry::RecordReader;
 
@@ -48,8 +50,10 @@ impl Watch {
             .reader(partitions, if self.from_start { OffsetSpec::Start } else { OffsetSpec::End })
             .await?()?;
         let config = &queries.config;
-        let readers =
-            config.streams.iter().map(|(name, stream)| Ok((name.as_str(), RecordReader::new(config, stream)?)));
+        let readers = config
+            .streams
+            .iter()
+            .map(|(name, stream)| Ok((name.as_str(), (stream, RecordReader::new(config, stream)?))));
         let (mut readers, mut output) = (readers.collect::<Result<_>>()?, Output::new());
         while !(self.until_end && reader.is_at_end()) {
             reader.read(|_, record| match (self.topic, record.value) {
@@ -65,7 +69,10 @@ impl Watch {
 }
 
 /// A record that has a schema and fits it is shown as JSON, so that it can be mended and fed like any other.
-fn describe_dead(record: &ConsumerRecord<'_>, readers: &mut HashMap<&str, RecordReader>) -> Result<serde_json::Value> {
+fn describe_dead(
+    record: &ConsumerRecord<'_>,
+    readers: &mut HashMap<&str, (&Stream, RecordReader)>,
+) -> Result<serde_json::Value> {
     let headers = record.headers.all();
     let header = |name: &str| {
         let (_, value) = headers.iter().rfind(|(found, _)| found.strip_prefix("tidemark.") == Some(name))?;
@@ -73,12 +80,15 @@ fn describe_dead(record: &ConsumerRecord<'_>, readers: &mut HashMap<&str, Record
     };
     let number = |name| header(name).and_then(|text| text.parse::<i64>().ok());
     let (mut key, mut value) = (record.key.map(<[u8]>::to_vec), record.value.map(<[u8]>::to_vec));
-    if let Some(reader) = header("stream").and_then(|stream| readers.get_mut(&*stream)) {
+    if let Some((stream, reader)) = header("stream").and_then(|stream| readers.get_mut(&*stream)) {
         key = key.map(|key| reader.key(&key, &headers)).transpose()?;
         if let Some(value) = value.as_mut().filter(|_| header("element").is_none())
             && let Ok(json) = reader.value(value, &headers)?
         {
-            *value = json;
+            // An element that was mended once goes back as it came, with no list.
+            let explode = stream.explode.as_ref().filter(|_| headers.last_value(LONE_ELEMENT_HEADER).is_some());
+            let lone = explode.and_then(|path| whole_events(&json, Some(path)).ok()?.pop());
+            *value = lone.map_or(json, String::into_bytes);
         }
     }
     let mut line = json!({

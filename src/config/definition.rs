@@ -34,8 +34,9 @@ pub fn ensure_unchanged(kind: &str, name: &str, stored: &str, wanted: &Value) ->
     if changes.is_empty() {
         return Ok(());
     }
+    let past = if kind == "analyzer" { "" } else { " and backfill = \"all\", which gives it the past that Kafka has" };
     Err(Error::Refused(format!(
-        "the {kind} `{name}` holds data under another definition: {}; restore that, give the changed one a new name, \
+        "the {kind} `{name}` holds data under another definition: {}; restore that, give the changed one a new name{past}, \
          or delete its data with `tidemark drop {kind} {name}`",
         changes.join(", ")
     )))

@@ -6,6 +6,7 @@ mod definition;
 mod expression;
 mod filter;
 mod kafka_properties;
+mod moments;
 mod names;
 mod series;
 mod services;
@@ -27,10 +28,11 @@ pub use computed::ComputedFields;
 pub use definition::ensure_unchanged;
 pub use expression::{Expression, Operation};
 pub use filter::{Comparison, Condition, Filter, Literal};
+pub use moments::{Reach, Start};
 pub use names::{TOPIC_SUFFIXES, is_name, table as table_name};
 pub use series::{Series, Ttl};
 pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Tls, Worker};
-pub use stream::{Start, Stream, TimeSettings, TimeUnit};
+pub use stream::{Stream, TimeSettings, TimeUnit};
 pub use time_format::TimeFormat;
 pub use values::{Fraction, Function, Value};
 pub use web_service::WebService;
@@ -40,7 +42,7 @@ use crate::{Error, Result};
 use stream::named_zone;
 
 /// A deployment: its services, its streams, and what is made of them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub(crate) name: String,
     pub(crate) kafka: Kafka,
@@ -125,6 +127,20 @@ impl Config {
         let filters = self.windows_of(stream).map(|window| &window.filter);
         let mut filters = filters.chain(self.series_of(stream).map(|series| &series.filter)).chain([&stream.filter]);
         stream.fields.reads_record() || filters.any(Filter::reads_record)
+    }
+
+    /// Returns a copy that has only these windows and series, and no analyzer.
+    pub(crate) fn with_only(&self, window: impl Fn(&str) -> bool, series: impl Fn(&str) -> bool) -> Config {
+        let mut config = Config { analyzers: IndexMap::new(), ..self.clone() };
+        config.windows.retain(|name, _| window(name));
+        config.series.retain(|name, _| series(name));
+        config
+    }
+
+    /// How many of the stream's windows and series have a `backfill`.
+    pub(crate) fn backfills_of(&self, stream: &Stream) -> usize {
+        let reaches = self.windows_of(stream).map(|window| window.backfill);
+        reaches.chain(self.series_of(stream).map(|series| series.backfill)).flatten().count()
     }
 
     pub(crate) fn windows_of<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = &'a Window> {

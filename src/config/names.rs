@@ -8,6 +8,9 @@ use super::{Config, WebService};
 /// The longest keyspace or table name that every Cassandra accepts.
 const LONGEST: usize = 48;
 
+/// How far each has come must fit the 4 KiB that a broker stores with an offset.
+const MAX_BACKFILLS: usize = 100;
+
 /// What follows the deployment's name in each topic that it writes.
 pub const TOPIC_SUFFIXES: [&str; 5] = ["results", "late", "dead", "partials", "journal"];
 
@@ -103,6 +106,12 @@ pub fn resolve(config: &mut Config, folder: &Path) -> Result<(), Problem> {
         if let Err((key, cause)) = series.check(&streams[&series.stream]) {
             return problem(&["series", name, key], cause);
         }
+    }
+    if let Some(stream) = config.streams.values().find(|stream| config.backfills_of(stream) > MAX_BACKFILLS) {
+        let cause = format!(
+            "at most {MAX_BACKFILLS} of a stream's tables can have `backfill`; remove it where it has finished"
+        );
+        return problem(&["stream", &stream.name], cause);
     }
     let mut roots: Vec<(String, &str)> = Vec::new();
     for (name, analyzer) in &mut config.analyzers {

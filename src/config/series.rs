@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::source::Form;
-use super::{Field, Filter, Stream};
+use super::{Field, Filter, Reach, Stream};
 use crate::time::Span;
 
 const MAX_SHARDS: u16 = 256;
@@ -24,6 +24,7 @@ pub struct Series {
     #[serde(default)]
     pub layout: Layout,
     pub ttl: Option<Ttl>,
+    pub backfill: Option<Reach>,
     pub item: Option<Field>,
     pub previous: Option<Field>,
     pub time: Option<Field>,

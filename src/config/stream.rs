@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
 use super::source::{self, one_or_more};
-use super::{ComputedFields, Field, Filter, TimeFormat};
+use super::{ComputedFields, Field, Filter, Start, TimeFormat};
 use crate::schema::Schema;
 use crate::time::{Span, Time};
 
@@ -28,6 +28,7 @@ pub struct Stream {
     pub filter: Filter,
     pub time: Option<Field>,
     pub id: Option<Field>,
+    pub dedupe: Option<Span>,
     pub watermark_delay: Span,
     pub start: Start,
     pub idle_after: Span,
@@ -40,13 +41,6 @@ pub struct Stream {
     time_format: Option<TimeFormat>,
     #[serde(deserialize_with = "time_zone")]
     time_zone: Option<TimeZone>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Start {
-    Earliest,
-    Latest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -81,6 +75,7 @@ impl Default for Stream {
             filter: Filter::default(),
             time: None,
             id: None,
+            dedupe: None,
             watermark_delay: Span::from_seconds(10),
             start: Start::Earliest,
             idle_after: Span::from_seconds(10),
@@ -163,6 +158,18 @@ impl Stream {
             if span == Span::ZERO {
                 return Err((key, format!("`{key}` must be more than \"0s\"")));
             }
+        }
+        match (self.dedupe, &self.id) {
+            (Some(_), None) => {
+                return Err((
+                    "dedupe",
+                    "`dedupe` needs `id`, the field that is the same in every copy of an event".into(),
+                ));
+            }
+            (Some(Span::ZERO), _) => {
+                return Err(("dedupe", "`dedupe` must be more than \"0s\"; leave it out to count every copy".into()));
+            }
+            _ => {}
         }
         if self.dormant_after() < self.idle_after {
             return Err((

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::source::one_or_more;
-use super::{Field, Filter, Function, Stream, Value};
+use super::{Field, Filter, Function, Reach, Stream, Value};
 use crate::time::Span;
 
 const MAX_OVERLAP: i64 = 10_000;
@@ -23,6 +23,7 @@ pub struct Window {
     pub store: bool,
     pub corrections: Corrections,
     pub early: Option<Span>,
+    pub backfill: Option<Reach>,
     pub values: IndexMap<String, Value>,
 }
 
@@ -83,6 +84,7 @@ struct Table {
     store: Option<bool>,
     corrections: Corrections,
     early: Option<Span>,
+    backfill: Option<Reach>,
     #[serde(deserialize_with = "super::stream::time_zone")]
     time_zone: Option<TimeZone>,
     values: IndexMap<String, Value>,
@@ -169,6 +171,7 @@ impl TryFrom<Table> for Window {
             store: table.store.unwrap_or(true),
             corrections: table.corrections,
             early: table.early,
+            backfill: table.backfill,
             values: table.values,
         })
     }

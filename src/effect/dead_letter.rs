@@ -19,6 +19,13 @@ pub struct DeadLetters {
     pub are_all: bool,
 }
 
+impl DeadLetters {
+    #[inline]
+    pub fn has(&self, offset: Offset, element: Option<u32>) -> bool {
+        self.places.binary_search(&(offset, element)).is_ok()
+    }
+}
+
 /// An event that is to be a dead letter.
 pub struct RejectedEvent {
     pub rejection: Rejection,

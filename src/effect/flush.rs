@@ -8,6 +8,8 @@ use crate::time::{Span, Time};
 const CAUGHT_UP_DELAY: Duration = Duration::from_millis(20);
 /// A batch gathers records for this long while the log has more.
 pub const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
+/// These two are for a batch that is awaited: once the log is read to its end, and while it has more.
+const AWAITED_DELAYS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(100)];
 const PROGRESS_DELAY: Duration = Duration::from_millis(200);
 /// Rows may go ahead of their batch for this long. The longer it aggregates, the less Redis and the publishers have to do.
 const ROWS_AHEAD_DELAY: Duration = Duration::from_millis(2000);
@@ -24,6 +26,8 @@ pub enum BatchState {
     /// The batch holds only offsets, which nobody waits for.
     OnlyOffsets,
     Filling,
+    /// A later stage waits for the batch, so it gathers records only briefly.
+    Awaited,
     /// The batch can hold no more rows. They may go ahead, while the rest aggregates for longer.
     RowsFull,
     Full,
@@ -86,6 +90,7 @@ impl FlushPolicy {
         let delay = match state {
             BatchState::Full => Duration::ZERO,
             BatchState::RowsFull => Duration::MAX,
+            BatchState::Awaited => AWAITED_DELAYS[usize::from(self.has_backlog.contains(&true))],
             _ if self.has_backlog.contains(&true) => BACKLOG_DELAY,
             BatchState::OnlyOffsets => PROGRESS_DELAY,
             _ => CAUGHT_UP_DELAY,

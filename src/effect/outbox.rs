@@ -4,7 +4,7 @@ use crate::position::Header;
 use std::ops::Range;
 
 use super::capacity::next_capacity;
-use crate::format::Message;
+use crate::format::{JournalEntry, Message};
 
 /// A topic that a deployment writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,10 +15,17 @@ pub enum Topic {
     /// The number is the internal partition.
     Partials(i32),
     Journal,
+    /// Each stream with `dedupe` has these two of its own. The number is the judge.
+    Claims(i32),
+    Verdicts,
 }
 
 impl Topic {
     pub fn name(self, deployment: &str) -> String {
+        self.of_stream(deployment, "")
+    }
+
+    pub fn of_stream(self, deployment: &str, stream: &str) -> String {
         let [results, late, dead, partials, journal] = crate::config::TOPIC_SUFFIXES;
         let suffix = match self {
             Topic::Results => results,
@@ -26,6 +33,8 @@ impl Topic {
             Topic::Dead => dead,
             Topic::Partials(_) => partials,
             Topic::Journal => journal,
+            Topic::Claims(_) => &format!("claims.{stream}"),
+            Topic::Verdicts => &format!("verdicts.{stream}"),
         };
         format!("{deployment}.{suffix}")
     }
@@ -47,13 +56,23 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Outbox {
+    /// The claims and the verdicts are of this stream.
+    pub stream: String,
     buffer: Vec<u8>,
     entries: Vec<Entry>,
 }
 
 impl Outbox {
+    pub fn of_stream(stream: &str) -> Outbox {
+        Outbox { stream: stream.into(), ..Outbox::default() }
+    }
+
     pub fn push(&mut self, topic: Topic, key: Option<&[u8]>, value: &[u8]) {
         self.push_with_headers(topic, key, value, Vec::new());
+    }
+
+    pub fn push_journal_entry(&mut self, (key, value): JournalEntry) {
+        self.push(Topic::Journal, Some(key.as_bytes()), value.as_bytes());
     }
 
     pub fn push_message(&mut self, message: Message) {
@@ -90,6 +109,7 @@ impl Outbox {
     /// Leaves room for the next records.
     pub fn take(&mut self) -> Outbox {
         let next = Outbox {
+            stream: self.stream.clone(),
             buffer: Vec::with_capacity(next_capacity(self.buffer.len(), self.buffer.capacity())),
             entries: Vec::with_capacity(next_capacity(self.entries.len(), self.entries.capacity())),
         };

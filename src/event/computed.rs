@@ -34,6 +34,7 @@ impl FieldExtractor {
         self.computed.iter().rfind(|one| field.is_within(self.path(one.slot))).map_or(0, |one| one.slot.0)
     }
 
+    #[inline]
     pub(super) fn compute(&mut self, text: &str, stamp: Option<Time>, record: &RecordParts<'_>) {
         let mut json = std::mem::take(&mut self.scratch);
         for place in 0..self.computed.len() {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::{DeadLetterReason, Rejection, members};
 use crate::config::{Field, Stream};
 use crate::position::Headers;
-use crate::schema::{Framed, KEY_HEADER, Misfit, Need, Schema, SchemaId, VALUE_HEADER};
+use crate::schema::{Framed, KEY_HEADER, Misfit, Need, Picked, Picks, Schema, SchemaId, VALUE_HEADER, Wanted};
 
 /// A registry's word on an id is the schema, or why there is none to read by.
 pub type Answer = Result<Arc<Schema>, String>;
@@ -29,6 +29,14 @@ pub enum Width {
 struct Plan {
     whole: Arc<Schema>,
     narrow: Arc<Schema>,
+    picks: Option<Picks>,
+}
+
+/// The fields that a stream names.
+pub struct Named {
+    pub fields: Vec<Field>,
+    /// The field with this index is read only as the event's time.
+    pub time: Option<usize>,
 }
 
 pub struct Decoder {
@@ -36,13 +44,14 @@ pub struct Decoder {
     /// It is `None` where there is no registry.
     registered: Option<HashMap<SchemaId, Result<Plan, String>>>,
     /// It is `None` where whole events are needed.
-    wanted: Option<Vec<Field>>,
+    wanted: Option<Named>,
 }
 
 impl Plan {
-    fn new(whole: Arc<Schema>, wanted: Option<&[Field]>) -> Plan {
-        let narrow = wanted.map(|wanted| whole.narrowed(&|path| need(wanted, path)).into());
-        Plan { narrow: narrow.unwrap_or_else(|| whole.clone()), whole }
+    fn new(whole: Arc<Schema>, wanted: Option<&Named>) -> Plan {
+        let Some(Named { fields, time }) = wanted else { return Plan { narrow: whole.clone(), whole, picks: None } };
+        let (paths, need) = (fields.iter().map(Field::path).collect(), &|path: &str| need(fields, path));
+        Plan { narrow: whole.narrowed(need).into(), picks: whole.picks(&Wanted { paths, time: *time, need }), whole }
     }
 
     #[inline]
@@ -75,7 +84,7 @@ fn mismatch(misfit: &Misfit, schema: &Schema, name: &str) -> Undecoded {
 /// Says what a record that is not JSON needs, if a header names its schema.
 #[cold]
 pub fn explain_by_headers(rejection: Rejection, headers: &dyn Headers, has_registry: bool) -> Rejection {
-    if !has_registry && rejection.reason == DeadLetterReason::NotJson && headers.last(VALUE_HEADER).is_some() {
+    if !has_registry && rejection.reason == DeadLetterReason::NotJson && headers.last_value(VALUE_HEADER).is_some() {
         return no_registry();
     }
     rejection
@@ -88,8 +97,8 @@ pub(super) fn no_registry() -> Rejection {
 }
 
 impl Decoder {
-    pub fn new(stream: &Stream, has_registry: bool, wanted: Option<Vec<Field>>) -> Decoder {
-        let file = stream.compiled_schema.clone().map(|schema| Plan::new(schema, wanted.as_deref()));
+    pub fn new(stream: &Stream, has_registry: bool, wanted: Option<Named>) -> Decoder {
+        let file = stream.compiled_schema.clone().map(|schema| Plan::new(schema, wanted.as_ref()));
         Decoder { file, registered: has_registry.then(HashMap::default), wanted }
     }
 
@@ -99,13 +108,36 @@ impl Decoder {
 
     pub fn learn(&mut self, id: SchemaId, answer: Answer) {
         if let Some(registered) = &mut self.registered {
-            registered.insert(id, answer.map(|schema| Plan::new(schema, self.wanted.as_deref())));
+            registered.insert(id, answer.map(|schema| Plan::new(schema, self.wanted.as_ref())));
         }
     }
 
     /// The registry may since have been given a schema that it lacked.
     pub fn forget_unknown(&mut self) {
         self.registered.iter_mut().for_each(|registered| registered.retain(|_, plan| plan.is_ok()));
+    }
+
+    #[inline(always)]
+    fn frame<'a>(&self, value: &'a [u8], header: Option<&'a [u8]>) -> Option<Framed<'a>> {
+        // Bare Avro can start with any byte, and neither Protobuf nor JSON can start like an id.
+        let may_have_prefix = !matches!(self.file.as_ref().map(|file| &*file.whole), Some(Schema::Avro(_)));
+        let by_header = header.and_then(|header| Framed::by_header(header, value));
+        by_header.or_else(|| Framed::by_prefix(value).filter(|_| may_have_prefix))
+    }
+
+    /// Picks the named fields out of a value, if that and its schema are plain enough. Otherwise it must be decoded.
+    #[inline]
+    pub fn pick(&self, value: &[u8], headers: &dyn Headers, picked: &mut Picked) -> Option<()> {
+        // This is most likely JSON, whose headers are then read only once.
+        let wanted = self.wanted.as_ref().filter(|_| self.file.is_some() || !value.starts_with(b"{"))?;
+        let header = headers.last_value(VALUE_HEADER);
+        let framed = self.frame(value, header.as_deref());
+        let plan = match &framed {
+            Some(framed) => self.registered.as_ref()?.get(&framed.id)?.as_ref().ok()?,
+            None => self.file.as_ref()?,
+        };
+        picked.clear(wanted.fields.len());
+        plan.whole.pick(plan.picks.as_ref()?, framed.as_ref(), value, picked)
     }
 
     /// Returns the JSON of a record's value, which is either in `json` or a part of the value itself.
@@ -118,11 +150,8 @@ impl Decoder {
         json: &'a mut Vec<u8>,
     ) -> Result<&'a [u8], Undecoded> {
         json.clear();
-        let header = headers.last(VALUE_HEADER);
-        // Bare Avro can start with any byte, and neither Protobuf nor JSON can start like an id.
-        let may_have_prefix = !matches!(self.file.as_ref().map(|file| &*file.whole), Some(Schema::Avro(_)));
-        let by_header = header.as_deref().and_then(|header| Framed::by_header(header, value));
-        match (by_header.or_else(|| Framed::by_prefix(value).filter(|_| may_have_prefix)), &self.file) {
+        let header = headers.last_value(VALUE_HEADER);
+        match (self.frame(value, header.as_deref()), &self.file) {
             (Some(framed), _) if self.registered.is_some() => self.framed(&framed, width, json).map(|()| &**json),
             (None, Some(file)) => match file.at(width).decode_bare(value, json) {
                 Ok(()) => Ok(json),
@@ -155,7 +184,7 @@ impl Decoder {
     /// Returns the content of a key that a registry's serializer wrote: a string's text, and otherwise JSON. Any other
     /// key gives `None`, even if it starts like an id, as a plain number does. The error is an id that is not known yet.
     pub fn key(&self, key: &[u8], headers: &dyn Headers) -> Result<Option<Vec<u8>>, SchemaId> {
-        let (header, mut json) = (headers.last(KEY_HEADER), Vec::new());
+        let (header, mut json) = (headers.last_value(KEY_HEADER), Vec::new());
         let framed = header.as_deref().and_then(|header| Framed::by_header(header, key)).or(Framed::by_prefix(key));
         let Some(framed) = framed.filter(|_| self.registered.is_some()) else { return Ok(None) };
         match self.framed(&framed, Width::Whole, &mut json) {

@@ -12,7 +12,10 @@ use super::members::{Member, is_valid, members};
 use super::shape::{MAX_ELEMENTS, decoded, elements, too_large};
 use super::{Contents, DeadLetterReason, FieldExtractor, Json, Rejection, contents, mend};
 use crate::config::Field;
+use crate::position::Headers;
 use crate::schema::{MAX_JSON_BYTES, Need};
+
+pub const LONE_ELEMENT_HEADER: &str = "tidemark_lone_element";
 
 /// The events of one record may take this much where they are kept, and this much where they are only read.
 const MAX_KEPT_BYTES: usize = 64 << 20;
@@ -52,6 +55,8 @@ pub struct Exploded {
     frames: Vec<Frame>,
     /// Each element comes with its innermost frame.
     elements: Vec<(Option<usize>, String)>,
+    /// Each object of the record has the index of its first element here.
+    firsts: Vec<u32>,
     had_list: bool,
     /// This says why the path cannot be followed, if somewhere it cannot.
     obstacle: Option<Rejection>,
@@ -77,6 +82,7 @@ impl Exploder {
                 return Err(too_large());
             }
             exploded.had_list |= index.is_some();
+            exploded.firsts.push(exploded.elements.len() as u32);
             if text.starts_with('{') {
                 let unnested = self.unnest(&mend::lone_surrogates(&text), 0, 0, None, &mut exploded);
                 unnested.map_err(|error| Rejection::of_syntax(&error, &text))?;
@@ -222,6 +228,22 @@ impl Exploded {
         self.whole_bytes += element.len() + around.map_or(0, |frame| frame.whole_bytes);
         self.slim_bytes += element.len() + around.map_or(0, |frame| frame.slim_bytes);
         self.elements.push((frame, element.into()));
+    }
+
+    /// Takes the list away from an element that is in one only because its schema has no other way.
+    pub fn heed(mut self, headers: &dyn Headers) -> Exploded {
+        self.had_list &= self.elements.len() != 1 || headers.last_value(LONE_ELEMENT_HEADER).is_none();
+        self
+    }
+
+    /// Whether it is one event that came with no list, as a mended dead letter does. If so, returns its element.
+    pub fn lone_element(&self) -> Option<&str> {
+        self.elements.first().filter(|_| !self.had_list).map(|(_, element)| element.as_str())
+    }
+
+    /// Returns the first element that came from the same object as this one.
+    pub fn first_sibling(&self, index: u32) -> u32 {
+        self.firsts[self.firsts.partition_point(|first| *first <= index) - 1]
     }
 
     pub fn is_empty(&self) -> bool {

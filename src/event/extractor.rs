@@ -112,7 +112,8 @@ impl FieldExtractor {
     }
 
     pub fn expected_fields(&self) -> Vec<Field> {
-        self.expected.iter().filter_map(|slot| Field::try_from(self.path(*slot).to_owned()).ok()).collect()
+        let field = |slot: &Slot| Field::try_from(self.path(*slot).to_owned()).expect("it was made from a field");
+        self.expected.iter().map(field).collect()
     }
 
     pub fn path(&self, slot: Slot) -> &str {
@@ -135,15 +136,11 @@ impl FieldExtractor {
         if text.len() > MAX_EVENT_BYTES {
             return Err(shape::too_large());
         }
-        self.found.clear();
-        self.found.resize(self.nodes.len(), 0..0);
-        self.obstacles.clear();
-        self.issues.get_mut().clear();
+        self.clear();
         let mended = self.read(0, text, 0).map_err(|error| Rejection::of_syntax(&error, text))?;
         if !text.starts_with('{') {
             return Err(shape::not_an_object(text));
         }
-        self.embedded.clear();
         if !self.parents.is_empty() {
             self.read_embedded(0, mended.as_deref().unwrap_or(text));
         }
@@ -153,6 +150,32 @@ impl FieldExtractor {
         let Some(mended) = mended else { return Ok(Event { text, stamp, record, extractor: self }) };
         self.mended = mended;
         Ok(Event { text: &self.mended, stamp, record, extractor: self })
+    }
+
+    /// Makes an event of values that a decoder has picked. `found` has the place in `text` of each expected field.
+    #[inline(always)]
+    pub fn adopt<'a>(
+        &'a mut self,
+        text: &'a str,
+        found: &[Range<usize>],
+        stamp: Option<Time>,
+        record: &'a RecordParts<'a>,
+    ) -> Event<'a> {
+        self.clear();
+        self.expected.iter().zip(found).for_each(|(slot, found)| self.found[slot.0] = found.clone());
+        if !self.computed.is_empty() {
+            self.compute(text, stamp, record);
+        }
+        Event { text, stamp, record, extractor: self }
+    }
+
+    #[inline(always)]
+    fn clear(&mut self) {
+        self.found.clear();
+        self.found.resize(self.nodes.len(), 0..0);
+        self.obstacles.clear();
+        self.issues.get_mut().clear();
+        self.embedded.clear();
     }
 
     #[inline(always)]
@@ -170,7 +193,7 @@ impl FieldExtractor {
     #[cold]
     fn read_mended(&mut self, node: usize, text: &str, base: usize, error: jiter::JiterError) -> JiterResult<String> {
         self.forget_from(base);
-        let (mended, nulls) = mend::non_finite_numbers(&mend::lone_surrogates(text));
+        let (mended, nulls) = mend::mended(text);
         if mended == text || self.walk(node, &mended, base).is_err() {
             self.forget_from(base);
             return Err(error);

@@ -21,7 +21,7 @@ pub fn lone_surrogates(text: &str) -> Cow<'_, str> {
 }
 
 /// Replaces `NaN` and the infinities by `null`, and says where each of those nulls starts, in order.
-pub fn non_finite_numbers(text: &str) -> (String, Vec<usize>) {
+fn non_finite_numbers(text: &str) -> (String, Vec<usize>) {
     let (mut mended, mut nulls) = (String::with_capacity(text.len()), Vec::new());
     let (bytes, mut copied, mut at, mut is_in_string) = (text.as_bytes(), 0, 0, false);
     while let Some(byte) = bytes.get(at) {
@@ -50,7 +50,12 @@ pub fn unquoted(json: &str) -> Option<String> {
     serde_json::from_str(&lone_surrogates(json)).ok()
 }
 
+/// Mends both, and says where each null that stands for a number starts.
+pub fn mended(text: &str) -> (String, Vec<usize>) {
+    non_finite_numbers(&lone_surrogates(text))
+}
+
 /// Takes an event that the extractor has accepted.
 pub fn valid_json(event: &str) -> String {
-    non_finite_numbers(&lone_surrogates(event)).0
+    mended(event).0
 }

@@ -22,8 +22,8 @@ mod value;
 mod walker;
 
 pub use decimal::{Amount, Decimal};
-pub use decoder::{Answer, Decoder, Undecoded, Width, explain_by_headers};
-pub use explode::{Exploded, Exploder, whole_events};
+pub use decoder::{Answer, Decoder, Named, Undecoded, Width, explain_by_headers};
+pub use explode::{Exploded, Exploder, LONE_ELEMENT_HEADER, whole_events};
 pub use extractor::{FieldExtractor, Slot};
 pub use fields::{Event, FieldIssue, IssueKind, RecordParts};
 pub use filter::Predicate;

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::time::{self, Reading};
 use super::{Amount, Decimal, FieldExtractor, MAX_KEY_BYTES, Number, decimal, mend, read_time, write_json_string};
 use crate::config::TimeSettings;
+use crate::schema::needs_escapes;
 use crate::time::Time;
 
 const EXCERPT_CHARS: usize = 60;
@@ -31,8 +32,15 @@ impl<'a> Json<'a> {
         serde_json::from_str(self.0).map_err(|_| "which is not text".into())
     }
 
+    #[inline(always)]
     fn has_escapes(self) -> bool {
-        self.0.bytes().fold(false, |found, byte| found | (byte == b'\\'))
+        needs_escapes(&self.0.as_bytes()[1..self.0.len() - 1])
+    }
+
+    /// The content of a string that has no escapes.
+    #[inline(always)]
+    pub fn plain_text(self) -> Option<&'a str> {
+        (self.0.starts_with('"') && !self.has_escapes()).then(|| &self.0[1..self.0.len() - 1])
     }
 
     /// Text that is short enough to name a row, exactly as it was written.

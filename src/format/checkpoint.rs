@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::feeding::BackfillProgress;
 use super::findings::FindingsDelta;
 use super::history::History;
 use crate::position::Offset;
@@ -41,6 +42,12 @@ pub struct Checkpoint {
     /// The wall clock when the last event was accepted, or else when the partition was first committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heard_at: Option<Time>,
+    /// The verdicts of `dedupe` on the records from here on lie at this offset of their log, or after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_verdict: Option<Offset>,
+    /// Only a backfill's group commits this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<BackfillProgress>,
 }
 
 /// A record that moved the clock far, and so may be why others are too late.
@@ -51,7 +58,7 @@ pub struct Leap {
     pub to: Time,
 }
 
-/// What became of every record: `read` is the sum of `accepted`, `filtered`, `dead` and `skipped`.
+/// What became of every record: `read` is the sum of `accepted`, `filtered`, `duplicates`, `dead` and `skipped`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
@@ -61,6 +68,8 @@ pub struct Ledger {
     pub accepted: u64,
     /// Records of which no event passed the stream's `where`.
     pub filtered: u64,
+    /// Records that `dedupe` found to hold only copies of events that count.
+    pub duplicates: u64,
     /// Records sent to the dead-letter topic.
     pub dead: u64,
     /// Records with a null or blank value, or an empty list.
@@ -71,6 +80,8 @@ pub struct Ledger {
     pub lost: u64,
     /// Elements of accepted lists that were sent to the dead-letter topic.
     pub dead_elements: u64,
+    /// Elements of accepted lists that were copies.
+    pub duplicate_elements: u64,
     /// Events of which some value had to be left out.
     pub unusable: u64,
     /// Accepted events of which some time was guessed.
@@ -96,6 +107,8 @@ impl Ledger {
             read: combine(self.read, other.read),
             accepted: combine(self.accepted, other.accepted),
             filtered: combine(self.filtered, other.filtered),
+            duplicates: combine(self.duplicates, other.duplicates),
+            duplicate_elements: combine(self.duplicate_elements, other.duplicate_elements),
             dead: combine(self.dead, other.dead),
             skipped: combine(self.skipped, other.skipped),
             too_late: combine(self.too_late, other.too_late),

@@ -1,4 +1,4 @@
-//! The frame of partials and snapshots: a version, a checksum, and then positional fields.
+//! The frame of the binary formats: a version, a checksum, and then positional fields.
 
 use std::borrow::Cow;
 
@@ -9,6 +9,8 @@ use super::{from_version_1, too_new};
 
 pub const PARTIALS: Envelope = Envelope { migrations: &[from_version_1::message] };
 pub const SNAPSHOT: Envelope = Envelope { migrations: &[from_version_1::snapshot] };
+pub const CLAIMS: Envelope = Envelope { migrations: &[] };
+pub const VERDICTS: Envelope = Envelope { migrations: &[] };
 
 const FRAME_BYTES: usize = 9;
 

@@ -85,6 +85,10 @@ struct Progress {
     ranges_ahead: Vec<(Millis, Millis)>,
     #[serde(skip_deserializing)]
     skew_floor: Option<Millis>,
+    #[serde(skip_deserializing)]
+    owed_and_backfilled: (Option<i64>, Option<i64>),
+    #[serde(skip_deserializing)]
+    missed: (Option<Millis>, Vec<(Millis, Millis)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,6 +113,10 @@ struct Tracked {
     missed_ahead: Vec<(Millis, Millis)>,
     #[serde(skip_deserializing)]
     published_until: Option<Millis>,
+    #[serde(skip_deserializing)]
+    backfills: Map<String, ()>,
+    #[serde(skip_deserializing)]
+    held_tick: Option<Millis>,
     next_early: Option<Millis>,
     heard_at: Millis,
     windows: Windows,

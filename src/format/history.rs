@@ -110,6 +110,15 @@ impl History {
         self.milestones.iter().rfind(|milestone| milestone.digest.newest < Some(time)).map(|milestone| milestone.next)
     }
 
+    /// No event before `offset` lies after this.
+    pub fn newest_before(&self, offset: Offset) -> Option<Time> {
+        self.milestones
+            .iter()
+            .find(|milestone| milestone.next >= offset)
+            .map_or(self.digest, |after| after.digest)
+            .newest
+    }
+
     /// The last milestone that does not lie after `offset`.
     pub fn before(&self, offset: Offset) -> Option<Milestone> {
         self.milestones.iter().rfind(|milestone| milestone.next <= offset).copied()

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::commit::{START_AFRESH, recreated};
+use super::feeding::{Feeding, FilledTables};
 use super::findings::Findings;
 use super::{JOURNAL_VERSION, too_new};
+use crate::config::Stream;
 use crate::position::{Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::{Error, Result};
@@ -76,11 +78,57 @@ impl Journal {
     /// The partitions that the group has committed and that are in none of `topics`.
     pub fn removed(&self, group: &str, topics: &[TopicMetadata]) -> Vec<Partition> {
         let prefix = format!("begun/{group}/");
-        let begun = self.0.keys().filter_map(|key| {
-            let (topic, number) = key.strip_prefix(&prefix)?.split_once(':')?;
+        self.partitions_under(&prefix)
+            .filter(|partition| topics.iter().all(|topic| topic.name != partition.topic))
+            .collect()
+    }
+
+    fn partitions_under(&self, prefix: &str) -> impl Iterator<Item = Partition> {
+        self.0.keys().filter_map(move |key| {
+            let (topic, number) = key.strip_prefix(prefix)?.split_once(':')?;
             Some(Partition::new(topic, number.parse().ok()?))
-        });
-        begun.filter(|partition| topics.iter().all(|topic| topic.name != partition.topic)).collect()
+        })
+    }
+
+    /// Version 1 kept none.
+    pub fn feeding(&self, stream: &str, partition: &Partition) -> Option<Feeding> {
+        self.parsed(&format!("fed/{stream}/{partition}"))
+    }
+
+    pub fn feedings(&self, stream: &Stream) -> Vec<(Partition, Feeding)> {
+        let prefix = format!("fed/{}/", stream.name);
+        let own = self.partitions_under(&prefix).filter(|partition| stream.topics.contains(&partition.topic));
+        own.filter_map(|partition| self.feeding(&stream.name, &partition).map(|feeding| (partition, feeding))).collect()
+    }
+
+    pub fn feeding_entry(stream: &str, partition: &Partition, feeding: &Feeding) -> JournalEntry {
+        (format!("fed/{stream}/{partition}"), serde_json::json!(feeding).to_string())
+    }
+
+    pub fn filled(&self, stream: &str, partition: &Partition) -> FilledTables {
+        self.parsed(&format!("filled/{stream}/{partition}")).unwrap_or_default()
+    }
+
+    pub fn filled_entry(stream: &str, partition: &Partition, filled: &FilledTables) -> JournalEntry {
+        (format!("filled/{stream}/{partition}"), serde_json::json!(filled).to_string())
+    }
+
+    /// The entry to write before a window's or a series' tables are made. Version 1 wrote none.
+    pub fn added(kind: &str, name: &str) -> JournalEntry {
+        (format!("added/{kind}/{name}"), "true".into())
+    }
+
+    pub fn was_added(&self, kind: &str, name: &str) -> bool {
+        self.0.contains_key(&Journal::added(kind, name).0)
+    }
+
+    pub fn series_dropped(series: &str, now: Time) -> JournalEntry {
+        (format!("dropped-series/{series}"), serde_json::json!(now).to_string())
+    }
+
+    /// Returns a text that changes whenever the window or series is dropped.
+    pub fn last_drop(&self, kind: &str, name: &str) -> &str {
+        self.0.get(&format!("dropped-{kind}/{name}")).map_or("", String::as_str)
     }
 
     /// Where a removed partition ended, and its newest event. Its committed offset expires, so the journal keeps both.

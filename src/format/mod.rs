@@ -4,9 +4,11 @@
 //! migration from the one before, and keep a sample of each in the tests.
 
 mod checkpoint;
+mod claims;
 mod commit;
 mod cursor;
 mod envelope;
+mod feeding;
 mod findings;
 mod from_version_1;
 mod history;
@@ -16,9 +18,11 @@ mod partials;
 mod publish_state;
 
 pub use checkpoint::{Checkpoint, Leap, Ledger};
+pub use claims::{CLAIM_PARTITIONS, Claim, Claims, Expiry, IdHash, JudgeState, Place, Stretch, Verdicts};
 pub use commit::{Committed, START_AFRESH, recreated};
 pub use cursor::Cursor;
 pub use envelope::{SNAPSHOT, Unreadable};
+pub use feeding::{BackfillProgress, Bookmark, Coverage, Feeding, Filled, FilledTables, Gap, GapEnd, TableId};
 pub use findings::{FieldPresence, Finding, Findings, FindingsDelta, Problem};
 pub use history::{Digest, History, Milestone};
 pub use journal::{Ending, Journal, JournalEntry, Reset, reset_prefix};

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::envelope::{PARTIALS, Unreadable};
+use crate::position::Offset;
 use crate::time::Time;
 use crate::window::{EventTimes, Partial, PartitionWatermark, Silence, WindowRules};
 
@@ -37,7 +38,7 @@ pub struct MessageHeader {
 }
 
 /// How far one input partition has come. It holds once the message's partials are merged.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     /// An index into the header's topics.
     pub topic: usize,
@@ -51,6 +52,12 @@ pub struct Progress {
     pub times_before: EventTimes,
     /// The partition holds back no publishing up to this, whatever its watermark is.
     pub skew_floor: Option<Time>,
+    /// The partition holds the window back until its backfill has got this far.
+    pub owed_until: Option<Offset>,
+    /// If there is an offset, this is the backfill's word: it has sent all before that, and the watermark is its own.
+    pub backfilled_until: Option<Offset>,
+    /// The window will never get some events at these times.
+    pub missed: EventTimes,
 }
 
 impl Progress {

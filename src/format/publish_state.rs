@@ -33,6 +33,12 @@ pub struct PublishState {
 }
 
 impl PublishState {
+    pub fn under(pressure: MemoryPressure) -> PublishState {
+        let (is_crowded, is_nearly_full) =
+            (pressure >= MemoryPressure::Crowded, pressure >= MemoryPressure::NearlyFull);
+        PublishState { is_crowded, is_nearly_full, ..PublishState::default() }
+    }
+
     pub fn pressure(&self) -> MemoryPressure {
         match self {
             PublishState { is_nearly_full: true, .. } => MemoryPressure::NearlyFull,

@@ -82,7 +82,7 @@ fn one_more(limit: &mut Option<u64>) -> Result<u64, Error> {
 }
 
 async fn page(listing: Listing, limit: u64, write: fn(&Item, &mut String), room: &AnswerMemory) -> Reply {
-    let Listing { mut items, hint_if_empty } = listing;
+    let Listing { mut items, hint_if_empty, warning } = listing;
     let (mut body, mut count, mut last, mut next) = (String::from(r#"{"items":["#), 0, None::<Item>, None);
     let mut claim = room.claim();
     while let Some(item) = items.try_next().await? {
@@ -104,6 +104,9 @@ async fn page(listing: Listing, limit: u64, write: fn(&Item, &mut String), room:
     body.extend([r#"],"next":"#, &serde_json::json!(next).to_string()]);
     if let (0, Some(hint)) = (count, hint_if_empty) {
         body.extend([r#","hint":"#, &serde_json::json!(hint).to_string()]);
+    }
+    if let Some(warning) = warning {
+        body.extend([r#","warning":"#, &serde_json::json!(warning).to_string()]);
     }
     body.push('}');
     Ok(claim.respond(body))

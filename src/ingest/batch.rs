@@ -2,6 +2,7 @@
 
 use super::Ingest;
 use super::analyzers::AnalyzerPreAggregator;
+use super::source::SourcePartition;
 use super::windows::WindowPreAggregator;
 use crate::config::{Config, Stream};
 use crate::effect::{BatchState, IncrementBatch, Outbox, Rows};
@@ -85,12 +86,16 @@ impl Ingest {
 
     /// Hands each window's news to `send`.
     pub fn take_messages(&mut self, now: Time, mut send: impl FnMut(Message)) {
-        let progress: Vec<_> =
-            self.sources.iter_mut().filter_map(|source| source.take_progress(&self.topics)).collect();
+        let news = |(index, source): (usize, &mut SourcePartition)| Some((index, source.take_progress(&self.topics)?));
+        let progress: Vec<_> = self.sources.iter_mut().enumerate().filter_map(news).collect();
         let tick = self.tick.take();
-        for window in &mut self.windows {
+        for (place, window) in self.windows.iter_mut().enumerate() {
             if !progress.is_empty() || tick.is_some() || window.wants_to_send(now) {
-                send(window.take(progress.as_slice().into(), tick, now));
+                let own = progress.iter().cloned().map(|(index, mut progress)| {
+                    self.sources[index].debts.get_mut(place).into_iter().for_each(|debt| debt.tell(&mut progress));
+                    progress
+                });
+                send(window.take(own.collect(), tick, now));
             }
         }
     }
@@ -124,6 +129,10 @@ impl Ingest {
             if std::mem::take(&mut source.is_changed) {
                 let key = || Findings::journal_key(&self.stream.name, &source.partition);
                 source.checkpoint.findings = source.findings.save(key, now, &mut self.outbox);
+                let first_verdict =
+                    source.verdicts.as_mut().map(|verdicts| verdicts.first_needed(source.next).or(self.next_verdict));
+                source.checkpoint.first_verdict =
+                    first_verdict.and_then(|first| first.max(source.checkpoint.first_verdict));
                 checkpoints.push((source.partition.clone(), source.next, source.checkpoint.clone()));
                 findings.extend(source.findings.take_news().map(|finding| (source.partition.clone(), finding)));
             }

@@ -5,9 +5,9 @@
 use std::collections::BTreeSet;
 
 use super::{Ingest, Record};
-use crate::config::{Config, Field, Stream};
-use crate::event::{Answer, Decoder, Rejection, Undecoded, Width};
-use crate::schema::SchemaId;
+use crate::config::{Config, Stream};
+use crate::event::{Answer, Decoder, MAX_EVENT_BYTES, Named, Rejection, Undecoded, Width, is_possible};
+use crate::schema::{Picked, SchemaId};
 use crate::time::{Span, Time};
 
 /// The records after the one that waits are searched for their ids too, since each hold costs a new fetch from Kafka.
@@ -17,6 +17,7 @@ const ASK_AGAIN_AFTER: Span = Span::from_seconds(10);
 pub(super) struct Decoding {
     decoder: Decoder,
     reads_keys: bool,
+    max_future: Span,
     awaited: BTreeSet<SchemaId>,
     /// The registry first lacked a schema at this time.
     unknown_since: Option<Time>,
@@ -25,18 +26,28 @@ pub(super) struct Decoding {
 pub(super) struct Decoded<'a> {
     /// It is `None` unless a registry's serializer wrote the key, and something reads it.
     pub key: Option<Vec<u8>>,
-    pub value: Option<Result<&'a [u8], Rejection>>,
+    pub value: Value<'a>,
+}
+
+/// A record's value, as far as it is decoded.
+pub(super) enum Value<'a> {
+    Null,
+    Json(&'a [u8]),
+    /// The text has only the named fields' values.
+    Picked(&'a str, &'a Picked),
+    Rejected(Rejection),
 }
 
 impl Decoding {
     /// Returns `None` for a stream that can only have JSON.
-    pub fn new(config: &Config, stream: &Stream, named: Vec<Field>) -> Option<Decoding> {
+    pub fn new(config: &Config, stream: &Stream, named: Named) -> Option<Decoding> {
         let has_registry = config.registry.is_some();
         // A series stores whole events, and `explode` narrows them itself.
         let wanted = (config.series_of(stream).next().is_none() && stream.explode.is_none()).then_some(named);
         (has_registry || stream.compiled_schema.is_some()).then(|| Decoding {
             decoder: Decoder::new(stream, has_registry, wanted),
             reads_keys: config.reads_record(stream) || config.series_of(stream).any(|one| one.previous.is_some()),
+            max_future: stream.max_future,
             awaited: BTreeSet::new(),
             unknown_since: None,
         })
@@ -44,19 +55,34 @@ impl Decoding {
 
     /// Returns `None` if the record must wait for a schema.
     #[inline]
-    pub fn decode<'a>(&mut self, record: &Record<'a>, json: &'a mut Vec<u8>) -> Option<Decoded<'a>> {
+    pub fn decode<'a>(&mut self, record: &Record<'a>, buffer: &'a mut Picked) -> Option<Decoded<'a>> {
         let key = record.key.filter(|_| self.reads_keys).map_or(Ok(None), |key| self.decoder.key(key, record.headers));
         let key = key.map_err(|id| self.await_schema(id));
-        let value = match record.value.map(|value| self.decoder.value(value, record.headers, Width::Narrow, json)) {
-            None => None,
-            Some(Ok(json)) => Some(Ok(json)),
-            Some(Err(Undecoded::Rejected(rejection))) => Some(Err(rejection)),
-            Some(Err(Undecoded::Awaits(id))) => {
-                self.await_schema(id);
-                return None;
+        let value = match record.value {
+            None => Value::Null,
+            Some(value)
+                if self.decoder.pick(value, record.headers, buffer).is_some() && self.is_usable(buffer, record) =>
+            {
+                Value::Picked(simdutf8::basic::from_utf8(&buffer.text).expect("each value was checked"), buffer)
             }
+            Some(value) => match self.decoder.value(value, record.headers, Width::Narrow, &mut buffer.text) {
+                Ok(json) => Value::Json(json),
+                Err(Undecoded::Rejected(rejection)) => Value::Rejected(rejection),
+                Err(Undecoded::Awaits(id)) => {
+                    self.await_schema(id);
+                    return None;
+                }
+            },
         };
         Some(Decoded { key: key.ok()?, value })
+    }
+
+    /// A dead letter's message shows what is wrong, which takes the event's JSON.
+    #[inline]
+    fn is_usable(&self, picked: &Picked, record: &Record<'_>) -> bool {
+        let is_near = |time| record.timestamp.is_none_or(|stamp| time - stamp <= self.max_future);
+        picked.text.len() <= MAX_EVENT_BYTES
+            && picked.millis.map(Time::from_millis).is_none_or(|time| is_possible(time) && is_near(time))
     }
 
     pub fn has_registry(&self) -> bool {
@@ -72,7 +98,8 @@ impl Decoding {
     /// Returns the record's event with all its fields, if it may have come with fewer.
     pub fn whole(&self, record: &Record<'_>) -> Option<String> {
         let mut json = Vec::new();
-        self.decoder.value(record.value?, record.headers, Width::Whole, &mut json).ok()?;
+        let mut decode = |width| self.decoder.value(record.value?, record.headers, width, &mut json).ok().map(drop);
+        decode(Width::Whole).or_else(|| decode(Width::Narrow))?;
         String::from_utf8(json).ok().filter(|json| json.starts_with('{'))
     }
 }

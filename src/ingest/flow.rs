@@ -36,16 +36,36 @@ pub struct Lag {
 
 pub struct FlowControl {
     paused: Vec<bool>,
+    /// Whether any is paused that will be read again.
+    is_holding_back: bool,
     must_seek: bool,
     has_backlog: bool,
     waits_for_publishers: bool,
     asked_at: Time,
 }
 
+impl Ingest {
+    /// Lets the lookup move the idle, dormant and slow partitions.
+    pub fn take_in(&mut self, OffsetLookup { at, ends, others, .. }: &OffsetLookup) {
+        self.note_ends(Some(ends), *at);
+        if let Some(others) = others {
+            self.follow(others);
+            self.bound_skew(ends, others);
+        }
+    }
+}
+
 impl FlowControl {
     pub fn new(partitions: usize) -> FlowControl {
         let paused = vec![false; partitions];
-        FlowControl { paused, must_seek: true, has_backlog: true, waits_for_publishers: false, asked_at: Time::MIN }
+        FlowControl {
+            paused,
+            is_holding_back: false,
+            must_seek: true,
+            has_backlog: true,
+            waits_for_publishers: false,
+            asked_at: Time::MIN,
+        }
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -59,7 +79,7 @@ impl FlowControl {
     /// Returns whether a lookup is due, and if so takes it as started.
     pub fn start_lookup(&mut self, stream: &Stream, now: Time) -> bool {
         let quiet_period = Span::from_millis((stream.idle_after.millis() / 4).clamp(25, 1000));
-        let period = if self.has_backlog || self.paused.contains(&true) { BUSY_LOOKUP_EVERY } else { quiet_period };
+        let period = if self.has_backlog || self.is_holding_back { BUSY_LOOKUP_EVERY } else { quiet_period };
         let is_due = now.distance(self.asked_at) >= period;
         if is_due {
             self.asked_at = now;
@@ -67,8 +87,8 @@ impl FlowControl {
         is_due
     }
 
-    /// Lets the lookup move ingest's idle, dormant and slow partitions, and then decides what is read.
-    pub fn apply(&mut self, lookup: &OffsetLookup, ingest: &mut Ingest) -> Lag {
+    /// Decides what is read. `leads` may name partitions that must wait for a reason of the caller's.
+    pub fn apply(&mut self, lookup: &OffsetLookup, ingest: &Ingest, leads: &[bool]) -> Lag {
         let OffsetLookup { at, ends, others, publishers } = lookup;
         let records = ingest.positions().zip(ends).map(|(position, end)| (end.0 - position.0).max(0)).sum();
         let lowest = Among::Active.lowest(ingest.watermarks(&[]).filter(|one| one.watermark.is_some()));
@@ -79,14 +99,14 @@ impl FlowControl {
         self.has_backlog = records > BACKLOG_RECORDS;
         self.waits_for_publishers = self.has_backlog && publishers.iter().any(lags);
 
-        ingest.note_ends(Some(ends), *at);
-        if let Some(others) = others {
-            ingest.follow(others);
-            ingest.bound_skew(ends, others);
-        }
         let pressure = publishers.iter().map(|(state, _)| state.pressure()).max().unwrap_or_default();
         let mut paused = ingest.must_wait(others.as_deref().unwrap_or_default(), pressure);
-        paused.iter_mut().zip(&ingest.sources).for_each(|(paused, source)| *paused |= source.is_held);
+        self.is_holding_back = false;
+        for (index, (paused, source)) in paused.iter_mut().zip(&ingest.sources).enumerate() {
+            let must_wait = *paused || source.is_held || leads.get(index) == Some(&true);
+            self.is_holding_back |= must_wait && !source.is_finished();
+            *paused = must_wait || source.is_finished();
+        }
         self.must_seek |= paused != self.paused;
         self.paused = paused;
         Lag { records, watermark }
@@ -100,7 +120,8 @@ impl FlowControl {
 
     /// Returns where to read each partition from, if that has changed. `None` pauses one.
     pub fn take_seek(&mut self, ingest: &Ingest) -> Option<Vec<Option<Offset>>> {
-        let positions = ingest.positions().zip(&self.paused).map(|(position, paused)| (!paused).then_some(position));
+        let sources = ingest.sources.iter().zip(&self.paused);
+        let positions = sources.map(|(source, paused)| (!paused && !source.is_finished()).then_some(source.position));
         std::mem::take(&mut self.must_seek).then(|| positions.collect())
     }
 }

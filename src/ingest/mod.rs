@@ -1,19 +1,23 @@
 //! The first stage. It judges each record of its input partitions, and folds it into a batch of effects.
 //!
-//! A record goes through `decode` and `accept`, and from there to `windows`, `series` and `analyzers`. `batch` says how full the batch
+//! A record goes through `decode` and `accept`, and each of its events through `apply` to `windows`, `series` and `analyzers`. `batch` says how full the batch
 //! is and seals it, `flow` decides which partitions are read, and `recovery` where reading starts.
 
 mod accept;
 mod analyzers;
+mod apply;
 mod audit;
 mod batch;
 mod batch_index;
 mod change_feed;
 mod clock;
 mod decode;
+mod duplicates;
+mod event_time;
 mod findings;
 mod flow;
 mod log_throttle;
+mod past;
 mod recovery;
 mod report;
 mod series;
@@ -26,20 +30,23 @@ mod write_time;
 pub use batch::Batch;
 pub use flow::{FlowControl, OffsetLookup};
 pub use log_throttle::LogThrottle;
+pub use past::{Debt, Share};
 pub use recovery::{Arrival, PartitionStart, complete_without};
 pub use report::{Locator, Notice, Report, by_line, by_offset};
 pub use series::RowMapper;
 
 use crate::config::{Config, Stream, TimeSettings};
 use crate::effect::{Outbox, Rows};
-use crate::event::{Exploder, FieldExtractor, Predicate, Slot};
+use crate::event::{Exploder, FieldExtractor, Named, Predicate, Slot};
 use crate::format::{Checkpoint, FieldPresence, Reset};
 use crate::position::{Headers, Offset};
+use crate::schema::Picked;
 use crate::time::Time;
 use crate::window::PartitionWatermark;
 use analyzers::AnalyzerPreAggregator;
 use batch::max_row_bytes;
 use decode::Decoding;
+use duplicates::Dedupe;
 use source::SourcePartition;
 use windows::WindowPreAggregator;
 
@@ -69,13 +76,16 @@ pub struct Ingest {
     /// Each source has its topic here too, where an event can borrow it while the source changes.
     source_topics: Vec<String>,
     decoding: Option<Decoding>,
-    /// This holds the JSON of the last record that had a schema.
-    decoded: Vec<u8>,
+    /// This holds what was decoded of the last record that had a schema. It is away while that record is taken.
+    decoded: Option<Box<Picked>>,
     exploder: Option<Exploder>,
     extractor: FieldExtractor,
     predicate: Predicate,
     time: Option<Slot>,
     time_settings: TimeSettings,
+    dedupe: Option<Dedupe>,
+    /// The verdicts before this offset of their log have been heard.
+    next_verdict: Option<Offset>,
     series: Vec<(RowMapper, Rows)>,
     max_row_bytes: usize,
     analyzers: Vec<AnalyzerPreAggregator>,
@@ -90,6 +100,7 @@ impl Ingest {
     pub fn new(config: &Config, stream: &Stream, topics: Vec<(String, u32)>, starts: Vec<PartitionStart>) -> Ingest {
         let mut extractor = FieldExtractor::of_stream(stream);
         stream.explode.iter().for_each(|path| _ = extractor.want(path));
+        let mut only_as_time = None;
         let fences = |index: usize| {
             starts.iter().map(|start| start.fences.get(index).copied().unwrap_or(start.committed)).collect()
         };
@@ -97,7 +108,8 @@ impl Ingest {
             max_row_bytes: max_row_bytes(config, stream),
             source_topics: starts.iter().map(|start| start.partition.topic.to_string()).collect(),
             predicate: Predicate::new(&stream.filter, &stream.time_settings(), &mut extractor),
-            time: stream.time.as_ref().map(|field| extractor.want(field)),
+            dedupe: Dedupe::new(stream, &mut extractor),
+            next_verdict: None,
             windows: config
                 .windows_of(stream)
                 .map(|window| WindowPreAggregator::new(window, stream, &topics, &mut extractor))
@@ -109,14 +121,21 @@ impl Ingest {
             analyzers: (config.analyzers_of(stream).enumerate())
                 .map(|(index, analyzer)| AnalyzerPreAggregator::new(analyzer, stream, fences(index), &mut extractor))
                 .collect(),
+            // It is asked for last, which shows whether anything else reads it.
+            time: stream.time.as_ref().map(|field| {
+                let (place, slot) = (extractor.expected().len(), extractor.want(field));
+                only_as_time =
+                    (place < extractor.expected().len() && stream.time_settings().format.is_none()).then_some(place);
+                slot
+            }),
             sources: starts.into_iter().map(|start| SourcePartition::new(start, stream, &extractor)).collect(),
             // A series stores whole events.
             exploder: stream.explode.as_ref().map(|path| match config.series_of(stream).next() {
                 Some(_) => Exploder::whole(path),
                 None => Exploder::slim(path, &extractor),
             }),
-            decoding: Decoding::new(config, stream, extractor.expected_fields()),
-            decoded: Vec::new(),
+            decoding: Decoding::new(config, stream, Named { fields: extractor.expected_fields(), time: only_as_time }),
+            decoded: None,
             stream: stream.clone(),
             time_settings: stream.time_settings(),
             topics,
@@ -145,6 +164,11 @@ impl Ingest {
     /// Keeps what a user has reset out of a rebuild of the analyzer with this index.
     pub fn honour(&mut self, analyzer: usize, reset: &Reset) {
         self.analyzers[analyzer].honour(reset, self.sources.iter().map(|source| &source.partition));
+    }
+
+    /// Returns the place of the source's topic among the stream's.
+    pub fn topic_index(&self, source: usize) -> usize {
+        self.topics.iter().position(|(topic, _)| *topic == self.source_topics[source]).expect("a source is of a topic")
     }
 
     /// Where to read each partition from.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::audit::RebuildAudit;
+use super::{Debt, Share};
 use crate::config::{Analyzer, Start, Stream};
 use crate::effect::DeadLetters;
 use crate::format::{Checkpoint, Ending, Findings, Ledger, Milestone, START_AFRESH};
@@ -14,11 +15,10 @@ use crate::{Error, Result};
 /// How a partition that has no commit came to the stream.
 #[derive(Clone, Copy)]
 pub enum Arrival {
-    WithDeployment,
+    /// It has the stream's `start`, if that is a time, and the first offset that is stamped with it or later.
+    WithDeployment { start: Option<(Time, Offset)> },
     /// The partition starts at its siblings' lowest watermark, so that it takes no window back that may be final.
-    AddedLater {
-        lowest_watermark: Option<Time>,
-    },
+    AddedLater { lowest_watermark: Option<Time> },
 }
 
 /// Where ingest starts on one partition.
@@ -33,6 +33,15 @@ pub struct PartitionStart {
     pub dead: DeadLetters,
     /// The findings are as the journal has them.
     pub findings: Findings,
+    /// Records were passed over for this `start` time.
+    pub started_at: Option<Time>,
+    /// `dedupe` was turned on at the first of these offsets, off at the second, and so on.
+    pub dedupe_switches: Vec<Offset>,
+    /// There is one for each window, or else none.
+    pub debts: Vec<Debt>,
+    /// A backfill stops here, and has a share for each window and then for each series.
+    pub end: Option<Offset>,
+    pub shares: Vec<Share>,
 }
 
 impl PartitionStart {
@@ -40,18 +49,35 @@ impl PartitionStart {
     pub fn new(partition: Partition, committed: Offset, checkpoint: Checkpoint) -> PartitionStart {
         let dead = DeadLetters { places: Vec::new(), are_all: true };
         let (fences, findings) = (Vec::new(), Findings::default());
-        PartitionStart { partition, committed, checkpoint, fences, log_start: Offset(0), dead, findings }
+        PartitionStart {
+            partition,
+            committed,
+            checkpoint,
+            fences,
+            log_start: Offset(0),
+            dead,
+            findings,
+            started_at: None,
+            dedupe_switches: Vec::new(),
+            debts: Vec::new(),
+            end: None,
+            shares: Vec::new(),
+        }
     }
 
     /// Starts a partition that the group has never committed. `log` is what Kafka has of it.
     pub fn fresh(partition: Partition, log: Range<Offset>, stream: &Stream, arrival: Arrival) -> PartitionStart {
         let (first, watermark) = match arrival {
-            Arrival::WithDeployment if stream.start == Start::Latest => (log.end, None),
-            Arrival::WithDeployment => (log.start, None),
+            Arrival::WithDeployment { .. } if stream.start == Start::Latest => (log.end, None),
+            Arrival::WithDeployment { start } => (start.map_or(log.start, |(_, offset)| offset.max(log.start)), None),
             Arrival::AddedLater { lowest_watermark } => (log.start, lowest_watermark),
         };
         let checkpoint = Checkpoint { first, watermark, ..Checkpoint::default() };
-        PartitionStart { log_start: log.start, ..PartitionStart::new(partition, first, checkpoint) }
+        let started_at = match arrival {
+            Arrival::WithDeployment { start: Some((time, _)) } if first > log.start => Some(time),
+            _ => None,
+        };
+        PartitionStart { log_start: log.start, started_at, ..PartitionStart::new(partition, first, checkpoint) }
     }
 
     /// Goes on from a commit. If [`PartitionStart::lost`] then gives a range, that must be refused or accepted.
@@ -103,9 +129,16 @@ impl PartitionStart {
         dead + dead_elements > 0 && !self.rebuilt().is_empty()
     }
 
-    /// No dead letter of the replay was written before this. Each was written after the events before it were read, and
+    /// Whether `dedupe` applies to any record that is to be read.
+    pub fn needs_verdicts(&self) -> bool {
+        let (from, end) = (self.rebuilt().start, self.end.unwrap_or(Offset(i64::MAX)));
+        let overlaps = |period: &[Offset]| period[0].max(from) < period.get(1).map_or(end, |off| end.min(*off));
+        self.dedupe_switches.chunks(2).any(overlaps)
+    }
+
+    /// No dead letter or verdict of the replay was written before this. Each was written after the events before it were read, and
     /// none of those was far ahead of its time.
-    pub fn dead_letters_since(&self, stream: &Stream) -> Option<Time> {
+    pub fn judged_since(&self, stream: &Stream) -> Option<Time> {
         Some(self.rebuild_start()?.digest.newest? - stream.max_future)
     }
 

@@ -60,19 +60,33 @@ impl Report {
     }
 
     pub fn totals(&self) -> String {
-        let Ledger { read, accepted, filtered, dead, skipped, too_late, dead_elements, unusable, guessed, .. } =
-            self.ledger;
+        let Ledger {
+            read,
+            accepted,
+            filtered,
+            duplicates,
+            dead,
+            skipped,
+            too_late,
+            dead_elements,
+            duplicate_elements,
+            unusable,
+            guessed,
+            ..
+        } = self.ledger;
         let further = [
             (dead_elements, "dead elements of lists"),
+            (duplicate_elements, "duplicate elements of lists"),
             (unusable, "events with an unusable value"),
             (guessed, "events with a guessed time"),
             (too_late, "events too late for a window"),
         ];
         let further = further.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {what}: {count}"));
         let further: String = further.collect();
-        let filtered = if filtered > 0 { format!("{filtered} filtered, ") } else { String::new() };
+        let if_any = |count: u64, what: &str| if count > 0 { format!("{count} {what}, ") } else { String::new() };
+        let dropped = if_any(filtered, "filtered") + &if_any(duplicates, "duplicates");
         format!(
-            "read {}: {accepted} accepted, {filtered}{dead} dead, {skipped} skipped{further}",
+            "read {}: {accepted} accepted, {dropped}{dead} dead, {skipped} skipped{further}",
             counted(read, "record")
         )
     }

@@ -4,7 +4,9 @@ use super::audit::RebuildAudit;
 use super::findings::FindingCounter;
 use super::recovery::PartitionStart;
 use super::write_time::WriteTimes;
+use super::{Debt, Share};
 use crate::config::Stream;
+use crate::dedupe::PartitionVerdicts;
 use crate::effect::DeadLetters;
 use crate::event::FieldExtractor;
 use crate::format::{Checkpoint, Progress};
@@ -23,6 +25,11 @@ pub struct SourcePartition {
     pub dead: DeadLetters,
     pub audit: RebuildAudit,
     pub findings: FindingCounter,
+    pub verdicts: Option<PartitionVerdicts>,
+    pub(super) debts: Vec<Debt>,
+    /// Only a backfill has an end, and shares.
+    pub(super) end: Option<Offset>,
+    pub(super) shares: Vec<Share>,
     /// The record at this offset had the last accepted event.
     pub last_offset: Option<Offset>,
     /// Whether its next record waits for a schema.
@@ -45,7 +52,10 @@ impl SourcePartition {
     pub fn new(start: PartitionStart, stream: &Stream, extractor: &FieldExtractor) -> SourcePartition {
         let (position, mut audit) = (start.rebuilt().start, start.audit());
         audit.pass(position);
-        let PartitionStart { partition, committed: next, mut checkpoint, dead, findings, .. } = start;
+        let verdicts = start.needs_verdicts().then(|| PartitionVerdicts::new(start.dedupe_switches.clone(), position));
+        let PartitionStart { partition, committed: next, mut checkpoint, dead, findings, debts, end, shares, .. } =
+            start;
+        let ceiling_micros = shares.iter().flat_map(|share| &share.0).map(|(_, end)| end.written_micros).max();
         checkpoint.guess_missing_times(stream);
         let told = (checkpoint.ledger.accepted, checkpoint.times.clone());
         SourcePartition {
@@ -54,7 +64,11 @@ impl SourcePartition {
             next,
             findings: FindingCounter::new(findings, &checkpoint.findings, extractor),
             last_offset: None,
-            write_times: WriteTimes::new(&checkpoint),
+            write_times: WriteTimes::new(&checkpoint, ceiling_micros),
+            verdicts,
+            debts,
+            end,
+            shares,
             checkpoint,
             dead,
             audit,
@@ -74,6 +88,16 @@ impl SourcePartition {
         if position > self.next {
             (self.next, self.is_changed) = (position, true);
         }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.end.is_some_and(|end| self.position >= end)
+    }
+
+    /// If the window or series with this index takes the event, returns the highest write timestamp that it may have.
+    #[inline]
+    pub(super) fn share(&self, table: usize, offset: Offset, time: Time) -> Option<i64> {
+        self.shares.get(table).map_or(Some(i64::MAX), |share| share.takes(offset, time))
     }
 
     pub fn announce(&mut self) {
@@ -109,6 +133,7 @@ impl SourcePartition {
             accepted_before,
             times_before,
             skew_floor,
+            ..Progress::default()
         })
     }
 }

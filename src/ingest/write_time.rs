@@ -15,6 +15,8 @@ pub struct WriteTimes {
     inherited_limit: Time,
     /// Rows up to this may be sent even while the last batch is not committed.
     allowed_micros: i64,
+    /// A backfill knows that no record had a true timestamp above this, so it needs neither a clock nor a limit.
+    ceiling_micros: Option<i64>,
 }
 
 fn micros(time: Time) -> i64 {
@@ -22,18 +24,22 @@ fn micros(time: Time) -> i64 {
 }
 
 impl WriteTimes {
-    pub fn new(checkpoint: &Checkpoint) -> WriteTimes {
+    pub fn new(checkpoint: &Checkpoint, ceiling_micros: Option<i64>) -> WriteTimes {
         let Checkpoint { write_limit, written_micros, .. } = *checkpoint;
         WriteTimes {
             inherited_limit: write_limit.unwrap_or(Time::MIN),
-            allowed_micros: write_limit.map_or(written_micros, micros),
+            allowed_micros: ceiling_micros.map_or(write_limit.map_or(written_micros, micros), |_| i64::MAX),
+            ceiling_micros,
         }
     }
 
     #[inline]
     pub fn next_micros(&self, checkpoint: &Checkpoint, timestamp: Option<Time>, now: Time) -> i64 {
         // With no timestamp in the log, only the count of writes is the same in a replay.
-        let capped = timestamp.map_or(0, |timestamp| micros(timestamp.min(now.max(self.inherited_limit))));
+        let capped = match self.ceiling_micros {
+            None => timestamp.map_or(0, |timestamp| micros(timestamp.min(now.max(self.inherited_limit)))),
+            Some(ceiling) => timestamp.map(micros).filter(|stamp| *stamp <= ceiling).unwrap_or(0),
+        };
         (checkpoint.written_micros + 1).max(capped)
     }
 

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use tokio::sync::mpsc::Receiver;
 
 use super::client::{ErrorRecorder, REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, blocking, commits, partition_list};
 use super::describe::describe;
@@ -15,13 +16,15 @@ use super::member::GroupMember;
 use super::producer::transactional;
 use super::reader::Reader;
 use super::trim::TrimFailure;
-use super::{Broker, ConsumerSpec, Member, MemberDescription, OffsetSpec, ReadSoFar, Sender};
+use super::{Broker, ConsumerSpec, Followed, Member, MemberDescription, OffsetSpec, ReadSoFar, Sender};
 use crate::config::Config;
 use crate::effect::{DeadLetters, Topic, origin_of_dead_letter};
 use crate::failure::Failure;
 use crate::position::{Commit, Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::{Error, Result};
+
+const OLDEST_RECORDS: usize = 10;
 
 type MetadataClient = Arc<BaseConsumer<ErrorRecorder>>;
 
@@ -197,14 +200,22 @@ impl Broker for Cluster {
     async fn oldest_timestamp(&self, partition: &Partition) -> Result<Option<Time>> {
         let open = self.reader(vec![partition.clone()], OffsetSpec::Start).await?;
         blocking(move || {
-            let mut oldest = None;
+            let (mut oldest, mut wanted) = (None, 0..OLDEST_RECORDS);
             open()?.read_all(|_, record| {
-                oldest = record.timestamp;
-                ControlFlow::Break(())
+                oldest = oldest.max(record.timestamp);
+                wanted.next().map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()))
             })?;
             Ok(oldest)
         })
         .await
+    }
+
+    async fn may_be_compacted(&self, topic: &str) -> Result<bool> {
+        Ok(self.setting_if_told(topic, "cleanup.policy").await?.is_none_or(|policy| policy.contains("compact")))
+    }
+
+    async fn follow(&self, log: &Partition, from: Offset) -> Result<Receiver<Result<Followed>>> {
+        self.start_following(log, from).await
     }
 
     async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>> {

@@ -186,7 +186,7 @@ impl Headers for MessageHeaders<'_> {
         self.each().map(|(name, value)| (name.to_string_lossy().into_owned(), value.map(<[u8]>::to_vec))).collect()
     }
 
-    fn last(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+    fn last_value(&self, name: &str) -> Option<Cow<'_, [u8]>> {
         self.each().filter(|(found, _)| found.to_bytes() == name.as_bytes()).last()?.1.map(Cow::Borrowed)
     }
 }

@@ -151,8 +151,10 @@ impl GroupMember {
         let [total, share] = [spec.fetch_bytes, (spec.fetch_bytes / spec.partitions).clamp(16 << 10, MAX_USUAL_BATCH)]
             .map(|bytes| bytes.to_string());
         let queued_kib = (spec.fetch_bytes * 3 / 2 / 1024).to_string();
-        // Tidemark compresses the internal topic itself, with a codec that cannot pack very tightly.
-        let is_internal = topics == [Topic::Partials(0).name(&settings.deployment)];
+        // Tidemark compresses the internal topics itself, with a codec that cannot pack very tightly.
+        let is_internal = topics.iter().any(|name| {
+            [Topic::Partials(0), Topic::Claims(0)].iter().any(|own| name.starts_with(&own.name(&settings.deployment)))
+        });
         let own = [
             if is_internal { (REPORT_INTERVAL.0, "0") } else { REPORT_INTERVAL },
             ("queued.max.messages.kbytes", queued_kib.as_str()),
@@ -346,7 +348,7 @@ mod tests {
         let config = format!("name = 'n'\nkafka.brokers = '{}'\nstream.s.topics = 'input'", broker.bootstrap_servers());
         let cluster = Cluster::new(&crate::Config::parse(&config).unwrap());
         let sender = cluster.sender().unwrap();
-        sender.send("input", None, b"{}").and_then(|()| sender.drain()).unwrap();
+        sender.send("input", None, b"{}", None).and_then(|()| sender.drain()).unwrap();
 
         let (settings, (closed, has_closed)) = (cluster.settings.clone(), std::sync::mpsc::channel());
         std::thread::spawn(move || {

@@ -8,6 +8,7 @@ mod describe;
 mod failure;
 mod fetch;
 mod fetch_size;
+mod follow;
 mod inspect;
 mod member;
 mod newest;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
+use tokio::sync::mpsc::Receiver;
 
 pub use cluster::Cluster;
 pub use newest::SampledRecord;
@@ -91,8 +93,14 @@ pub trait Broker: Send + Sync {
 
     async fn offsets(&self, partitions: &[Partition], place: OffsetSpec) -> Result<Vec<Offset>>;
 
-    /// The timestamp of the oldest record that the partition still has.
+    /// The highest timestamp among the oldest few records that the partition still has, since one may be from a slow clock.
     async fn oldest_timestamp(&self, partition: &Partition) -> Result<Option<Time>>;
+
+    /// It is also true where the broker does not tell.
+    async fn may_be_compacted(&self, topic: &str) -> Result<bool>;
+
+    /// Reads a partition's committed records from this offset on, until the receiver is dropped.
+    async fn follow(&self, log: &Partition, from: Offset) -> Result<Receiver<Result<Followed>>>;
 
     /// What the group has committed so far. It does not wait for open transactions.
     async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>>;
@@ -120,6 +128,12 @@ pub trait Broker: Send + Sync {
     async fn journal(&self) -> Result<Vec<(String, String)>>;
 
     async fn write_journal(&self, entries: Vec<(String, String)>) -> Result<()>;
+}
+
+pub enum Followed {
+    Record(Offset, Vec<u8>),
+    /// All that the log held when the following began has been delivered.
+    CaughtUp,
 }
 
 /// What the group has decided. Every rebalance revokes everything first.

@@ -47,9 +47,10 @@ impl Sender {
         })
     }
 
-    /// Queues a record, stamped with the present. It blocks while the queue is full.
-    pub fn send(&self, topic: &str, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
-        self.enqueue(BaseRecord { key, ..BaseRecord::to(topic).payload(value) })
+    /// Queues a record, stamped with the present, perhaps with a header that is only a `mark`. It blocks while the queue is full.
+    pub fn send(&self, topic: &str, key: Option<&[u8]>, value: &[u8], mark: Option<&str>) -> Result<()> {
+        let headers = mark.map(|key| OwnedHeaders::new().insert(Header { key, value: Some("true") }));
+        self.enqueue(BaseRecord { key, headers, ..BaseRecord::to(topic).payload(value) })
     }
 
     pub(super) fn send_to_first_partition(&self, topic: &str, key: &str, value: &str) -> Result<()> {
@@ -109,9 +110,16 @@ impl Sender {
     ) -> Result<()> {
         let deadline = Instant::now() + TRANSACTION_TIMEOUT;
         let left = || deadline.saturating_duration_since(Instant::now());
-        let [results, late, dead, partials, journal] =
-            [Topic::Results, Topic::Late, Topic::Dead, Topic::Partials(0), Topic::Journal]
-                .map(|topic| topic.name(&self.settings.deployment));
+        let [results, late, dead, partials, journal, claims, verdicts] = [
+            Topic::Results,
+            Topic::Late,
+            Topic::Dead,
+            Topic::Partials(0),
+            Topic::Journal,
+            Topic::Claims(0),
+            Topic::Verdicts,
+        ]
+        .map(|topic| topic.of_stream(&self.settings.deployment, &outbox.stream));
         self.producer.begin_transaction().map_err(|error| self.failed(error))?;
         for outgoing in outbox.iter() {
             let mut record = match outgoing.topic {
@@ -120,6 +128,8 @@ impl Sender {
                 Topic::Dead => BaseRecord::to(&dead),
                 Topic::Partials(partition) => BaseRecord::to(&partials).partition(partition),
                 Topic::Journal => BaseRecord::to(&journal).partition(0),
+                Topic::Claims(judge) => BaseRecord::to(&claims).partition(judge),
+                Topic::Verdicts => BaseRecord::to(&verdicts).partition(0),
             };
             (record.key, record.payload) = (outgoing.key, Some(outgoing.value));
             if !outgoing.headers.is_empty() {

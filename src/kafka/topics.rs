@@ -7,10 +7,10 @@ use rdkafka::error::RDKafkaErrorCode;
 use super::client::{MAX_RECORD_BYTES, REQUEST_TIMEOUT};
 use super::failure::SEE_PROVISION;
 use super::{Broker, Cluster, describe};
-use crate::config::Config;
+use crate::config::{Config, Stream};
 use crate::effect::Topic;
 use crate::failure::Failure;
-use crate::format::PARTIAL_PARTITIONS;
+use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
 use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
@@ -36,6 +36,10 @@ impl TopicPlan {
 
     /// The topics that the deployment writes.
     pub fn own(config: &Config) -> Vec<TopicPlan> {
+        TopicPlan::own_with(config, config.streams.values().filter(|stream| stream.dedupe.is_some()))
+    }
+
+    fn own_with<'a>(config: &Config, deduped: impl Iterator<Item = &'a Stream>) -> Vec<TopicPlan> {
         let max_bytes = MAX_RECORD_BYTES.to_string();
         let large = ("max.message.bytes", max_bytes.as_str());
         let (compact, month) = (("cleanup.policy", "compact"), ("retention.ms", THIRTY_DAYS_MS));
@@ -47,13 +51,22 @@ impl TopicPlan {
         };
         // The segments are small, because trimming frees only whole ones.
         let partials = [&for_ever[..], &[large, ("segment.bytes", "67108864")]].concat();
-        vec![
+        let of_stream = |stream: &Stream| {
+            [(Topic::Claims(0), CLAIM_PARTITIONS, &partials[..]), (Topic::Verdicts, 1, &[large, month])].map(
+                |(topic, partitions, settings)| TopicPlan {
+                    name: topic.of_stream(&config.name, &stream.name),
+                    ..plan(topic, partitions, settings)
+                },
+            )
+        };
+        let shared = [
             plan(Topic::Results, OUTPUT_PARTITIONS, &[large, compact]),
             plan(Topic::Late, OUTPUT_PARTITIONS, &[large, month]),
             plan(Topic::Dead, OUTPUT_PARTITIONS, &[large, month]),
             plan(Topic::Partials(0), PARTIAL_PARTITIONS, &partials),
             plan(Topic::Journal, 1, &[compact]),
-        ]
+        ];
+        shared.into_iter().chain(deduped.flat_map(of_stream)).collect()
     }
 
     pub fn all(config: &Config) -> Vec<TopicPlan> {
@@ -160,27 +173,35 @@ impl Cluster {
                  set it to -1, or to at least {min_retained}"
             )));
         }
-        for (topic, name, needed) in [
-            (partials, "cleanup.policy", "delete"),
-            (partials, "retention.ms", "-1"),
-            (journal, "cleanup.policy", "compact"),
-        ] {
-            let found = self.setting(topic, name).await?;
-            if found != needed {
-                return Err(Error::Refused(format!(
-                    "the topic {topic} has {name}={found}, which would lose state; set it to {needed}"
-                )));
-            }
-        }
-        if self.topics(std::slice::from_ref(partials)).await?[0].partitions < PARTIAL_PARTITIONS as u32 {
-            return Err(Error::Refused(format!(
-                "the topic {partials} has too few partitions; give it {PARTIAL_PARTITIONS}"
-            )));
-        }
-        for topic in [results, partials] {
-            self.record_limit(topic).await?;
+        self.ensure_setting(journal, "cleanup.policy", "compact").await?;
+        self.check_log(partials, PARTIAL_PARTITIONS).await?;
+        self.record_limit(results).await?;
+        for stream in config.streams.values().filter(|stream| stream.dedupe.is_some()) {
+            self.check_log(&Topic::Claims(0).of_stream(&config.name, &stream.name), CLAIM_PARTITIONS).await?;
+            let verdicts = Topic::Verdicts.of_stream(&config.name, &stream.name);
+            self.ensure_setting(&verdicts, "cleanup.policy", "delete").await?;
+            self.record_limit(&verdicts).await?;
         }
         Ok(RecordLimits { late_bytes: self.record_limit(late).await?, dead_bytes: self.record_limit(dead).await? })
+    }
+
+    async fn ensure_setting(&self, topic: &str, name: &str, needed: &str) -> Result<()> {
+        match self.setting(topic, name).await? {
+            found if found == needed => Ok(()),
+            found => Err(Error::Refused(format!(
+                "the topic {topic} has {name}={found}, which would lose state; set it to {needed}"
+            ))),
+        }
+    }
+
+    /// Checks a topic that only Tidemark may trim.
+    async fn check_log(&self, topic: &String, partitions: i32) -> Result<()> {
+        self.ensure_setting(topic, "cleanup.policy", "delete").await?;
+        self.ensure_setting(topic, "retention.ms", "-1").await?;
+        if self.topics(std::slice::from_ref(topic)).await?[0].partitions < partitions as u32 {
+            return Err(Error::Refused(format!("the topic {topic} has too few partitions; give it {partitions}")));
+        }
+        self.record_limit(topic).await.map(drop)
     }
 
     /// Says so if the cluster could hold more replicas of the deployment's topics than they have.
@@ -222,7 +243,8 @@ impl Cluster {
     /// Deletes the topics that the deployment writes, and its groups. The input topics stay.
     pub async fn delete_deployment(&self, config: &Config, groups: &[String]) -> Result<()> {
         let (admin, options) = self.admin()?;
-        let topics: Vec<String> = TopicPlan::own(config).into_iter().map(|plan| plan.name).collect();
+        let topics: Vec<String> =
+            TopicPlan::own_with(config, config.streams.values()).into_iter().map(|plan| plan.name).collect();
         let [groups, topics] = [groups, &topics].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
         let mut outcomes = Vec::new();
         if !groups.is_empty() {

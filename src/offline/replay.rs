@@ -32,7 +32,10 @@ impl Replay {
     pub fn new(config: &Config, stream: &Stream) -> Replay {
         let topic = &stream.topics[0];
         let start = PartitionStart::new(Partition::new(topic, 0), Offset(0), Checkpoint::default());
-        let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![start]).without_stores().reading_json();
+        let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![start])
+            .without_stores()
+            .reading_json()
+            .judging_alone();
         let next_firing = vec![Time::MIN; ingest.windows.len()];
         Replay { ingest, publisher: Publisher::default(), next_firing }
     }

@@ -134,12 +134,10 @@ impl Publish {
 
     pub fn seal(&mut self) -> SealedResults {
         let (mut offsets, mut snapshot) = (Vec::new(), None);
-        let [is_crowded, is_nearly_full] =
-            [MemoryPressure::Crowded, MemoryPressure::NearlyFull].map(|level| self.pressure >= level);
         for partition in self.partitions.iter_mut().filter(|partition| partition.is_changed) {
             let OutputPlace { offset, results } = partition.seal();
             let (state_bytes, heard_at) = (partition.state_bytes, partition.publisher.heard_at());
-            let state = PublishState { state_bytes, is_crowded, is_nearly_full, heard_at, results };
+            let state = PublishState { state_bytes, heard_at, results, ..PublishState::under(self.pressure) };
             offsets.push((partition.partition.clone(), offset, state));
             // A batch takes one snapshot at most, so that only one is in memory.
             snapshot = snapshot.or_else(|| partition.snapshot(|window| self.config.windows.contains_key(window)));

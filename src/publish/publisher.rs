@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Message, Progress, SNAPSHOT, Unreadable};
+use crate::position::Offset;
 use crate::time::{Span, Time};
 use crate::window::{
     Among, Assigner, EventTimes, FiringWatermarks, Missed, PartitionWatermark, RecordKind, Sink, Step, WindowRules,
@@ -29,6 +30,10 @@ struct WindowState {
     /// This is the last word of each input partition, by topic and number.
     sources: BTreeMap<String, BTreeMap<usize, Progress>>,
     missed: Missed,
+    /// This is how far each partition's backfill has come, and its watermark there.
+    backfills: BTreeMap<(String, usize), (Offset, Option<Time>)>,
+    /// Ingest does not repeat a tick, so one that comes during a backfill is kept for its end.
+    held_tick: Option<Time>,
     next_early: Option<Time>,
     heard_at: Time,
     windows: Windows,
@@ -120,6 +125,8 @@ impl WindowState {
             identity: rules.identity,
             sources: BTreeMap::new(),
             missed: Missed::default(),
+            backfills: BTreeMap::new(),
+            held_tick: None,
             next_early: None,
             heard_at: at,
             windows: Windows::new(&Assigner::new(&rules.shape)),
@@ -142,7 +149,9 @@ impl WindowState {
             let all = all.map_or(Some(Time::MAX), |lowest| lowest.watermark);
             marks.closed = all.map(|watermark| watermark - rules.allowed_lateness);
             marks.due = active.and_then(|lowest| lowest.watermark).max(all);
+            let (tick, is_backfilling) = (tick.max(self.held_tick.take()), self.is_backfilling());
             marks.tick = tick.filter(|_| active.is_none());
+            self.held_tick = tick.filter(|_| is_backfilling);
             if let Some(early) = rules.early.filter(|_| self.next_early <= Some(at)) {
                 (marks.early, self.next_early) = (true, Some(at + early));
             }
@@ -151,7 +160,20 @@ impl WindowState {
         self.windows.begin(partials, marks, Step { rules, assigner, missed: &self.missed, room_bytes, sink })
     }
 
-    fn hear(&mut self, topic: &str, progress: Progress) {
+    fn hear(&mut self, topic: &str, mut progress: Progress) {
+        if !progress.missed.is_empty() {
+            let before = self.missed.times.clone();
+            self.missed.times.add_all(&std::mem::take(&mut progress.missed));
+            if self.missed.times != before {
+                self.missed.published_until = self.windows.frontier();
+            }
+        }
+        if let Some(offset) = progress.backfilled_until {
+            let backfill = self.backfills.entry((topic.to_owned(), progress.partition)).or_default();
+            *backfill = (backfill.0.max(offset), backfill.1.max(progress.watermark));
+            return;
+        }
+        self.held_tick.take_if(|_| !progress.is_idle);
         let partitions = match self.sources.get_mut(topic) {
             Some(partitions) => partitions,
             None => self.sources.entry(topic.to_owned()).or_default(),
@@ -180,7 +202,28 @@ impl WindowState {
                 partitions.len() >= known.max(*count as usize)
             })
         };
-        let partitions = topics.iter().flat_map(|(topic, _)| self.sources[topic].values());
-        topics.iter().all(is_whole).then_some(partitions.map(Progress::partition_watermark))
+        let watermarks = topics.iter().flat_map(move |(topic, _)| {
+            self.sources[topic].values().map(move |progress| match self.unfinished_backfill(topic, progress) {
+                Some(watermark) => {
+                    PartitionWatermark { watermark: watermark.min(progress.watermark), ..PartitionWatermark::default() }
+                }
+                None => progress.partition_watermark(),
+            })
+        });
+        topics.iter().all(is_whole).then_some(watermarks)
+    }
+
+    /// If the partition still owes the window some records, returns the watermark of their backfill.
+    fn unfinished_backfill(&self, topic: &str, progress: &Progress) -> Option<Option<Time>> {
+        let owed = progress.owed_until?;
+        let (reached, watermark) =
+            self.backfills.get(&(topic.to_owned(), progress.partition)).copied().unwrap_or_default();
+        (reached < owed).then_some(watermark)
+    }
+
+    fn is_backfilling(&self) -> bool {
+        let mut sources =
+            self.sources.iter().flat_map(|(topic, partitions)| partitions.values().map(move |one| (topic, one)));
+        sources.any(|(topic, progress)| self.unfinished_backfill(topic, progress).is_some())
     }
 }

@@ -1,6 +1,7 @@
-//! Says why a query of a window found nothing, where its options can explain that.
+//! Says why a query found nothing, or may have found too little.
 
 use crate::config::Shape;
+use crate::format::Coverage;
 use crate::time::{Span, Time};
 use crate::window::Assigner;
 
@@ -21,6 +22,22 @@ pub fn about_start(shape: &Shape, from: Time, now: Time) -> Option<String> {
         hint += &format!("; for those that reach into the range, try --from {first_overlapping_start}");
     }
     Some(hint)
+}
+
+pub fn about_coverage(
+    label: &str,
+    Coverage { complete_from, is_filling }: Coverage,
+    from: Option<Time>,
+) -> Option<String> {
+    if is_filling {
+        return Some(format!(
+            "the {label} is still being filled, so this answer is incomplete; `tidemark status` shows the progress"
+        ));
+    }
+    let start = complete_from.filter(|start| from < Some(*start))?;
+    Some(format!(
+        "the {label} is complete only from {start}; before that it lacks events, so this answer is incomplete"
+    ))
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 mod check;
 mod hint;
 mod options;
+mod past;
 mod status;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, OnceCell};
 
 pub use options::{AnalyzerQuery, SeriesQuery, WindowQuery};
+pub use past::{BackfillStatus, DedupeStatus, TableStatus};
 pub use status::Status;
 
 use crate::Result;
@@ -29,6 +31,8 @@ pub struct Listing {
     pub items: Items,
     /// What to tell the user if there turn out to be no items.
     pub hint_if_empty: Option<String>,
+    /// It says why the range may lack some.
+    pub warning: Option<String>,
 }
 
 /// Connects to each service when it is first needed.
@@ -78,7 +82,9 @@ impl Queries {
 
     pub async fn series(&self, name: &str, query: &SeriesQuery) -> Result<Listing> {
         let range = query.range(&self.config.streams[&find("series", &self.config.series, name)?.stream])?;
-        Ok(Listing { items: self.series_named(name).await?.read(range)?, hint_if_empty: None })
+        let series = self.series_named(name).await?;
+        let warning = hint::about_coverage(&series.table.name.label, series.coverage().await?, range.from);
+        Ok(Listing { items: series.read(range)?, hint_if_empty: None, warning })
     }
 
     /// Each item's JSON is a result record.
@@ -88,7 +94,9 @@ impl Queries {
         // A later page, or one of no items, is empty for a reason that its caller knows.
         let from = range.from.filter(|_| range.after.is_none() && range.limit != Some(0));
         let hint_if_empty = from.and_then(|from| hint::about_start(&window.shape, from, Time::now()));
-        Ok(Listing { items: self.results_named(name).await?.read(query.key.as_deref(), range)?, hint_if_empty })
+        let results = self.results_named(name).await?;
+        let warning = hint::about_coverage(&results.table.name.label, results.coverage().await?, range.from);
+        Ok(Listing { items: results.read(query.key.as_deref(), range)?, hint_if_empty, warning })
     }
 
     pub async fn analyzer(&self, name: &str, query: &AnalyzerQuery) -> Result<Answer> {

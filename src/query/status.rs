@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Queries;
+use super::past::{DedupeStatus, TableStatus};
 use crate::Result;
 use crate::config::Stream;
 use crate::format::{Checkpoint, Committed, FindingsDelta, Journal, Ledger, PublishState};
@@ -18,6 +19,8 @@ pub struct Status {
     pub partitions: Vec<PartitionStatus>,
     pub streams: Vec<StreamStatus>,
     pub problems: Vec<ProblemStatus>,
+    pub windows: Vec<TableStatus>,
+    pub series: Vec<TableStatus>,
     pub publisher: Option<PublisherStatus>,
     pub analyzers: Vec<AnalyzerStatus>,
 }
@@ -56,6 +59,7 @@ pub struct StreamStatus {
     pub publishing_held_by: Option<WatermarkHolder>,
     /// The lowest partition that is not dormant.
     pub finality_held_by: Option<WatermarkHolder>,
+    pub dedupe: Option<DedupeStatus>,
 }
 
 #[derive(Serialize)]
@@ -128,6 +132,12 @@ impl Queries {
             let journal = Journal::new(self.kafka.settled_journal().await?)?;
             let problems = |stream| self.problems(stream, &status.partitions, &journal);
             status.problems = self.config.streams.values().flat_map(problems).collect();
+            for (place, stream) in self.config.streams.values().enumerate() {
+                status.streams[place].dedupe = self.dedupe(stream, &journal).await?;
+                let (windows, series) = self.tables(stream, &journal).await?;
+                status.windows.extend(windows);
+                status.series.extend(series);
+            }
         }
         if !self.config.windows.is_empty() {
             status.publisher = self.publisher().await?;
@@ -164,6 +174,7 @@ impl Queries {
             slow: partitions.iter().filter(|one| one.is_slow).filter_map(slow).collect(),
             publishing_held_by: holder(Among::Publishing),
             finality_held_by: holder(Among::NotDormant),
+            dedupe: None,
         }
     }
 

@@ -55,9 +55,35 @@ pub fn to_zigzag(number: i64) -> u64 {
     ((number << 1) ^ (number >> 63)).cast_unsigned()
 }
 
+/// Folds the bytes eight at a time, some of them twice. Most strings are too short for a loop over single bytes to end
+/// where the processor expects.
+#[inline(always)]
+pub fn fold_words(bytes: &[u8], of_word: impl Fn(u64) -> u64) -> u64 {
+    const SPACES: u64 = u64::from_ne_bytes([b' '; 8]);
+    if let Some(last) = bytes.last_chunk() {
+        let words = bytes.as_chunks().0.iter().map(|word| of_word(u64::from_ne_bytes(*word)));
+        return words.fold(of_word(u64::from_ne_bytes(*last)), |all, one| all | one);
+    }
+    of_word(match (bytes.first_chunk(), bytes.last_chunk(), bytes) {
+        (Some(first), Some(last), _) => {
+            u64::from(u32::from_ne_bytes(*first)) << 32 | u64::from(u32::from_ne_bytes(*last))
+        }
+        (_, _, [first, ..]) => {
+            SPACES << 24 | u64::from(u32::from_le_bytes([*first, bytes[bytes.len() / 2], bytes[bytes.len() - 1], 0]))
+        }
+        _ => SPACES,
+    })
+}
+
+pub const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
+
 #[inline(always)]
 pub fn ensure_text(bytes: &[u8]) -> Fit {
-    if bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok() { Ok(()) } else { misfit("is not UTF-8") }
+    if fold_words(bytes, |word| word & HIGH_BITS) == 0 || simdutf8::basic::from_utf8(bytes).is_ok() {
+        Ok(())
+    } else {
+        misfit("is not UTF-8")
+    }
 }
 
 /// Writing a longer one would take the square of its length.

@@ -8,6 +8,7 @@ mod frame;
 mod given;
 mod input;
 mod output;
+mod picks;
 mod protobuf;
 #[cfg(test)]
 pub mod tests;
@@ -15,7 +16,8 @@ pub mod tests;
 use std::path::Path;
 
 pub use frame::{Framed, KEY_HEADER, SchemaId, VALUE_HEADER};
-pub use output::write_json_string;
+pub use output::{needs_escapes, write_json_string};
+pub use picks::{Picked, Wanted};
 
 use avro::Avro;
 use given::Given;
@@ -31,6 +33,12 @@ pub enum Schema {
     Protobuf(Protobuf),
     /// The records of a JSON Schema are read as any JSON is.
     Json,
+}
+
+/// How to pick some plain values out of one schema's records.
+pub enum Picks {
+    Avro(avro::Picks),
+    Protobuf(Vec<protobuf::Picks>),
 }
 
 /// A schema as a registry has it.
@@ -139,6 +147,25 @@ impl Schema {
             Schema::Avro(avro) => Schema::Avro(avro.narrowed(need)),
             Schema::Protobuf(protobuf) => Schema::Protobuf(protobuf.narrowed(need)),
             Schema::Json => Schema::Json,
+        }
+    }
+
+    /// Returns `None` unless each wanted path is missing or leads to a plain value.
+    pub fn picks(&self, wanted: &Wanted<'_>) -> Option<Picks> {
+        match self {
+            Schema::Avro(avro) => avro.picks(wanted).map(Picks::Avro),
+            Schema::Protobuf(protobuf) => Some(Picks::Protobuf(protobuf.picks(wanted))),
+            Schema::Json => None,
+        }
+    }
+
+    /// `framed` is the record again, if it has an id. Returns `None` for one that is unusual, or does not fit.
+    #[inline]
+    pub fn pick(&self, picks: &Picks, framed: Option<&Framed<'_>>, record: &[u8], picked: &mut Picked) -> Option<()> {
+        match (self, picks) {
+            (Schema::Avro(avro), Picks::Avro(picks)) => avro.pick(picks, framed.map_or(record, |one| one.body), picked),
+            (Schema::Protobuf(protobuf), Picks::Protobuf(picks)) => protobuf.pick(picks, framed, record, picked),
+            _ => None,
         }
     }
 

@@ -39,7 +39,7 @@ mod write;
 
 use std::sync::Arc;
 
-pub use crate::format::Cursor;
+pub use crate::format::{Coverage, Cursor};
 pub use edit::Location;
 pub use item::Item;
 pub(crate) use range::OneId;
@@ -79,6 +79,11 @@ impl Series {
             is_indexed: series.index.is_some(),
             editor: Arc::new(edit::Editor::new(series, config.stream(Some(&series.stream))?).into()),
         })
+    }
+
+    /// Says from when it is complete, which is later than the stream's start if it was added since.
+    pub async fn coverage(&self) -> Result<Coverage> {
+        self.table.coverage().await
     }
 
     /// Streams the items of a range. Nothing is fetched until the stream is polled.

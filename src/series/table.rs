@@ -1,6 +1,7 @@
 //! The rows of a series or of a window's results, and the index of their buckets.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use scylla::statement::prepared::PreparedStatement;
 use serde_json::Value;
@@ -9,10 +10,12 @@ use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use super::known_buckets::KnownBuckets;
 use crate::cassandra::{Cassandra, TableName, TablePlan};
 use crate::effect::Layout;
+use crate::format::Coverage;
 use crate::{Error, Result};
 
 /// What all reads of one table may ask of Cassandra at one moment. Its heap holds each answer several times over.
 const MAX_BYTES_IN_FLIGHT: usize = 96 << 20;
+const COVERAGE_LASTS: Duration = Duration::from_secs(1);
 
 pub struct Table {
     pub(super) cassandra: Arc<Cassandra>,
@@ -21,6 +24,7 @@ pub struct Table {
     pub(super) known: Mutex<KnownBuckets>,
     /// Whether the index has listed the sizes of large rows since the table was made.
     pub(super) lists_all_sizes: bool,
+    coverage: Mutex<Option<(Instant, Coverage)>>,
     bytes_in_flight: Semaphore,
     pub(super) put: PreparedStatement,
     pub(super) delete: PreparedStatement,
@@ -72,6 +76,7 @@ impl Table {
             name,
             layout,
             known: Mutex::default(),
+            coverage: Mutex::default(),
             lists_all_sizes: comments.iter().any(|(comment,)| comment == TablePlan::BUCKETS_COMMENT),
             bytes_in_flight: Semaphore::new(MAX_BYTES_IN_FLIGHT),
             put,
@@ -91,6 +96,17 @@ impl Table {
             self.cassandra.qualified(&self.name.rows)
         );
         Ok(self.rows_of_id.get_or_try_init(|| self.cassandra.prepare_if_allowed(cql)).await?.as_ref())
+    }
+
+    /// While nothing is being filled, it is read at most once a second.
+    pub async fn coverage(&self) -> Result<Coverage> {
+        let known = *self.coverage.lock().expect("no holder panics");
+        if let Some((_, coverage)) = known.filter(|(read_at, _)| read_at.elapsed() < COVERAGE_LASTS) {
+            return Ok(coverage);
+        }
+        let (read_at, coverage) = (Instant::now(), self.cassandra.coverage(&self.name).await?);
+        *self.coverage.lock().expect("no holder panics") = Some((read_at, coverage)).filter(|_| !coverage.is_filling);
+        Ok(coverage)
     }
 
     /// Waits until a page of this size may be asked for.

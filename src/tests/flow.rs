@@ -21,34 +21,34 @@ fn lookup(other: &Checkpoint, end: i64, publisher: (PublishState, bool)) -> Offs
 
 #[test]
 fn a_partition_that_leads_is_paused_while_memory_is_short_and_resumes_where_it_was() {
-    let (mut ingest, other, mut flow) = leading();
+    let (ingest, other, mut flow) = leading();
     assert_eq!(flow.take_seek(&ingest), Some(vec![Some(Offset(2))]));
     for (is_crowded, seek) in [(false, None), (true, Some(None)), (true, None), (false, Some(Some(Offset(2))))] {
-        flow.apply(&lookup(&other, 5, (PublishState { is_crowded, ..Default::default() }, false)), &mut ingest);
+        flow.apply(&lookup(&other, 5, (PublishState { is_crowded, ..Default::default() }, false)), &ingest, &[]);
         assert_eq!(flow.take_seek(&ingest), seek.map(|offset| vec![offset]));
     }
 }
 
 #[test]
 fn a_backlog_waits_for_publishers_that_are_more_than_four_seconds_behind() {
-    let (mut ingest, other, mut flow) = leading();
+    let (ingest, other, mut flow) = leading();
     for (end, behind_seconds, has_unread, wants_records) in
         [(50_000, 4, true, true), (50_000, 5, true, false), (50_000, 5, false, true), (100, 5, true, true)]
     {
         let state = PublishState { heard_at: Some(NOW - Span::from_seconds(behind_seconds)), ..Default::default() };
-        assert_eq!(flow.apply(&lookup(&other, end, (state, has_unread)), &mut ingest).records, end - 2);
+        assert_eq!(flow.apply(&lookup(&other, end, (state, has_unread)), &ingest, &[]).records, end - 2);
         assert_eq!(flow.wants_records(), wants_records, "{end}, {behind_seconds} s, {has_unread}");
     }
 }
 
 #[test]
 fn lookups_come_five_times_as_often_under_a_backlog() {
-    let (mut ingest, other, mut flow) = leading();
+    let (ingest, other, mut flow) = leading();
     let stream = ingest.stream.clone();
     let due_at = |flow: &mut FlowControl, millis: std::ops::Range<i64>| -> Vec<i64> {
         millis.filter(|millis| flow.start_lookup(&stream, NOW + Span::from_millis(*millis))).collect()
     };
     assert_eq!(due_at(&mut flow, 0..500), [0, 200, 400]);
-    flow.apply(&lookup(&other, 2, Default::default()), &mut ingest);
+    flow.apply(&lookup(&other, 2, Default::default()), &ingest, &[]);
     assert_eq!(due_at(&mut flow, 500..3000), [1400, 2400]);
 }

@@ -57,7 +57,7 @@ fn only_a_partition_that_was_there_from_the_first_honours_start_latest() {
         let start = PartitionStart::fresh(Partition::new("t", 0), Offset(5)..Offset(9), stream, arrival);
         (start.committed, start.checkpoint.watermark)
     };
-    assert_eq!(fresh(Arrival::WithDeployment), (Offset(9), None));
+    assert_eq!(fresh(Arrival::WithDeployment { start: None }), (Offset(9), None));
     assert_eq!(fresh(Arrival::AddedLater { lowest_watermark: Some(NOW) }), (Offset(5), Some(NOW)));
 }
 

@@ -9,6 +9,9 @@ use super::backoff::retry_while_unavailable;
 use super::names::{partial_partitions, publish_group};
 use super::services::Services;
 use crate::Result;
+use crate::backfill::has_unfilled_gaps;
+use crate::config::Stream;
+use crate::effect::Topic;
 use crate::kafka::OffsetSpec;
 use crate::position::{Offset, Partition};
 
@@ -51,7 +54,21 @@ impl CatchUpTarget {
     }
 }
 
-pub async fn caught_up(services: &Services, targets: &[Arc<CatchUpTarget>]) -> Result<()> {
+async fn filled(services: &Services, stream: &Stream) -> Result<()> {
+    let (log, mut read_until) = ([Partition::new(&Topic::Journal.name(&services.config.name), 0)], None);
+    loop {
+        let end = Some(services.broker.offsets(&log, OffsetSpec::End).await?);
+        if std::mem::replace(&mut read_until, end) != read_until
+            && !has_unfilled_gaps(&services.config, stream, &services.journal().await?)
+        {
+            return services.record_coverage(stream).await;
+        }
+        tokio::time::sleep(5 * LOOK_EVERY).await;
+    }
+}
+
+/// `backfilled` names the streams whose backfills this worker takes part in.
+pub async fn caught_up(services: &Services, targets: &[Arc<CatchUpTarget>], backfilled: &[String]) -> Result<()> {
     for target in targets {
         while !target.is_met.load(Ordering::Relaxed) {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -59,6 +76,9 @@ pub async fn caught_up(services: &Services, targets: &[Arc<CatchUpTarget>]) -> R
         target.committed(services).await?;
     }
     let config = &services.config;
+    for stream in backfilled {
+        retry_while_unavailable(&services.metrics, || filled(services, &config.streams[stream])).await?;
+    }
     if !config.windows.is_empty() {
         retry_while_unavailable(&services.metrics, || {
             CatchUpTarget::at_end(services, publish_group(config), partial_partitions(config))

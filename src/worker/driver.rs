@@ -90,6 +90,9 @@ impl<S: Stage> Driver<S> {
                 self.backoff.succeeded();
             }
             running.report_health();
+            if running.is_outdated() {
+                self.hand_over().await?;
+            }
         } else if !self.partitions.is_empty() && self.resume_at <= Instant::now() {
             let stop = self.services.stop.clone();
             self.running = stop.run_until_cancelled(self.resume()).await.transpose()?;

@@ -37,6 +37,12 @@ impl EpochTracker {
         Ok(())
     }
 
+    /// A task that starts past the commit has not seen that there are no records in between.
+    pub fn start_at(&mut self, partition: &Partition, offset: Offset) {
+        let places = self.partitions.iter().zip(&mut self.places);
+        places.filter(|(own, (_, next))| *own == partition && *next < offset).for_each(|(_, (last, _))| *last = None);
+    }
+
     #[inline]
     pub fn pass(&mut self, index: usize, offset: Offset, leader_epoch: i32) {
         let (last, next) = &mut self.places[index];

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use super::names::{ingest_group, publish_group};
+use super::names::{claim_group, ingest_group, judge_group, publish_group};
 use crate::Error;
 use crate::config::Config;
 use crate::kafka::MemberDescription;
@@ -33,6 +33,7 @@ pub enum Activity {
     HoldingBack,
     WaitingForPublishers,
     WaitingForRegistry,
+    WaitingForVerdicts,
 }
 
 #[derive(Clone, Default)]
@@ -89,7 +90,10 @@ impl ConsumerState {
                 "open windows are near the `state_budget`, so it waits for the partition whose watermark is lowest, \
                  which `tidemark status` names"
             }
-            Activity::WaitingForPublishers => "it waits for the publishers, which are behind",
+            Activity::WaitingForPublishers => "it waits for the next stage, which is behind",
+            Activity::WaitingForVerdicts => {
+                "it waits for `dedupe` to judge its records; look at the claim and judge stages"
+            }
             Activity::WaitingForRegistry => "it waits for a schema from the registry; run `tidemark check`",
         };
         let failure = self.failure.as_ref().map(|failure| format!(" (its last failure: {failure})"));
@@ -169,6 +173,9 @@ pub struct Health {
 impl Health {
     pub fn new(config: &Config, registry: &mut Registry) -> Health {
         let mut groups: Vec<_> = config.streams.keys().map(|stream| ingest_group(config, stream)).collect();
+        // A backfill is not among them: a worker is ready while one runs, and when it has nothing to read.
+        let deduped = config.streams.values().filter(|stream| stream.dedupe.is_some());
+        groups.extend(deduped.flat_map(|stream| [claim_group, judge_group].map(|name| name(config, &stream.name))));
         groups.extend((!config.windows.is_empty()).then(|| publish_group(config)));
         let health = Health { groups, consumers: Mutex::default(), stuck: Family::default() };
         registry.register(

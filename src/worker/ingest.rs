@@ -8,21 +8,21 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::background::take_if_finished;
 use super::backoff::Backoff;
 use super::catch_up::CatchUpTarget;
-use super::lookup::LookupRequest;
+use super::health::Activity;
+use super::input::Input;
+use super::lookup::{LookupRequest, Reader};
 use super::names::ingest_group;
 use super::recovery::Recovery;
-use super::schemas::SchemaFetch;
-use super::services::{Services, TargetTable};
+use super::services::Services;
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::analyzer::incomplete_before;
-use crate::cassandra::TableName;
+use crate::backfill::Table;
 use crate::config::Stream;
-use crate::effect::{BatchState, IncrementBatch, Layout, ProducerRecord, Topic, send_dead_letter};
-use crate::format::{Checkpoint, FieldPresence, JournalEntry, Ledger};
-use crate::ingest::{Batch, FlowControl, Ingest, OffsetLookup, Record};
+use crate::effect::{BatchState, IncrementBatch, ProducerRecord, Topic, send_dead_letter};
+use crate::format::{Checkpoint, Coverage, FieldPresence, JournalEntry, Ledger};
+use crate::ingest::{Batch, Ingest, OffsetLookup, by_offset};
 use crate::kafka::{ConsumerRecord, ConsumerSpec};
 use crate::position::{Offset, TopicMetadata};
 use crate::time::{Span, Time};
@@ -30,23 +30,16 @@ use crate::{Error, Result};
 
 const SWEEP_EVERY: Span = Span::from_seconds(1);
 
-/// A fetch has room for a usual batch from each of eight partitions.
-pub const FETCH_BYTES: usize = (8 << 20) + (64 << 10);
-
 pub struct IngestStage {
     pub services: Arc<Services>,
     pub stream: Stream,
     pub spec: ConsumerSpec,
     pub target: Option<Arc<CatchUpTarget>>,
-    /// This is for the lookups. It outlasts a task, so that an outage which ends one is still logged as over.
     pub backoff: Arc<Mutex<Backoff>>,
 }
 
 pub struct IngestTask {
-    services: Arc<Services>,
-    ingest: Ingest,
-    flow: FlowControl,
-    request: LookupRequest,
+    input: Input,
     rank: usize,
     /// The sum of the ledgers as the metrics have it.
     counted: Ledger,
@@ -54,9 +47,8 @@ pub struct IngestTask {
     is_settled: bool,
     /// These entries go to the journal after the first commit.
     beginnings: Vec<JournalEntry>,
-    lookup: Option<AbortOnDropHandle<Result<(OffsetLookup, Offset)>>>,
-    schemas: SchemaFetch,
-    backoff: Arc<Mutex<Backoff>>,
+    /// Whether the next commit is to be followed by a new copy of the tables' coverage.
+    changes_coverage: bool,
     _sweeper: AbortOnDropHandle<()>,
 }
 
@@ -81,12 +73,15 @@ impl Stage for IngestStage {
         self.target.iter().for_each(|target| target.is_met.store(false, Ordering::Relaxed));
         let (topics, partitions) = (assignment.topics, assignment.partitions);
         let journal = services.journal().await?;
-        let starts = Recovery { services, stream, journal: &journal }.starts(assignment).await?;
-        let counts = topics.iter().map(|topic| (topic.name.clone(), topic.partitions)).collect();
-        let mut ingest = Ingest::new(&services.config, stream, counts, starts);
-        ingest.limit_late_records(services.limits.late_bytes);
-        let known = services.registry.iter().flat_map(|registry| registry.known());
-        ingest.learn_schemas(known.map(|(id, schema)| (id, Ok(schema))), services.now());
+        let recovery = Recovery { services, stream, journal: &journal };
+        let (starts, feedings) = recovery.starts(assignment).await?;
+        let verdicts = recovery.verdicts(&starts).await?;
+        let mut ingest = Ingest::new(&services.config, stream, TopicMetadata::counts(topics), starts);
+        // The last owner may have ended between a commit and its copy.
+        let is_whole = |table: &Table| table.coverage(stream, &journal) == Coverage::default();
+        let changes_coverage =
+            !feedings.is_empty() || !Table::all(&services.config, stream, &journal).iter().all(is_whole);
+        feedings.into_iter().for_each(|entry| ingest.outbox().push_journal_entry(entry));
         for partition in TopicMetadata::all_partitions(topics) {
             // Other workers' partitions may have had a field that this one's never do.
             let seen = journal.findings(&stream.name, &partition).fields.seen;
@@ -102,27 +97,18 @@ impl Stage for IngestStage {
             journal.resets(&analyzer.name).iter().for_each(|reset| ingest.honour(index, reset));
             resets.push(journal.last_reset(&analyzer.name));
         }
+        let counted = ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum();
+        let mut input =
+            Input::new(services, ingest, LookupRequest::new(Reader::Ingest, stream, topics, partitions), &self.backoff);
+        (input.request.resets, input.verdicts) = (resets, verdicts);
         Ok(IngestTask {
-            services: services.clone(),
+            input,
             rank: self.spec.rank,
-            counted: ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum(),
-            ingest,
-            flow: FlowControl::new(partitions.len()),
-            request: LookupRequest {
-                stream: stream.clone(),
-                topics: topics.to_vec(),
-                partitions: partitions.to_vec(),
-                resets,
-                journal_end: None,
-                needs_others: true,
-                needs_publisher_lag: true,
-            },
+            counted,
+            changes_coverage,
             target: self.target.clone(),
             is_settled: false,
             beginnings: journal.beginnings(&self.group(), topics, partitions),
-            lookup: None,
-            schemas: SchemaFetch::default(),
-            backoff: self.backoff.clone(),
             _sweeper: AbortOnDropHandle::new(tokio::spawn(keep_sweeping(services.clone(), stream.clone()))),
         })
     }
@@ -145,41 +131,34 @@ async fn keep_sweeping(services: Arc<Services>, stream: Stream) {
 impl IngestTask {
     fn has_reached_target(&self) -> bool {
         let reached = |target: &Arc<CatchUpTarget>| {
-            self.request.partitions.iter().zip(self.ingest.positions()).all(|(one, at)| target.is_reached(one, at))
+            self.input
+                .request
+                .partitions
+                .iter()
+                .zip(self.input.ingest.positions())
+                .all(|(one, at)| target.is_reached(one, at))
         };
         !self.is_settled && self.target.as_ref().is_some_and(reached)
     }
 
-    /// Takes in the lookup that has ended, and starts the next if it is due.
-    fn tend_lookup(&mut self, now: Time) -> Result<()> {
-        if let Some(outcome) = take_if_finished(&mut self.lookup) {
-            match outcome {
-                Ok((lookup, journal_end)) => {
-                    self.request.journal_end = Some(journal_end);
-                    self.take_in(&lookup);
-                }
-                Err(error @ Error::Unavailable { .. }) => {
-                    self.backoff.lock().expect("no holder panics").failed(&error, &self.services.metrics);
-                    self.ingest.note_ends(None, now);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        if self.lookup.is_none() && self.flow.start_lookup(&self.request.stream, now) {
-            self.request.needs_others = self.ingest.needs_other_checkpoints();
-            self.request.needs_publisher_lag = self.flow.has_backlog();
-            let (services, request) = (self.services.clone(), self.request.clone());
-            self.lookup = Some(AbortOnDropHandle::new(tokio::spawn(async move { request.send(&services).await })));
-        }
-        Ok(())
+    fn take_in(&mut self, lookup: &OffsetLookup) {
+        let Input { services, ingest, flow, request, .. } = &mut self.input;
+        ingest.take_in(lookup);
+        let (lag, stream) = (flow.apply(lookup, ingest, &[]), &request.stream.name);
+        services.log_findings(stream);
+        services.metrics.set_progress(stream, self.rank, lag.records, lag.watermark.millis() / 1000);
     }
 
-    fn take_in(&mut self, lookup: &OffsetLookup) {
-        let (lag, stream) = (self.flow.apply(lookup, &mut self.ingest), &self.request.stream.name);
-        self.backoff.lock().expect("no holder panics").succeeded();
-        self.services.log_findings(stream);
-        self.services.metrics.set_progress(stream, self.rank, lag.records, lag.watermark.millis() / 1000);
-        self.services.metrics.succeeded("Kafka");
+    /// A rebuild goes on without its verdicts, because its audit finds any copy that it counts.
+    #[cold]
+    fn do_without_verdict(&self, index: usize, offset: Offset) -> Result<()> {
+        if offset < self.input.ingest.sources[index].next || self.input.services.options.accept_loss {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "the verdict of `dedupe` on {} has been deleted; to go on and count such records, copies too, run once with --accept-loss",
+            by_offset(&self.input.request.partitions[index], offset)
+        )))
     }
 }
 
@@ -187,80 +166,84 @@ impl StageTask for IngestTask {
     type State = Checkpoint;
 
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
-        let offsets = self.flow.take_seek(&self.ingest)?;
-        tracing::debug!("holding back {} partitions", offsets.iter().filter(|offset| offset.is_none()).count());
-        Some(offsets)
+        self.input.take_seek()
+    }
+
+    fn waits_for(&self) -> Option<Activity> {
+        self.input.waits_for()
+    }
+
+    #[inline]
+    fn may_take(&mut self, index: usize, offset: Offset) -> bool {
+        self.input.may_take(index, offset)
     }
 
     #[inline]
     fn accept(&mut self, index: usize, record: &ConsumerRecord<'_>, now: Time) -> Result<()> {
-        let ConsumerRecord { offset, timestamp, key, value, headers, .. } = *record;
-        let rejected = self.ingest.accept(index, &Record { offset, timestamp, key, value, headers }, now);
+        let ConsumerRecord { offset, key, value, headers, .. } = *record;
+        if self.input.has_lost_verdict(index, offset) {
+            self.do_without_verdict(index, offset)?;
+        }
+        let rejected = self.input.accept(index, record, now);
         if !rejected.is_empty() {
+            let Input { services, ingest, request, .. } = &mut self.input;
             let letter =
                 ProducerRecord { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers.all() };
-            let (from, max_bytes) = ((&self.request.partitions[index], offset), self.services.limits.dead_bytes);
-            let stream = &self.request.stream.name;
+            let (from, max_bytes) = ((&request.partitions[index], offset), services.limits.dead_bytes);
             rejected
                 .iter()
-                .for_each(|one| send_dead_letter(&letter, stream, from, one, max_bytes, self.ingest.outbox()));
+                .for_each(|one| send_dead_letter(&letter, &request.stream.name, from, one, max_bytes, ingest.outbox()));
         }
         Ok(())
     }
 
-    fn wants_records(&self) -> bool {
-        self.flow.wants_records()
-    }
-
     fn is_held(&self, index: usize) -> bool {
-        self.ingest.sources[index].is_held
-    }
-
-    fn waits_for_registry(&self) -> bool {
-        self.schemas.is_waiting()
+        self.input.ingest.sources[index].is_held
     }
 
     fn reached(&mut self, index: usize, offset: Offset) {
-        self.ingest.reached(index, offset);
+        self.input.ingest.reached(index, offset);
     }
 
     fn tend(&mut self, now: Time) -> Result<BatchState> {
-        if self.schemas.tend(&mut self.ingest, &self.services)? {
-            self.flow.rewind();
+        if let Some(reply) = self.input.tend(now)? {
+            self.take_in(&reply.offsets);
         }
-        self.tend_lookup(now)?;
-        Ok(match self.ingest.batch_state(now) {
+        Ok(match self.input.ingest.batch_state(now) {
             BatchState::Empty if self.has_reached_target() => BatchState::Filling,
             state => state,
         })
     }
 
     fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
-        let series = self.services.config.series_of(&self.request.stream).map(|series| TargetTable {
-            table: TableName::series(&series.name),
-            layout: Layout::of_series(series),
-            identity: None,
-        });
-        self.services.clone().store_rows(series.zip(self.ingest.take_rows()).collect()).boxed()
+        self.input.store_rows(&self.input.services.config.clone()).boxed()
     }
 
     fn seal(&mut self, now: Time) -> Result<Flush<Checkpoint>> {
         let met = self.target.clone().filter(|_| self.has_reached_target());
         if met.is_some() {
             self.is_settled = true;
-            self.ingest.settle(now);
+            self.input.ingest.settle(now);
         }
-        let stream = self.request.stream.name.clone();
-        let ledger: Ledger = self.ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum();
+        let stream = self.input.request.stream.name.clone();
+        let ledger: Ledger = self.input.ingest.checkpoints().map(|checkpoint| checkpoint.ledger).sum();
         let added = ledger.zip(std::mem::replace(&mut self.counted, ledger), u64::saturating_sub);
         let mut fields = FieldPresence::default();
-        self.ingest.field_presence().for_each(|field_presence| fields.merge(field_presence));
-        let Batch { increments, messages, mut outbox, checkpoints, write_limit, findings } = self.ingest.seal(now);
-        let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
+        self.input.ingest.field_presence().for_each(|field_presence| fields.merge(field_presence));
+        let Batch { increments, messages, mut outbox, checkpoints, write_limit, findings } =
+            self.input.ingest.seal(now);
+        let (services, beginnings) = (self.input.services.clone(), std::mem::take(&mut self.beginnings));
+        let changes_coverage = std::mem::take(&mut self.changes_coverage);
         let raise = move |checkpoint: &mut Checkpoint| checkpoint.raise_write_limit(write_limit);
         Ok(Flush {
             amendment: write_limit.map(|_| Box::new(raise) as _),
-            analyzers: apply(self.services.clone(), stream.clone(), increments, self.request.resets.clone()).boxed(),
+            analyzers: apply(
+                self.input.services.clone(),
+                stream.clone(),
+                increments,
+                self.input.request.resets.clone(),
+            )
+            .boxed(),
             outbox: Box::new(move || {
                 messages.into_iter().for_each(|message| outbox.push_message(message));
                 outbox
@@ -269,6 +252,9 @@ impl StageTask for IngestTask {
             afterwards: Box::pin(async move {
                 services.report(&stream, added, findings, &fields);
                 services.write_journal(beginnings).await?;
+                if changes_coverage {
+                    services.record_coverage(&services.config.streams[&stream]).await?;
+                }
                 met.iter().for_each(|target| target.is_met.store(true, Ordering::Relaxed));
                 Ok(())
             }),

@@ -155,10 +155,15 @@ impl Metrics {
         failing.map(|service| format!("{service} is not available")).or_else(|| self.health.obstacle())
     }
 
-    pub fn count_events(&self, stream: &str, Ledger { accepted, filtered, dead, skipped, too_late, .. }: Ledger) {
+    pub fn count_events(
+        &self,
+        stream: &str,
+        Ledger { accepted, filtered, duplicates, dead, skipped, too_late, .. }: Ledger,
+    ) {
         for (outcome, count) in [
             ("accepted", accepted),
             ("filtered", filtered),
+            ("duplicate", duplicates),
             ("dead", dead),
             ("skipped", skipped),
             ("too_late", too_late),

@@ -2,11 +2,30 @@
 
 use crate::config::Config;
 use crate::effect::Topic;
-use crate::format::PARTIAL_PARTITIONS;
+use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
 use crate::position::Partition;
 
 pub fn ingest_group(config: &Config, stream: &str) -> String {
     format!("{}.ingest.{stream}", config.name)
+}
+
+pub fn claim_group(config: &Config, stream: &str) -> String {
+    format!("{}.claim.{stream}", config.name)
+}
+
+pub fn judge_group(config: &Config, stream: &str) -> String {
+    format!("{}.judge.{stream}", config.name)
+}
+
+pub fn backfill_group(config: &Config, stream: &str) -> String {
+    format!("{}.backfill.{stream}", config.name)
+}
+
+/// Returns every group that the deployment has or may have had.
+pub fn all_groups(config: &Config) -> Vec<String> {
+    let of_stream =
+        |stream: &String| [ingest_group, claim_group, judge_group, backfill_group].map(|name| name(config, stream));
+    config.streams.keys().flat_map(of_stream).chain([publish_group(config)]).collect()
 }
 
 pub fn publish_group(config: &Config) -> String {
@@ -16,4 +35,13 @@ pub fn publish_group(config: &Config) -> String {
 pub fn partial_partitions(config: &Config) -> Vec<Partition> {
     let topic = Topic::Partials(0).name(&config.name);
     (0..PARTIAL_PARTITIONS).map(|number| Partition::new(&topic, number)).collect()
+}
+
+pub fn claim_partitions(config: &Config, stream: &str) -> Vec<Partition> {
+    let topic = Topic::Claims(0).of_stream(&config.name, stream);
+    (0..CLAIM_PARTITIONS).map(|number| Partition::new(&topic, number)).collect()
+}
+
+pub fn verdict_partition(config: &Config, stream: &str) -> Partition {
+    Partition::new(&Topic::Verdicts.of_stream(&config.name, stream), 0)
 }

@@ -206,10 +206,6 @@ impl StageTask for PublishTask {
         let SealedResults { outbox, offsets, counts, snapshot } = self.publish.seal();
         let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
         Ok(Flush {
-            amendment: None,
-            analyzers: Box::pin(async { Ok(()) }),
-            outbox: Box::new(move || outbox),
-            offsets,
             afterwards: Box::pin(async move {
                 for (window, counts) in services.config.windows.keys().zip(counts) {
                     for (kind, count) in RecordKind::ALL.into_iter().zip(counts) {
@@ -222,6 +218,7 @@ impl StageTask for PublishTask {
                 }
                 Ok(())
             }),
+            ..Flush::of(outbox, offsets)
         })
     }
 }

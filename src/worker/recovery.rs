@@ -5,9 +5,11 @@ use std::ops::Range;
 use super::names::ingest_group;
 use super::services::Services;
 use super::stage::Assignment;
+use super::verdicts::{VerdictFeed, verdict_offset};
 use crate::analyzer::{FenceStart, RemovedPartitions};
+use crate::backfill::{Table, Takeover};
 use crate::config::{Analyzer, Stream};
-use crate::format::{Checkpoint, Committed, Ending, Journal};
+use crate::format::{Checkpoint, Committed, Ending, Journal, JournalEntry};
 use crate::ingest::{Arrival, PartitionStart, complete_without};
 use crate::kafka::OffsetSpec;
 use crate::position::{Offset, Partition, TopicMetadata};
@@ -22,7 +24,11 @@ pub struct Recovery<'a> {
 }
 
 impl Recovery<'_> {
-    pub async fn starts(&self, assignment: Assignment<'_, Checkpoint>) -> Result<Vec<PartitionStart>> {
+    /// Also returns what the first commit must add to the journal.
+    pub async fn starts(
+        &self,
+        assignment: Assignment<'_, Checkpoint>,
+    ) -> Result<(Vec<PartitionStart>, Vec<JournalEntry>)> {
         let Assignment { topics, partitions, committed } = assignment;
         let (broker, group) = (&*self.services.broker, ingest_group(&self.services.config, &self.stream.name));
         let (log_starts, log_ends) = tokio::try_join!(
@@ -40,11 +46,17 @@ impl Recovery<'_> {
                 None => {
                     self.journal.ensure_never_begun(&group, topics, partition)?;
                     let arrival = if first_counts.get(&partition.topic) > Some(&(partition.number as u32)) {
-                        Arrival::WithDeployment
+                        Arrival::WithDeployment { start: self.start_by_time(partition).await? }
                     } else {
                         Arrival::AddedLater { lowest_watermark: self.lowest_watermark(&group, topics).await? }
                     };
-                    PartitionStart::fresh(partition.clone(), log, self.stream, arrival)
+                    let mut start = PartitionStart::fresh(partition.clone(), log, self.stream, arrival);
+                    // No claim is made on a partition before its first commit.
+                    if self.stream.dedupe.is_some() {
+                        start.checkpoint.first_verdict =
+                            Some(verdict_offset(self.services, &self.stream.name, OffsetSpec::End).await?);
+                    }
+                    start
                 }
             };
             starts.push(PartitionStart { findings: self.journal.findings(&self.stream.name, partition), ..start });
@@ -54,7 +66,64 @@ impl Recovery<'_> {
             self.set_fences(analyzer, topics, &mut starts, &removed).await?;
         }
         self.recall_dead_letters(&mut starts).await?;
-        Ok(starts)
+        let entries = self.take_over(&group, topics, &mut starts).await?;
+        Ok((starts, entries))
+    }
+
+    async fn start_by_time(&self, partition: &Partition) -> Result<Option<(Time, Offset)>> {
+        let Some(time) = self.stream.start.time(self.services.now()) else { return Ok(None) };
+        Ok(Some((
+            time,
+            self.services.broker.offsets(std::slice::from_ref(partition), OffsetSpec::Time(time)).await?[0],
+        )))
+    }
+
+    async fn take_over(
+        &self,
+        group: &str,
+        topics: &[TopicMetadata],
+        starts: &mut [PartitionStart],
+    ) -> Result<Vec<JournalEntry>> {
+        let Recovery { services, stream, journal } = *self;
+        let mut stream_clock = None;
+        if services.config.backfills_of(stream) > 0 {
+            let commits = services.committed::<Checkpoint>(group, &TopicMetadata::all_partitions(topics)).await?;
+            stream_clock = commits.iter().flatten().filter_map(|commit| commit.state.clock).max();
+        }
+        let (config, tables) = (&*services.config, &Table::all(&services.config, stream, journal));
+        let takeover = Takeover { config, stream, journal, tables, stream_clock, now: services.now() };
+        let entry = |start: &mut PartitionStart| {
+            let (known, feeding) = (journal.feeding(&stream.name, &start.partition), takeover.feeding(start));
+            if feeding.is_deduped()
+                && feeding.deduped_since.is_some()
+                && known.as_ref().is_none_or(|known| !known.is_deduped())
+            {
+                tracing::info!(
+                    "`dedupe` holds for {} from offset {} on",
+                    start.partition,
+                    feeding.dedupe_switches[feeding.dedupe_switches.len() - 1]
+                );
+            }
+            (known.as_ref() != Some(&feeding)).then(|| Journal::feeding_entry(&stream.name, &start.partition, &feeding))
+        };
+        Ok(starts.iter_mut().filter_map(entry).collect())
+    }
+
+    /// Starts to follow the verdicts from the first that any of these partitions needs.
+    pub async fn verdicts(&self, starts: &[PartitionStart]) -> Result<Option<VerdictFeed>> {
+        let (services, stream, mut firsts) = (self.services, &self.stream.name, Vec::new());
+        for start in starts.iter().filter(|start| start.needs_verdicts()) {
+            let known = start.checkpoint.first_verdict;
+            firsts.push(match known.filter(|_| start.rebuilt().is_empty()) {
+                Some(offset) => offset,
+                None => {
+                    let since = start.judged_since(self.stream).map_or(OffsetSpec::Start, OffsetSpec::Time);
+                    verdict_offset(services, stream, since).await?.min(known.unwrap_or(Offset(i64::MAX)))
+                }
+            });
+        }
+        let Some(from) = firsts.into_iter().min() else { return Ok(None) };
+        VerdictFeed::start(services, stream, from, starts.iter().map(|start| start.committed).collect()).await.map(Some)
     }
 
     async fn resume(
@@ -140,7 +209,7 @@ impl Recovery<'_> {
 
     async fn recall_dead_letters(&self, starts: &mut [PartitionStart]) -> Result<()> {
         let mut starts: Vec<_> = starts.iter_mut().filter(|start| start.needs_dead_letters()).collect();
-        let Some(since) = starts.iter().map(|start| start.dead_letters_since(self.stream)).min() else { return Ok(()) };
+        let Some(since) = starts.iter().map(|start| start.judged_since(self.stream)).min() else { return Ok(()) };
         let (since, among) = (
             since.map_or(OffsetSpec::Start, OffsetSpec::Time),
             starts.iter().map(|start| (start.partition.clone(), start.rebuilt())),

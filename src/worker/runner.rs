@@ -12,6 +12,7 @@ use super::health::{Activity, ConsumerHealth};
 use super::last_commits::LastCommits;
 use super::services::Services;
 use super::stage::{Flush, StageTask};
+use super::waiting::Waiting;
 use crate::effect::{Action, BACKLOG_DELAY, BatchState, FlushPolicy, Outbox, Unacknowledged};
 use crate::format::Committed;
 use crate::kafka::{Committer, Delivery, Member};
@@ -19,6 +20,8 @@ use crate::position::{Partition, TopicMetadata};
 use crate::{Error, Result};
 
 pub const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// Verdicts wake nothing, so they are looked for this often while a record waits for them.
+const VERDICT_WAIT: Duration = Duration::from_millis(2);
 /// How long the last batch may take when the worker gives up its partitions. After that the next owner repeats it.
 const LAST_FLUSH: Duration = Duration::from_secs(10);
 
@@ -56,6 +59,7 @@ pub struct TaskRunner<T> {
     began: Instant,
     is_any_paused: bool,
     sealed_at: Option<Instant>,
+    waiting: Waiting,
     epochs: EpochTracker,
     last_commits: LastCommits,
     health: Arc<ConsumerHealth>,
@@ -81,11 +85,16 @@ impl<T: StageTask> TaskRunner<T> {
             began: Instant::now(),
             is_any_paused: false,
             sealed_at: None,
+            waiting: Waiting::default(),
             epochs,
             last_commits: LastCommits::default(),
             health,
         };
         runner.start_flush(services).map(|()| runner)
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.task.is_outdated()
     }
 
     pub fn report_health(&self) {
@@ -99,6 +108,9 @@ impl<T: StageTask> TaskRunner<T> {
         let (rows, (acknowledge, acknowledged)) = (self.task.take_rows(), oneshot::channel());
         let Flush { amendment, analyzers, outbox, offsets, afterwards } = self.task.seal(services.now())?;
         let (committer, services) = (self.committer.clone(), services.clone());
+        if health.is_none() {
+            offsets.iter().for_each(|(partition, offset, _)| self.epochs.start_at(partition, *offset));
+        }
         let leader_changes = self.epochs.take_leader_changes();
         let commit = |(partition, offset, state): (Partition, _, _)| {
             let topic_id = TopicMetadata::id_of(&self.topics, &partition);
@@ -145,6 +157,7 @@ impl<T: StageTask> TaskRunner<T> {
         let state = self.policy.escalate(self.task.tend(services.now())?, self.began.elapsed());
         if let Some(offsets) = self.task.take_seek() {
             member.seek(&offsets)?;
+            self.waiting = Waiting::default();
             self.is_any_paused = offsets.contains(&None);
             self.policy.note_seek(offsets.iter().map(Option::is_some));
         }
@@ -165,31 +178,48 @@ impl<T: StageTask> TaskRunner<T> {
     }
 
     async fn read(&mut self, member: &mut dyn Member, wait: Duration, services: &Services) -> Result<()> {
-        let TaskRunner { task, policy, epochs, .. } = self;
+        let TaskRunner { task, policy, epochs, waiting, .. } = self;
         if task.carry_on() {
             tokio::task::yield_now().await;
             return Ok(());
         }
-        if !task.wants_records() {
+        if task.waits_for() == Some(Activity::WaitingForPublishers) {
             tokio::time::sleep(IDLE_WAIT / 2).await;
             return Ok(());
         }
         let mut now = None;
-        let mut handler = |index: usize, delivery: Delivery<'_>| match delivery {
-            Delivery::Record(record) => {
-                let now = *now.get_or_insert_with(|| services.now());
-                policy.note_record(index, record.timestamp, now);
-                task.accept(index, &record, now)?;
-                if !task.is_held(index) {
-                    epochs.pass(index, record.offset, record.leader_epoch);
+        let mut take = |index: usize, delivery: &Delivery<'_>| {
+            match delivery {
+                Delivery::Record(record) if !task.may_take(index, record.offset) => return Ok(false),
+                Delivery::Record(record) => {
+                    let now = *now.get_or_insert_with(|| services.now());
+                    policy.note_record(index, record.timestamp, now);
+                    task.accept(index, record, now)?;
+                    if T::CHECKS_TRUNCATION && !task.is_held(index) {
+                        epochs.pass(index, record.offset, record.leader_epoch);
+                    }
                 }
-                Ok(())
+                Delivery::End(offset) => {
+                    policy.note_end(index);
+                    task.reached(index, *offset);
+                }
             }
-            Delivery::End(offset) => {
-                policy.note_end(index);
-                task.reached(index, offset);
-                Ok(())
+            Ok(true)
+        };
+        let wait = match waiting.is_empty() {
+            true => wait,
+            false if waiting.release(&mut take)? => return Ok(()),
+            false => VERDICT_WAIT,
+        };
+        if waiting.is_full() {
+            tokio::time::sleep(wait).await;
+            return Ok(());
+        }
+        let mut handler = |index: usize, delivery: Delivery<'_>| {
+            if waiting.has_any_of(index) || !take(index, &delivery)? {
+                waiting.push(index, &delivery);
             }
+            Ok(())
         };
         member.read(wait, T::RECORDS_A_TURN, &mut handler).await
     }
@@ -197,10 +227,10 @@ impl<T: StageTask> TaskRunner<T> {
     fn activity(&self) -> Activity {
         if !self.flush.is_free() && self.sealed_at.is_some_and(|sealed| sealed.elapsed() > BACKLOG_DELAY) {
             Activity::Writing
-        } else if !self.task.wants_records() {
-            Activity::WaitingForPublishers
-        } else if self.task.waits_for_registry() {
-            Activity::WaitingForRegistry
+        } else if let Some(activity) = self.task.waits_for() {
+            activity
+        } else if !self.waiting.is_empty() {
+            Activity::WaitingForVerdicts
         } else if self.is_any_paused {
             Activity::HoldingBack
         } else {

@@ -16,7 +16,7 @@ use crate::analyzer::FencedStore;
 use crate::cassandra::{Cassandra, SnapshotId, TableName};
 use crate::config::Config;
 use crate::effect::{Layout, Rows};
-use crate::format::{Committed, Journal, JournalEntry};
+use crate::format::{Committed, Coverage, Journal, JournalEntry};
 use crate::kafka::{Broker, RecordLimits};
 use crate::position::{Offset, Partition};
 use crate::registry::SchemaSource;
@@ -112,6 +112,9 @@ pub trait TableStore: Send + Sync {
     /// `rows` must be sorted.
     async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()>;
 
+    /// Of several, the one with the highest version stands.
+    async fn set_coverage(&self, table: &TableName, coverage: Coverage, version: Offset) -> Result<()>;
+
     /// Returns the newest snapshot first.
     async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>>;
 
@@ -150,6 +153,10 @@ impl TableStore for CassandraTables {
     async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()> {
         let Some(table) = self.attach(to).await? else { return Ok(()) };
         table.write(rows).await
+    }
+
+    async fn set_coverage(&self, table: &TableName, coverage: Coverage, version: Offset) -> Result<()> {
+        self.cassandra.set_coverage(table, coverage, version).await
     }
 
     async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>> {

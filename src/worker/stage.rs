@@ -5,6 +5,7 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::health::Activity;
 use super::last_commits::Amendment;
 use crate::Result;
 use crate::effect::{BatchState, Outbox};
@@ -46,11 +47,25 @@ pub trait StageTask {
 
     /// The most records that it takes before it is asked again whether it is full.
     const RECORDS_A_TURN: usize = usize::MAX;
+    /// Whether its commits name their last record, so that a truncated log is noticed.
+    const CHECKS_TRUNCATION: bool = true;
 
     /// Where to read each partition from, if that has changed. `None` pauses one.
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>>;
 
-    fn wants_records(&self) -> bool {
+    /// What it waits for, if that is more than records. While it waits for the publishers, it reads nothing.
+    fn waits_for(&self) -> Option<Activity> {
+        None
+    }
+
+    /// Whether it must commit what it has, and be resumed.
+    fn is_outdated(&self) -> bool {
+        false
+    }
+
+    /// A record that it may not take yet is kept, with all that follow it in its partition.
+    #[inline]
+    fn may_take(&mut self, _index: usize, _offset: Offset) -> bool {
         true
     }
 
@@ -71,17 +86,15 @@ pub trait StageTask {
         false
     }
 
-    fn waits_for_registry(&self) -> bool {
-        false
-    }
-
     fn reached(&mut self, index: usize, offset: Offset);
 
     /// Does what is due by the clock. It must not wait.
     fn tend(&mut self, now: Time) -> Result<BatchState>;
 
     /// Ends once Cassandra has acknowledged the rows that were made since the last call.
-    fn take_rows(&mut self) -> BoxFuture<'static, Result<()>>;
+    fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
 
     /// Takes all of the batch but its rows.
     fn seal(&mut self, now: Time) -> Result<Flush<Self::State>>;
@@ -96,4 +109,18 @@ pub struct Flush<State> {
     pub outbox: Box<dyn FnOnce() -> Outbox + Send>,
     pub offsets: Vec<(Partition, Offset, State)>,
     pub afterwards: BoxFuture<'static, Result<()>>,
+}
+
+impl<State> Flush<State> {
+    /// Makes one that is only a transaction.
+    pub fn of(outbox: Outbox, offsets: Vec<(Partition, Offset, State)>) -> Flush<State> {
+        let nothing = || Box::pin(async { Ok(()) });
+        Flush {
+            amendment: None,
+            analyzers: nothing(),
+            outbox: Box::new(move || outbox),
+            offsets,
+            afterwards: nothing(),
+        }
+    }
 }

@@ -9,21 +9,27 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
+use super::backfill::BackfillStage;
 use super::backoff::retry_while_unavailable;
 use super::catch_up::{CatchUpTarget, caught_up};
+use super::claim::ClaimStage;
 use super::driver::Driver;
-use super::ingest::{FETCH_BYTES, IngestStage};
+use super::ingest::IngestStage;
+use super::input::FETCH_BYTES;
+use super::judge::JudgeStage;
 use super::metrics::Metrics;
 use super::names::ingest_group;
 use super::publish::PublishStage;
-use super::services::{CassandraTables, Options, Services, TableStore};
+use super::services::{CassandraTables, Options, Services};
 use super::stage::Stage;
 use super::throttles::LogThrottles;
 use super::watchdog::watch;
 use crate::analyzer::{Analyzer, FencedStore};
-use crate::cassandra::Cassandra;
+use crate::backfill::has_unfilled_gaps;
+use crate::cassandra::{Cassandra, TableName};
 use crate::config::Config;
-use crate::kafka::{Cluster, ConsumerSpec, RecordLimits, TopicPlan};
+use crate::format::Journal;
+use crate::kafka::{Broker, Cluster, ConsumerSpec, RecordLimits, TopicPlan};
 use crate::position::TopicMetadata;
 use crate::registry::Registry;
 use crate::time::Time;
@@ -55,11 +61,25 @@ async fn run_stages(
     let Some(started) = stop.run_until_cancelled(connect(config, options, metrics, stop.clone())).await else {
         return Ok(());
     };
-    let (services, ingests) = started?;
+    let (services, ingests, backfilled) = started?;
     let targets: Vec<_> = ingests.iter().filter_map(|stage| stage.target.clone()).collect();
     let (report, mut failures) = unbounded_channel();
     for stage in ingests {
+        let (stream, spec) = (&stage.stream, stage.spec);
+        if stream.dedupe.is_some() {
+            let claim =
+                ClaimStage { services: services.clone(), stream: stream.clone(), spec, backoff: Arc::default() };
+            spawn("claim", claim, &services, report.clone())?;
+        }
+        if backfilled.contains(&stream.name) {
+            let backfill =
+                BackfillStage { services: services.clone(), stream: stream.clone(), spec, backoff: Arc::default() };
+            spawn("backfill", backfill, &services, report.clone())?;
+        }
         spawn("ingest", stage, &services, report.clone())?;
+    }
+    for stage in JudgeStage::all(&services, consumers(&services.config)) {
+        spawn("judge", stage, &services, report.clone())?;
     }
     if !services.config.windows.is_empty() {
         for stage in PublishStage::all(&services, consumers(&services.config)) {
@@ -72,7 +92,7 @@ async fn run_stages(
 
     let running = async {
         tokio::select! {
-            outcome = caught_up(&services, &targets), if options.until_caught_up => outcome,
+            outcome = caught_up(&services, &targets, &backfilled), if options.until_caught_up => outcome,
             never = watch(&services) => match never {},
         }
     };
@@ -124,21 +144,28 @@ fn consumers(config: &Config) -> usize {
     config.worker.consumers.map_or(by_cores, |set| set.get().into())
 }
 
+/// Also returns the streams whose backfills the worker takes part in.
 async fn connect(
     config: Arc<Config>,
     options: Options,
     metrics: Arc<Metrics>,
     stop: CancellationToken,
-) -> Result<(Arc<Services>, Vec<IngestStage>)> {
+) -> Result<(Arc<Services>, Vec<IngestStage>, Vec<String>)> {
     let kafka = Arc::new(Cluster::new(&config));
     let registry = config.registry.as_ref().map(Registry::new).transpose()?.map(|registry| Arc::new(registry) as _);
     let analyzers: Vec<_> =
         config.analyzers.values().map(|settings| Analyzer::new(&config, settings, kafka.clone())).collect();
-    let (limits, tables, _) = tokio::try_join!(
+    let (limits, cassandra, _) = tokio::try_join!(
         retry_while_unavailable(&metrics, || prepare_kafka(&kafka, &config)),
         retry_while_unavailable(&metrics, || prepare_cassandra(&config)),
         retry_while_unavailable(&metrics, || try_join_all(analyzers.iter().map(Analyzer::check_server))),
     )?;
+    let mut tables = None;
+    if let Some(cassandra) = cassandra {
+        retry_while_unavailable(&metrics, || create_tables(&cassandra, &kafka, &config)).await?;
+        cassandra.service.trust_settings();
+        tables = Some(Arc::new(CassandraTables { cassandra: cassandra.into(), attached: Default::default() }) as _);
+    }
     let analyzers = config
         .analyzers
         .keys()
@@ -180,7 +207,13 @@ async fn connect(
             });
         }
     }
-    Ok((services, ingests))
+    // A backfill that has begun is finished even if its setting is gone, because its window waits for it.
+    let (config, journal) = (&services.config, retry_while_unavailable(&metrics, || services.journal()).await?);
+    let streams = config.streams.values();
+    let backfilled =
+        streams.filter(|stream| config.backfills_of(stream) > 0 || has_unfilled_gaps(config, stream, &journal));
+    let backfilled = backfilled.map(|stream| stream.name.clone()).collect();
+    Ok((services, ingests, backfilled))
 }
 
 async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits> {
@@ -189,7 +222,7 @@ async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits>
     kafka.check_own_topics(config).await
 }
 
-async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn TableStore>>> {
+async fn prepare_cassandra(config: &Config) -> Result<Option<Cassandra>> {
     if !config.uses_cassandra() {
         return Ok(None);
     }
@@ -197,12 +230,24 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Arc<dyn TableStore>
     cassandra.create_keyspace().await?;
     cassandra.check_write_timestamps().await?;
     cassandra.outgrown().await?.inspect(|advice| tracing::warn!("{advice}"));
+    Ok(Some(cassandra))
+}
+
+async fn create_tables(cassandra: &Cassandra, kafka: &Cluster, config: &Config) -> Result<()> {
+    let series = config.series.keys().map(|name| ("series", name, TableName::series(name)));
+    let mut added = Vec::new();
+    for (kind, name, table) in series.chain(config.windows.keys().map(|name| ("window", name, TableName::window(name))))
+    {
+        added.extend(cassandra.definition(&table).await?.is_none().then(|| Journal::added(kind, name)));
+    }
+    if !added.is_empty() {
+        kafka.write_journal(added).await?;
+    }
     for series in config.series.values() {
         cassandra.create_series(series, &config.streams[&series.stream]).await?;
     }
     for window in config.windows.values() {
         cassandra.create_window(window, &config.streams[&window.stream]).await?;
     }
-    cassandra.service.trust_settings();
-    Ok(Some(Arc::new(CassandraTables { cassandra: cassandra.into(), attached: Default::default() })))
+    Ok(())
 }

@@ -20,6 +20,8 @@ pub struct Event {
     pub amount: Option<i64>,
     /// Whether a missing amount is written as a dash.
     pub has_dash: bool,
+    /// Whether another copy of it counts. It then only moves its partition's clock.
+    pub is_duplicate: bool,
 }
 
 impl Event {
@@ -63,6 +65,7 @@ impl Traffic {
                 user: format!("u{}", random.usize(0..user)),
                 amount: (random.u8(0..10) > 0).then(|| random.i64(-50..1000)),
                 has_dash: false,
+                is_duplicate: false,
             };
             Event { has_dash: event.amount.is_none() && id % 2 == 0, ..event }
         };
@@ -78,10 +81,39 @@ impl Traffic {
                 user: "u0".into(),
                 amount: None,
                 has_dash: false,
+                is_duplicate: false,
             });
         }
         events
     }
+}
+
+/// Sends one event in so many again, a little later and on any partition. Each copy has a user of its own, so that it shows
+/// which of them counted.
+pub fn with_copies(events: Vec<Event>, one_in: usize, partitions: usize, random: &mut fastrand::Rng) -> Vec<Event> {
+    let (mut all, mut due) = (Vec::new(), Vec::<Event>::new());
+    for event in events {
+        let is_closing = event.page.as_deref() == Some(CLOSING_PAGE);
+        all.extend(due.extract_if(.., |_| is_closing || random.bool()));
+        while !is_closing && random.usize(0..one_in) == 0 {
+            let (partition, user) = (random.usize(0..partitions), format!("copy{}", random.u32(..)));
+            due.push(Event { partition, user, ..event.clone() });
+        }
+        all.push(event);
+    }
+    all
+}
+
+/// Marks the copies that did not count, given each id's user in some store. Of those on one partition only the first can count.
+pub fn mark_duplicates(events: &mut [Event], users: &BTreeMap<usize, String>) -> Result<(), String> {
+    let mut seen = BTreeSet::new();
+    for event in events {
+        event.is_duplicate = users.get(&event.id).ok_or(format!("no copy of {} is stored", event.id))? != &event.user;
+        if !seen.insert((event.id, event.partition)) && !event.is_duplicate {
+            return Err(format!("a later copy of {} on its partition has counted", event.id));
+        }
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -158,7 +190,7 @@ impl Window {
         let (mut members, mut too_late) = (BTreeMap::<Bounds, Vec<&Event>>::new(), BTreeSet::new());
         let mut by_key = BTreeMap::<String, Vec<&Event>>::new();
         for (event, watermark) in events.iter().zip(watermarks(events, delay)) {
-            if event.page.as_deref() == Some(CLOSING_PAGE) || event.amount < self.least_amount {
+            if event.is_duplicate || event.page.as_deref() == Some(CLOSING_PAGE) || event.amount < self.least_amount {
                 continue;
             }
             let key = json!(event.page).to_string();

@@ -8,6 +8,7 @@ mod lists;
 mod logic;
 mod numeric;
 mod operands;
+mod shortcuts;
 mod text;
 mod url;
 mod value;
@@ -18,7 +19,7 @@ use regex::Regex;
 pub use logic::decide;
 
 use super::time::TimeReader;
-use super::{Event, FieldExtractor, Number, Slot};
+use super::{Event, FieldExtractor, Number, Slot, write_json_string};
 use crate::config::{Expression, Operation, TimeSettings};
 use numeric::Numeric;
 use value::Value;
@@ -45,24 +46,20 @@ enum Step {
 
 impl Evaluator {
     pub fn new(expression: &Expression, times: &TimeSettings, extractor: &mut FieldExtractor) -> Evaluator {
-        let source = match expression.fields().first() {
-            Some(field) => extractor.want(field),
-            None => extractor.unlinked(&expression.to_string()),
-        };
-        Evaluator::bind(expression, source, times, extractor)
+        Evaluator::bind(expression, None, times, extractor)
     }
 
-    /// `fallback` is blamed for a value that comes from no field.
+    /// `outer` is blamed for a value that comes from neither a field nor the record.
     fn bind(
         expression: &Expression,
-        fallback: Slot,
+        outer: Option<Slot>,
         times: &TimeSettings,
         extractor: &mut FieldExtractor,
     ) -> Evaluator {
-        let source = match expression.fields().first() {
-            Some(field) => extractor.want(field),
-            None if expression.reads_record() => extractor.unlinked(&expression.to_string()),
-            None => fallback,
+        let source = match (expression.fields().first(), outer) {
+            (Some(field), _) => extractor.want(field),
+            (None, Some(outer)) if !expression.reads_record() => outer,
+            (None, _) => extractor.unlinked(&expression.to_string()),
         };
         let is_word = matches!(expression, Expression::Text(text)
             if Numeric::parse(text.trim_ascii()).is_err() && Value::Text(text.into()).boolean().is_err());
@@ -85,10 +82,10 @@ impl Evaluator {
                 let zone = if let [Expression::Zone(_, zone)] = zone { Some(zone) } else { times.zone.as_ref() };
                 let format = Some((**format).clone());
                 evaluator.times = TimeReader::only(TimeSettings { format, unit: None, zone: zone.cloned(), ..*times });
-                Step::AsTime(Evaluator::bind(text, source, times, extractor).into())
+                Step::AsTime(Evaluator::bind(text, Some(source), times, extractor).into())
             }
             Expression::Call(operation, operands) => {
-                let operands = operands.iter().map(|operand| Evaluator::bind(operand, source, times, extractor));
+                let operands = operands.iter().map(|operand| Evaluator::bind(operand, Some(source), times, extractor));
                 Step::Call(*operation, with_time_bounds(*operation, operands.collect(), times))
             }
         };
@@ -104,7 +101,11 @@ impl Evaluator {
     /// Appends the value as JSON, and nothing for NULL.
     #[inline]
     pub fn write_json(&self, event: &Event<'_>, to: &mut String) {
-        if let Some(value) = self.value(event) {
+        if let Some(integer) = self.plain_integer(event).filter(|_| matches!(self.step, Step::Call(..))) {
+            to.push_str(itoa::Buffer::new().format(integer));
+        } else if let Some(text) = self.plain_text(event) {
+            write_json_string(text, to);
+        } else if let Some(value) = self.value(event) {
             value.write_json(to);
         }
     }

@@ -126,8 +126,11 @@ impl Numeric {
     #[inline]
     pub fn write(self, to: &mut String) {
         match self {
-            Numeric::Exact(exact) if exact.scale() == 0 => to.push_str(itoa::Buffer::new().format(exact.mantissa())),
-            _ => to.push_str(&self.to_string()),
+            Numeric::Exact(exact) if exact.scale() == 0 => match i64::try_from(exact.mantissa()) {
+                Ok(narrow) => to.push_str(itoa::Buffer::new().format(narrow)),
+                Err(_) => to.push_str(itoa::Buffer::new().format(exact.mantissa())),
+            },
+            _ => fmt::Write::write_fmt(to, format_args!("{self}")).expect("a string takes any text"),
         }
     }
 }

@@ -37,7 +37,8 @@ impl Evaluator {
 
     #[inline]
     pub(super) fn boolean(&self, event: &Event<'_>) -> Option<bool> {
-        self.value(event).and_then(|value| self.checked(event, &value, value.boolean()))
+        self.plain_verdict(event)
+            .or_else(|| self.value(event).and_then(|value| self.checked(event, &value, value.boolean())))
     }
 
     #[inline]
@@ -100,7 +101,8 @@ impl Evaluator {
                 Some(own?.cmp(&theirs?))
             }
             _ if (own.is_number() || theirs.is_number()) && !(self.is_word || other.is_word) => {
-                let [own, theirs] = both().map(|(operand, value)| operand.checked(event, value, value.number()));
+                let (own, theirs) =
+                    (self.checked(event, own, own.number()), other.checked(event, theirs, theirs.number()));
                 Some(own?.compare(theirs?))
             }
             _ => {

@@ -15,19 +15,17 @@ use crate::schema::{Fit, deeper, misfit};
 const FREE_VALUES: u64 = 10_000;
 const VALUES_A_BYTE: u64 = 16;
 
-struct Decoder<'a> {
+pub(super) struct Decoder<'a> {
     types: &'a [Type],
-    input: Input<'a>,
-    json: &'a mut Vec<u8>,
+    pub input: Input<'a>,
     values_left: u64,
 }
 
 impl Avro {
     #[inline]
     pub fn decode(&self, record: &[u8], json: &mut Vec<u8>) -> Fit {
-        let values_left = FREE_VALUES + VALUES_A_BYTE * record.len() as u64;
-        let mut decoder = Decoder { types: &self.types, input: Input(record), json, values_left };
-        decoder.value::<true>(self.root, 0)?;
+        let mut decoder = Decoder::new(self, record);
+        decoder.value::<true>(self.root, 0, json)?;
         match decoder.input.0.len() {
             0 => Ok(()),
             rest => misfit(format!("goes on for {rest} bytes after its last field")),
@@ -35,16 +33,33 @@ impl Avro {
     }
 }
 
-impl<'a> Decoder<'a> {
-    #[inline(always)]
-    fn show<const SHOW: bool, T>(&mut self, value: T, write: impl FnOnce(T, &mut Vec<u8>)) {
+/// Writes the value if it was read and is wanted.
+macro_rules! show {
+    ($read:expr, $write:expr, $json:expr) => {{
+        let value = $read?;
         if SHOW {
-            write(value, self.json);
+            $write(value, &mut *$json);
+        }
+        Ok(())
+    }};
+}
+
+fn write_raw(json: &[u8], to: &mut Vec<u8>) {
+    to.extend_from_slice(json);
+}
+
+impl<'a> Decoder<'a> {
+    #[inline]
+    pub fn new(avro: &'a Avro, record: &'a [u8]) -> Decoder<'a> {
+        Decoder {
+            types: &avro.types,
+            input: Input(record),
+            values_left: FREE_VALUES + VALUES_A_BYTE * record.len() as u64,
         }
     }
 
     #[inline(always)]
-    fn spend(&mut self, values: u64) -> Fit {
+    pub fn spend(&mut self, values: u64) -> Fit {
         let Some(left) = self.values_left.checked_sub(values) else {
             return misfit("claims more values than its bytes can hold");
         };
@@ -60,92 +75,93 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
-    fn text<const SHOW: bool>(&mut self) -> Fit {
+    fn text(&mut self) -> Fit<&'a [u8]> {
         let text = self.bytes()?;
-        ensure_text(text).map(|()| self.show::<SHOW, _>(text, write_text))
+        ensure_text(text)?;
+        Ok(text)
+    }
+
+    #[inline(always)]
+    fn int(&mut self) -> Fit<i32> {
+        i32::try_from(self.input.zigzag()?).or_else(|_| misfit("is too large for an int"))
+    }
+
+    #[inline(always)]
+    fn boolean(&mut self) -> Fit<bool> {
+        match self.input.array()? {
+            [flag @ ..2] => Ok(flag == 1),
+            _ => misfit("is neither true nor false"),
+        }
     }
 
     #[inline(always)]
     fn one_of<T>(&mut self, choices: &'a [T], what: &str) -> Fit<&'a T> {
         let index = self.input.zigzag()?;
-        let choice = usize::try_from(index).ok().and_then(|index| choices.get(index));
-        choice.map_or_else(|| misfit(format!("has the index {index}, which its {what} does not")), Ok)
+        match usize::try_from(index).ok().and_then(|index| choices.get(index)) {
+            Some(choice) => Ok(choice),
+            None => no_such_choice(index, what),
+        }
+    }
+
+    /// Returns the type of the value that comes next, which for a union is one of its branches.
+    #[inline(always)]
+    pub fn branch(&mut self, place: usize) -> Fit<&'a Type> {
+        match &self.types[place] {
+            Type::Union(branches) => Ok(&self.types[*self.one_of(branches, "union")?]),
+            other => Ok(other),
+        }
+    }
+
+    fn value<const SHOW: bool>(&mut self, place: usize, depth: usize, json: &mut Vec<u8>) -> Fit {
+        let of_type = self.branch(place)?;
+        self.plain::<SHOW>(of_type, depth, json)
     }
 
     /// The commonest types are read in the caller's own loop.
     #[inline(always)]
-    fn value<const SHOW: bool>(&mut self, place: usize, depth: usize) -> Fit {
-        let mut of_type = &self.types[place];
-        if let Type::Union(branches) = of_type {
-            of_type = &self.types[*self.one_of(branches, "union")?];
-        }
+    pub fn plain<const SHOW: bool>(&mut self, of_type: &'a Type, depth: usize, json: &mut Vec<u8>) -> Fit {
         match of_type {
-            Type::Text => self.text::<SHOW>(),
-            Type::Long => self.input.zigzag().map(|number| self.show::<SHOW, _>(number, write_integer)),
-            Type::Int => match i32::try_from(self.input.zigzag()?) {
-                Ok(number) => Ok(self.show::<SHOW, _>(number, write_integer)),
-                Err(_) => misfit("is too large for an int"),
-            },
-            other => self.rarer_value::<SHOW>(other, depth),
-        }
-    }
-
-    fn rarer_value<const SHOW: bool>(&mut self, of_type: &'a Type, depth: usize) -> Fit {
-        match of_type {
-            Type::Record(fields) => self.record::<SHOW>(fields, deeper(depth)?),
-            Type::Null => Ok(self.show::<SHOW, _>(b"null", |null, to| to.extend_from_slice(null))),
-            Type::Boolean => match self.input.array()? {
-                [flag @ ..2] => Ok(self.show::<SHOW, _>(flag == 1, write_boolean)),
-                _ => misfit("is neither true nor false"),
-            },
-            Type::Float => self.input.array().map(|bits| self.show::<SHOW, _>(f32::from_le_bytes(bits), write_float)),
-            Type::Double => self.input.array().map(|bits| self.show::<SHOW, _>(f64::from_le_bytes(bits), write_float)),
-            Type::Date => self.input.zigzag().map(|days| self.show::<SHOW, _>(days, write_days)),
-            &Type::Time(clock, rate) => {
-                self.input.zigzag().map(|ticks| self.show::<SHOW, _>((ticks, clock, rate), write_ticks))
-            }
-            &Type::Bytes(size, content) => self.binary::<SHOW>(size, content),
-            Type::Enum(symbols) => self
-                .one_of(symbols, "enum")
-                .map(|symbol| self.show::<SHOW, _>(symbol.as_bytes(), |symbol, to| to.extend_from_slice(symbol))),
-            &Type::Array(items) => self.blocks::<SHOW>(*b"[]", |this| this.value::<SHOW>(items, deeper(depth)?)),
-            &Type::Map(values) => self.blocks::<SHOW>(*b"{}", |this| {
-                this.text::<SHOW>()?;
-                this.punctuate::<SHOW>(b':');
-                this.value::<SHOW>(values, deeper(depth)?)
-            }),
+            Type::Text => show!(self.text(), write_text, json),
+            Type::Long => show!(self.input.zigzag(), write_integer, json),
+            Type::Int => show!(self.int(), write_integer, json),
+            Type::Null => show!(Fit::Ok(b"null"), write_raw, json),
+            Type::Boolean => show!(self.boolean(), write_boolean, json),
+            Type::Float => show!(self.input.array().map(f32::from_le_bytes), write_float, json),
+            Type::Double => show!(self.input.array().map(f64::from_le_bytes), write_float, json),
+            Type::Enum(symbols) => show!(self.one_of(symbols, "enum").map(String::as_bytes), write_raw, json),
+            Type::Date => show!(self.input.zigzag(), write_days, json),
+            &Type::Time(clock, rate) => show!(self.input.zigzag().map(|ticks| (ticks, clock, rate)), write_ticks, json),
+            &Type::Bytes(size, content) => self.binary::<SHOW>(size, content, json),
+            Type::Record(fields) => self.record::<SHOW>(fields, deeper(depth)?, json),
+            &Type::Array(items) => self.blocks::<SHOW>(items, false, deeper(depth)?, json),
+            &Type::Map(values) => self.blocks::<SHOW>(values, true, deeper(depth)?, json),
             Type::Union(_) => misfit("is a union in a union, which Avro does not have"),
-            Type::Text | Type::Int | Type::Long => unreachable!("`value` reads these"),
         }
     }
 
-    #[inline(always)]
-    fn punctuate<const SHOW: bool>(&mut self, mark: u8) {
-        self.show::<SHOW, _>(mark, |mark, to| to.push(mark));
-    }
-
-    fn record<const SHOW: bool>(&mut self, fields: &[Field], depth: usize) -> Fit {
+    fn record<const SHOW: bool>(&mut self, fields: &[Field], depth: usize, json: &mut Vec<u8>) -> Fit {
         self.spend(fields.len() as u64)?;
-        self.punctuate::<SHOW>(b'{');
+        json.extend(SHOW.then_some(b'{'));
         for field in fields {
             match &field.lead {
                 Some(lead) if SHOW => {
-                    self.json.extend_from_slice(lead);
-                    self.value::<SHOW>(field.of_type, depth).map(|()| self.json.push(b','))
+                    json.extend_from_slice(lead);
+                    self.value::<SHOW>(field.of_type, depth, json).map(|()| json.push(b','))
                 }
-                _ => self.value::<false>(field.of_type, depth),
+                _ => self.value::<false>(field.of_type, depth, json),
             }
             .map_err(|misfit| misfit.within(&field.name))?;
         }
-        if SHOW { close(b'}', self.json) } else { Ok(()) }
+        if SHOW { close(b'}', json) } else { Ok(()) }
     }
 
-    fn blocks<const SHOW: bool>(&mut self, [open, end]: [u8; 2], item: impl Fn(&mut Self) -> Fit) -> Fit {
-        self.punctuate::<SHOW>(open);
+    fn blocks<const SHOW: bool>(&mut self, items: usize, is_map: bool, depth: usize, json: &mut Vec<u8>) -> Fit {
+        let [open, end] = if is_map { *b"{}" } else { *b"[]" };
+        json.extend(SHOW.then_some(open));
         loop {
             let count = self.input.zigzag()?;
             if count == 0 {
-                return if SHOW { close(end, self.json) } else { Ok(()) };
+                return if SHOW { close(end, json) } else { Ok(()) };
             }
             if count < 0 {
                 // The block's size in bytes follows, which saves nothing where each item is checked.
@@ -153,14 +169,18 @@ impl<'a> Decoder<'a> {
             }
             self.spend(count.unsigned_abs())?;
             for _ in 0..count.unsigned_abs() {
-                item(self)?;
-                self.punctuate::<SHOW>(b',');
-                ensure_room(self.json)?;
+                if is_map {
+                    self.plain::<SHOW>(&Type::Text, depth, json)?;
+                    json.extend(SHOW.then_some(b':'));
+                }
+                self.value::<SHOW>(items, depth, json)?;
+                json.extend(SHOW.then_some(b','));
+                ensure_room(json)?;
             }
         }
     }
 
-    fn binary<const SHOW: bool>(&mut self, size: Option<u64>, content: Content) -> Fit {
+    fn binary<const SHOW: bool>(&mut self, size: Option<u64>, content: Content, json: &mut Vec<u8>) -> Fit {
         let bytes = match size {
             Some(size) => self.input.take(size)?,
             None => self.bytes()?,
@@ -172,13 +192,20 @@ impl<'a> Decoder<'a> {
                 let length = inner.zigzag()?;
                 (inner.take(length.cast_unsigned())?, inner.zigzag()?)
             }
-            Content::Uuid if let Ok(id) = Uuid::from_slice(bytes) => {
-                return Ok(self.show::<SHOW, _>(id, |id, to| in_quotes(to, |to| to.extend(id.to_string().bytes()))));
-            }
-            _ => return Ok(self.show::<SHOW, _>(bytes, write_base64)),
+            Content::Uuid if let Ok(id) = Uuid::from_slice(bytes) => return show!(Fit::Ok(id), write_uuid, json),
+            _ => return show!(Fit::Ok(bytes), write_base64, json),
         };
-        ensure_decimal(unscaled).map(|()| self.show::<SHOW, _>(unscaled, |digits, to| write_decimal(digits, scale, to)))
+        show!(ensure_decimal(unscaled), |(), json| write_decimal(unscaled, scale, json), json)
     }
+}
+
+#[cold]
+fn no_such_choice<T>(index: i64, what: &str) -> Fit<T> {
+    misfit(format!("has the index {index}, which its {what} does not"))
+}
+
+fn write_uuid(id: Uuid, to: &mut Vec<u8>) {
+    in_quotes(to, |to| to.extend(id.to_string().bytes()));
 }
 
 fn write_days(days: i64, to: &mut Vec<u8>) {

@@ -3,8 +3,11 @@
 mod decode;
 mod encode;
 mod parse;
+mod pick;
 
 use std::collections::HashMap;
+
+pub use pick::Picks;
 
 use super::{Need, path_below};
 

@@ -31,9 +31,16 @@ impl Protobuf {
 
     #[inline]
     pub fn decode_framed(&self, record: &Framed<'_>, json: &mut Vec<u8>) -> Fit {
+        let (place, body) = self.named_message(record)?;
+        self.decode_as(place, body, json)
+    }
+
+    /// Returns the message that the record's indexes name, and its bytes.
+    #[inline]
+    pub(super) fn named_message<'a>(&self, record: &Framed<'a>) -> Fit<(usize, &'a [u8])> {
         let mut indexes = Input(record.rest_of_header.unwrap_or(record.body));
         let place = if indexes.0.is_empty() { self.declared[0].place } else { self.named_by(&mut indexes)? };
-        self.decode_as(place, if record.rest_of_header.is_some() { record.body } else { indexes.0 }, json)
+        Ok((place, if record.rest_of_header.is_some() { record.body } else { indexes.0 }))
     }
 
     #[inline]
@@ -72,13 +79,10 @@ impl Protobuf {
             let mut input = Input(part.value.bytes);
             while !input.0.is_empty() {
                 let tag @ (number, wire_type) = input.tag()?;
-                let place = match fields.get(next) {
-                    Some(field) if field.number == number => next,
-                    _ if let Ok(place) = fields.binary_search_by_key(&number, |field| field.number) => place,
-                    _ => {
-                        input.value(tag, depth)?;
-                        continue;
-                    }
+                let value = input.value(tag, depth);
+                let Some(place) = message.place_of(number, next) else {
+                    value?;
+                    continue;
                 };
                 (is_in_order, next) = (is_in_order && place + 1 >= next, place + 1);
                 let field = &fields[place];
@@ -86,22 +90,18 @@ impl Protobuf {
                 // A member of a `oneof` takes the place of the others even if it is not wanted.
                 let is_kept = is_wanted || (is_shown && field.oneof.is_some());
                 oneofs += usize::from(field.oneof.is_some());
-                let mut keep = |value| {
-                    if is_kept {
-                        found.push(Found { field: place, value });
-                    }
-                };
-                let read = if wire_type == field.wire_type {
-                    input.value(tag, depth).and_then(|value| {
+                let mut keep = |value| found.extend(is_kept.then_some(Found { field: place, value }));
+                let read = match (value, &field.kind) {
+                    (Err(misfit), _) => Err(misfit),
+                    (Ok(value), _) if wire_type != field.wire_type => unpack(field, wire_type, value, keep),
+                    (Ok(value), kind) => {
                         keep(value);
-                        match field.kind {
+                        match *kind {
                             Kind::Text => ensure_text(value.bytes),
                             Kind::Message(inner) if !is_wanted => self.check(inner, value, depth),
                             _ => Ok(()),
                         }
-                    })
-                } else {
-                    input.value(tag, depth).and_then(|value| unpack(field, wire_type, value, keep))
+                    }
                 };
                 read.map_err(|misfit| misfit.within(&field.name))?;
             }
@@ -115,7 +115,7 @@ impl Protobuf {
         Ok(())
     }
 
-    fn check(&self, place: usize, value: Value<'_>, depth: usize) -> Fit {
+    pub(super) fn check(&self, place: usize, value: Value<'_>, depth: usize) -> Fit {
         self.scan(&self.messages[place], &[Found { field: 0, value }], false, deeper(depth)?, &mut Scanned::new())
     }
 
@@ -142,7 +142,7 @@ impl Protobuf {
         Ok(())
     }
 
-    fn write_message(&self, place: usize, parts: &[Found<'_>], depth: usize, json: &mut Vec<u8>) -> Fit {
+    pub(super) fn write_message(&self, place: usize, parts: &[Found<'_>], depth: usize, json: &mut Vec<u8>) -> Fit {
         let (message, depth, mut found) = (&self.messages[place], deeper(depth)?, Scanned::new());
         self.scan(message, parts, true, depth, &mut found)?;
         if message.well_known.is_some() && self.write_well_known(message, &found, depth, json)? {
@@ -210,7 +210,12 @@ impl Protobuf {
 }
 
 /// Takes a value that came as another wire type than its field's, which is right only for a packed list.
-fn unpack<'a>(field: &Field, wire_type: WireType, packed: Value<'a>, mut take: impl FnMut(Value<'a>)) -> Fit {
+pub(super) fn unpack<'a>(
+    field: &Field,
+    wire_type: WireType,
+    packed: Value<'a>,
+    mut take: impl FnMut(Value<'a>),
+) -> Fit {
     let is_list_of_numbers = matches!(field.label, Label::List { .. }) && field.wire_type != WireType::StartGroup;
     if wire_type != WireType::LengthDelimited || !is_list_of_numbers {
         return misfit("has a value of another type");
@@ -223,7 +228,7 @@ fn unpack<'a>(field: &Field, wire_type: WireType, packed: Value<'a>, mut take: i
 }
 
 #[inline(always)]
-fn write_scalar(kind: &Kind, Value { bits, bytes }: Value<'_>, json: &mut Vec<u8>) {
+pub(super) fn write_scalar(kind: &Kind, Value { bits, bytes }: Value<'_>, json: &mut Vec<u8>) {
     match kind {
         Kind::Int32 => write_integer(bits as i32, json),
         Kind::Int64 => write_integer(bits.cast_signed(), json),

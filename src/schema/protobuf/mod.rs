@@ -4,6 +4,7 @@ mod builtin;
 mod compile;
 mod decode;
 mod encode;
+mod pick;
 mod well_known;
 mod wire;
 
@@ -11,6 +12,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use prost::encoding::WireType;
+
+pub use pick::Picks;
 
 use super::{Need, path_below};
 use well_known::WellKnown;
@@ -80,6 +83,17 @@ enum Label {
         is_packed: bool,
     },
     Map,
+}
+
+impl Message {
+    /// Fields mostly come in order, so `guess` is tried first.
+    #[inline(always)]
+    fn place_of(&self, number: u32, guess: usize) -> Option<usize> {
+        match self.fields.get(guess) {
+            Some(field) if field.number == number => Some(guess),
+            _ => self.fields.binary_search_by_key(&number, |field| field.number).ok(),
+        }
+    }
 }
 
 impl Protobuf {

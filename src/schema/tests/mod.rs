@@ -48,13 +48,47 @@ fn check_narrowing(schema: &Schema, record: &[u8], random: &mut Rng) {
     let Some(name) = random.choice(whole.as_object().unwrap().keys()) else { return };
     let narrow = schema.narrowed(&|path| if path == name { Need::All } else { Need::Nothing });
     assert_eq!(json_of(&narrow, record), serde_json::json!({ name: whole[name] }));
+    check_picking(schema, record, random);
     for _ in 0..20 {
         let bytes = damaged(record, random);
         let (whole, narrow) = (text_of(schema, &bytes), text_of(&narrow, &bytes));
         assert_eq!(whole.is_ok(), narrow.is_ok(), "{bytes:?}: {whole:?}, and narrowed {narrow:?}");
+        check_picking(schema, &bytes, random);
         if let Ok(json) = whole {
             let mut parser = jiter::Jiter::new(json.as_bytes()).with_allow_inf_nan();
             assert!(parser.next_skip().and_then(|()| parser.finish()).is_ok(), "{json}");
         }
+    }
+}
+
+/// Where values are picked at all, the record fits, and they are those that its JSON has.
+fn check_picking(schema: &Schema, record: &[u8], random: &mut Rng) {
+    let names = ["f0", "f1", "f1.f0", "f2", "a", "camelCase", "colour", "maybe", "k", "inner.a", "inner.inner.maybe"];
+    let paths: Vec<_> = names.into_iter().filter(|_| random.u8(0..3) == 0).collect();
+    let need = |path: &str| match paths.iter().find(|one| **one == path || one.starts_with(&format!("{path}."))) {
+        Some(one) if *one == path => Need::All,
+        Some(_) => Need::Part,
+        None => Need::Nothing,
+    };
+    let (picks, mut picked) =
+        (schema.picks(&Wanted { paths: paths.clone(), time: None, need: &need }), Picked::default());
+    picked.clear(paths.len());
+    if picks.and_then(|picks| schema.pick(&picks, None, record, &mut picked)).is_some() {
+        let Ok(whole) = serde_json::from_str::<Value>(&text_of(schema, record).unwrap()) else { return };
+        for (path, found) in paths.iter().zip(picked.found) {
+            let value = serde_json::from_slice::<Value>(&picked.text[found]).ok();
+            assert_eq!(value.as_ref(), whole.pointer(&format!("/{}", path.replace('.', "/"))), "{path} of {whole}");
+        }
+    }
+}
+
+#[test]
+fn the_quick_looks_at_a_text_agree_with_plain_ones() {
+    let random = &mut Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let text: Vec<u8> =
+            (0..random.usize(0..20)).map(|_| if random.u8(0..8) == 0 { random.u8(..) } else { b'a' }).collect();
+        assert_eq!(needs_escapes(&text), text.iter().any(|byte| matches!(byte, ..0x20 | b'"' | b'\\')), "{text:?}");
+        assert_eq!(input::ensure_text(&text).is_ok(), str::from_utf8(&text).is_ok(), "{text:?}");
     }
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fastrand::Rng;
-use tokio::time::Instant;
+use tokio::sync::mpsc::{Receiver, channel};
+use tokio::time::{Instant, sleep};
 
 use super::consumer::Consumer;
 use super::world::Link;
 use crate::Result;
 use crate::effect::{DeadLetters, origin_of_dead_letter};
-use crate::format::PARTIAL_PARTITIONS;
-use crate::kafka::{Broker, ConsumerSpec, Member, MemberDescription, OffsetSpec, ReadSoFar};
+use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
+use crate::kafka::{Broker, ConsumerSpec, Followed, Member, MemberDescription, OffsetSpec, ReadSoFar};
 use crate::position::{Commit, Header, Offset, Partition, TopicMetadata};
 use crate::time::Time;
 
@@ -65,11 +66,16 @@ pub struct Kafka {
     /// If so, a rebuild cannot find out which records were dead letters.
     pub hides_dead_letters: bool,
     pub has_lost_records: bool,
+    pub may_compact: bool,
     pub members_ever: u32,
 }
 
 fn facts(name: &str) -> TopicMetadata {
-    let partitions = if name == "input" { super::PARTITIONS as u32 } else { PARTIAL_PARTITIONS as u32 };
+    let partitions = match name {
+        "input" => super::PARTITIONS as u32,
+        "sim.partials" => PARTIAL_PARTITIONS as u32,
+        _ => CLAIM_PARTITIONS as u32,
+    };
     TopicMetadata { name: name.to_owned(), id: name.to_owned(), partitions, replicas: 1 }
 }
 
@@ -136,7 +142,8 @@ impl Kafka {
         let went_back = offsets.into_iter().filter(|_| commit).filter_map(|(group, partition, commit)| {
             let (offset, before) =
                 (commit.offset, self.groups.get_mut(&group)?.commits.insert(partition.clone(), commit)?);
-            (before.offset > offset)
+            // A backfill goes back for each table that is added.
+            (before.offset > offset && !group.contains(".backfill."))
                 .then(|| format!("the commit of {partition} went back from {} to {offset}", before.offset))
         });
         went_back.collect()
@@ -180,18 +187,51 @@ impl Broker for Link {
             let offset = |log: &Log| match place {
                 OffsetSpec::Start => log.start,
                 OffsetSpec::End => log.entries.len(),
-                OffsetSpec::Time(time) => log.entries.partition_point(|entry| entry.timestamp < time).max(log.start),
+                OffsetSpec::Time(time) => {
+                    log.entries.iter().take_while(|entry| entry.timestamp < time).count().max(log.start)
+                }
             };
-            Ok(partitions
-                .iter()
-                .map(|partition| Offset(world.kafka.logs.get(partition).map_or(0, offset) as i64))
-                .collect())
+            let of = |partition: &Partition| match partition.topic.as_str() {
+                "sim.journal" => world.kafka.journal.len(),
+                _ => world.kafka.logs.get(partition).map_or(0, offset),
+            };
+            Ok(partitions.iter().map(|partition| Offset(of(partition) as i64)).collect())
         })
         .await
     }
 
+    /// The records' timestamps have nothing to do with their events' times here.
     async fn oldest_timestamp(&self, _: &Partition) -> Result<Option<Time>> {
-        unreachable!("the input loses no unread records here")
+        Ok(None)
+    }
+
+    async fn may_be_compacted(&self, _: &str) -> Result<bool> {
+        Ok(self.world().kafka.may_compact)
+    }
+
+    async fn follow(&self, log: &Partition, from: Offset) -> Result<Receiver<Result<Followed>>> {
+        let mut end = Some(self.offsets(std::slice::from_ref(log), OffsetSpec::End).await?[0].0 as usize);
+        let (link, log, mut next, (sender, receiver)) = (self.clone(), log.clone(), from.0 as usize, channel(4));
+        tokio::spawn(async move {
+            while !sender.is_closed() {
+                let entry = link.world().kafka.logs.get(&log).and_then(|log| log.entries.get(next).cloned());
+                let followed = match entry.filter(|entry| entry.open.is_none() && link.reaches("Kafka")) {
+                    _ if end.take_if(|end| next >= *end).is_some() => Some(Followed::CaughtUp),
+                    Some(Entry { value, .. }) => {
+                        next += 1;
+                        value.map(|value| Followed::Record(Offset(next as i64 - 1), value))
+                    }
+                    None => {
+                        sleep(Duration::from_millis(100)).await;
+                        None
+                    }
+                };
+                if let Some(followed) = followed {
+                    sender.send(Ok(followed)).await.ok();
+                }
+            }
+        });
+        Ok(receiver)
     }
 
     async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>> {

@@ -231,9 +231,10 @@ impl Committer for SimulatedCommitter {
                     world.kafka.producers.get_mut(&this.id).unwrap().dead_letters.push(letter);
                     continue;
                 }
-                let number = if let Topic::Partials(number) = record.topic { number } else { 0 };
+                let number =
+                    if let Topic::Partials(number) | Topic::Claims(number) = record.topic { number } else { 0 };
                 world.kafka.append(
-                    Partition::new(&record.topic.name("sim"), number),
+                    Partition::new(&record.topic.of_stream("sim", &outbox.stream), number),
                     Some(record.value.to_vec()),
                     now,
                     Some(this.id.clone()),

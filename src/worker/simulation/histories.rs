@@ -4,7 +4,7 @@
 //! goes back in time. Some seeds add the troubles in [`Scenario`]. A failure names its seed, and
 //! `SEEDS=7..8 cargo test --lib every_history` runs that history again, with the workers' log.
 
-use super::judge::{judge_added_window, judge_counter};
+use super::judge::{judge_added_window, judge_backfill, judge_counter};
 use super::*;
 use crate::naive::Shape;
 use crate::time::{Span, Time};
@@ -21,18 +21,35 @@ struct Scenario {
     has_wrong_clocks: bool,
     /// Some records are Avro, under ever new ids, and the registry fails like any service.
     has_avro: bool,
-}
-
-fn added_window() -> Window {
-    Window { name: "added".into(), shape: Shape::Tumbling(30), lateness: 40, least_amount: None, more: "" }
+    /// Events are sent again, and the stream has `dedupe`.
+    has_copies: bool,
+    added_window: Window,
+    /// The added window has this `backfill`, and so has a series that comes with it.
+    backfill: Option<&'static str>,
 }
 
 impl Scenario {
     fn random(random: &mut Rng) -> Scenario {
-        let [has_strict_stream, changes_config, loses_records, has_wrong_clocks, has_avro] =
-            [(); 5].map(|()| random.u8(0..3) == 0);
+        let [has_strict_stream, changes_config, loses_records, has_wrong_clocks, has_avro, has_copies] =
+            [(); 6].map(|()| random.u8(0..3) == 0);
         let window = Window::all_kinds(10).swap_remove(random.usize(0..4));
-        Scenario { window, has_strict_stream, changes_config, loses_records, has_wrong_clocks, has_avro }
+        let backfill =
+            random.choice([None, Some("all"), Some("all"), Some("100ms")]).unwrap().filter(|_| changes_config);
+        let tumbling =
+            Window { name: String::new(), shape: Shape::Tumbling(30), lateness: 40, least_amount: None, more: "" };
+        let kind = if backfill.is_some() { Window::all_kinds(6).swap_remove(random.usize(0..4)) } else { tumbling };
+        let added_window = Window { name: "added".into(), ..kind };
+        Scenario {
+            window,
+            has_strict_stream,
+            changes_config,
+            loses_records,
+            has_wrong_clocks,
+            has_avro,
+            has_copies,
+            added_window,
+            backfill,
+        }
     }
 
     fn config(&self, has_additions: bool) -> Arc<Config> {
@@ -40,11 +57,19 @@ impl Scenario {
             "stream.strict = {{ topics = 'input', time = 'at', time_unit = 'ms', strict = true, explode = 'parts', where = 'id % 5 > parts', fields.at = 'ts + 0' }}
              analyzer.large = {{ stream = 'strict', where = 'amount * 2 >= 1000', {COUNTER} }}\n"
         );
-        let additions =
-            format!("analyzer.added = {{ stream = 's', {COUNTER} }}\n{}stream = 's'", added_window().toml());
+        let backfill = self.backfill.map(|reach| format!("backfill = '{reach}'")).unwrap_or_default();
+        let additions = format!(
+            "analyzer.added = {{ stream = 's', {COUNTER} }}
+             [series.added]\nstream = 's'\nbucket = '1h'\n{backfill}\n{}stream = 's'\n{backfill}",
+            self.added_window.toml()
+        );
         let registry = self.has_avro.then(|| "registry.url = 'http://simulated'\n".into());
         let parts = [registry, self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
-        config_with(&self.window, &parts.into_iter().flatten().collect::<String>())
+        config_with(
+            &self.window,
+            if self.has_copies { "dedupe = '1s'," } else { "" },
+            &parts.into_iter().flatten().collect::<String>(),
+        )
     }
 }
 
@@ -59,7 +84,8 @@ struct History {
     workers: Vec<Worker>,
     /// These were told to stop, and may still be at work.
     stopping: Vec<Worker>,
-    records: usize,
+    /// Each record that was produced had this many events.
+    records: Vec<usize>,
     newest: i64,
     /// Every worker has had the added window ever since this was the newest event.
     added_after: Option<i64>,
@@ -111,7 +137,7 @@ impl History {
                 _ => record.to_string().into_bytes(),
             };
             self.world().produce_stamped(run[0].partition, value, stamp);
-            self.records += 1;
+            self.records.push(run.len());
             for event in run {
                 self.newest = self.newest.max(event.time);
                 if event.id % DEAD_EVERY == 0 {
@@ -156,9 +182,13 @@ impl History {
         }
     }
 
-    fn judge(&self, events: &[Event]) -> Result<u64, String> {
-        let world = &*self.world();
-        let digest = judge(world, &self.scenario.window, events, self.records)?;
+    fn judge(&self, events: &mut [Event]) -> Result<u64, String> {
+        let (world, added_window) = (&*self.world(), &self.scenario.added_window);
+        if self.scenario.has_copies && world.violations.is_empty() && world.is_settled() {
+            let user = |item: Value| (item["id"].as_u64().unwrap() as usize, item["user"].as_str().unwrap().to_owned());
+            naive::mark_duplicates(events, &world.cassandra.rows("series_items").into_values().map(user).collect())?;
+        }
+        let digest = judge(world, &self.scenario.window, events, &self.records)?;
         if self.scenario.has_strict_stream {
             let large = events.iter().filter(|event| event.amount >= Some(500));
             judge_counter(
@@ -168,9 +198,11 @@ impl History {
             )?;
         }
         if self.has_additions {
-            judge_counter(world, "added", events.iter())?;
+            judge_counter(world, "added", events.iter().filter(|event| !event.is_duplicate))?;
+            self.scenario.backfill.iter().try_for_each(|reach| judge_backfill(world, added_window, events, reach))?;
         }
-        judge_added_window(world, &added_window(), events, self.added_after).map(|()| digest)
+        let added_after = self.added_after.filter(|_| self.scenario.backfill.is_none());
+        judge_added_window(world, added_window, events, added_after).map(|()| digest)
     }
 }
 
@@ -180,6 +212,7 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
     let scenario = Scenario::random(random);
     let events =
         Traffic { count: 60, partitions: PARTITIONS, pages: 2, start: 0, spacing: 5, disorder: 120 }.events(random);
+    let mut events = if scenario.has_copies { naive::with_copies(events, 6, PARTITIONS, random) } else { events };
     let mut history = History {
         configs: [false, true].map(|has_additions| scenario.config(has_additions)),
         scenario,
@@ -188,11 +221,12 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
         has_additions: false,
         workers: Vec::new(),
         stopping: Vec::new(),
-        records: 0,
+        records: Vec::new(),
         newest: i64::MIN,
         added_after: None,
     };
     history.world().kafka.hides_dead_letters = random.bool();
+    history.world().kafka.may_compact = history.scenario.loses_records;
     history.workers = (0..random.usize(1..3)).map(|_| history.start_worker()).collect();
     for burst in events.chunks(3) {
         history.produce(burst);
@@ -214,7 +248,7 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
         }
     }
     std::mem::take(&mut history.workers).into_iter().for_each(Worker::crash);
-    history.judge(&events)
+    history.judge(&mut events)
 }
 
 fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {

@@ -47,7 +47,8 @@ fn a_worker_that_is_replaced_in_the_middle_of_each_message_loses_and_repeats_not
                 }
             }
             worker.crash();
-            judge(&lock(), &window, &events, events.len()).unwrap_or_else(|error| panic!("{more:?}: {error}"));
+            judge(&lock(), &window, &events, &vec![1; events.len()])
+                .unwrap_or_else(|error| panic!("{more:?}: {error}"));
             assert!(replaced > 5, "only {replaced} commits fell in the middle of a message");
         })
     }

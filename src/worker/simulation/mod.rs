@@ -24,8 +24,11 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Options;
+use super::backfill::BackfillStage;
+use super::claim::ClaimStage;
 use super::driver::Driver;
 use super::ingest::IngestStage;
+use super::judge::JudgeStage;
 use super::publish::PublishStage;
 use super::services::Services;
 use crate::config::{Config, Stream};
@@ -84,6 +87,22 @@ impl Worker {
         };
         let mut stages: Vec<_> =
             config.streams.values().map(|stream| Worker::run(ingest(stream), &services, &link)).collect();
+        for stream in config.streams.values() {
+            let IngestStage { services, stream, spec, backoff, .. } = ingest(stream);
+            if stream.dedupe.is_some() {
+                let claim =
+                    ClaimStage { services: services.clone(), stream: stream.clone(), spec, backoff: Arc::default() };
+                stages.push(Worker::run(claim, &services, &link));
+            }
+            if config.backfills_of(&stream) > 0 {
+                stages.push(Worker::run(
+                    BackfillStage { services: services.clone(), stream, spec, backoff },
+                    &services,
+                    &link,
+                ));
+            }
+        }
+        stages.extend(JudgeStage::all(&services, 1).into_iter().map(|judge| Worker::run(judge, &services, &link)));
         stages.extend(PublishStage::all(&services, 1).map(|publish| Worker::run(publish, &services, &link)));
         Worker { link, services, stages }
     }
@@ -107,13 +126,14 @@ impl Worker {
 const COUNTER: &str = "key = 'page', bucket = '20ms', window = '1s', keep = '1000s'";
 
 fn config(window: &Window) -> Arc<Config> {
-    config_with(window, "")
+    config_with(window, "", "")
 }
 
-fn config_with(window: &Window, more: &str) -> Arc<Config> {
+/// `settings` are further ones of the stream, and `more` are further tables.
+fn config_with(window: &Window, settings: &str, more: &str) -> Arc<Config> {
     let config = format!(
         "name = 'sim'
-         stream.s = {{ topics = 'input', time = 'ts', id = 'id', time_unit = 'ms', watermark_delay = '{DELAY}ms', idle_after = '4s', dormant_after = '1d', max_skew = '30ms' }}
+         stream.s = {{ {settings} topics = 'input', time = 'ts', id = 'id', time_unit = 'ms', watermark_delay = '{DELAY}ms', idle_after = '4s', dormant_after = '1d', max_skew = '30ms' }}
          series.items = {{ stream = 's', bucket = '1h' }}
          analyzer.views = {{ stream = 's', {COUNTER} }}
          {more}

@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::world::{Link, Sabotage, World};
 use crate::analyzer::{FenceStart, FencedStore, RemovedPartitions};
-use crate::cassandra::SnapshotId;
+use crate::cassandra::{SnapshotId, TableName};
 use crate::effect::{IncrementBatch, Rows};
+use crate::format::Coverage;
 use crate::position::{Offset, Partition, TopicMetadata};
 use crate::time::Time;
 use crate::worker::services::{TableStore, TargetTable};
@@ -21,6 +22,7 @@ type Cell = (i64, bool, String);
 pub struct Cassandra {
     rows: BTreeMap<(String, i64, String), Cell>,
     snapshots: BTreeMap<(String, Offset), Vec<u8>>,
+    pub coverage: BTreeMap<String, (Offset, Coverage)>,
     has_lost_one: bool,
 }
 
@@ -65,6 +67,18 @@ impl TableStore for Link {
             }
         }
         Ok(())
+    }
+
+    async fn set_coverage(&self, table: &TableName, coverage: Coverage, version: Offset) -> Result<()> {
+        let table = table.rows.clone();
+        self.request("Cassandra", move |world| {
+            let stored = world.cassandra.coverage.entry(table).or_default();
+            if version >= stored.0 {
+                *stored = (version, coverage);
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>> {

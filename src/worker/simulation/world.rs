@@ -8,7 +8,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::broker::Kafka;
 use super::stores::{Cassandra, Redis};
+use crate::backfill::has_unfilled_gaps;
 use crate::config::{Analyzer, Config};
+use crate::format::Journal;
 use crate::position::Partition;
 use crate::time::{Span, Time};
 use crate::worker::ingest_group;
@@ -100,6 +102,7 @@ impl World {
             && config.streams.keys().all(|stream| self.kafka.is_consumed(&ingest_group(config, stream), "input"))
             && self.kafka.is_consumed("sim.publish", "sim.partials")
             && config.analyzers.values().all(is_rebuilt)
+            && !has_unfilled_gaps(config, &config.streams["s"], &Journal::new(self.kafka.journal.clone()).unwrap())
     }
 }
 

@@ -1,0 +1,204 @@
+//! Joins the judges of `dedupe` to the services.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::names::judge_group;
+use super::services::Services;
+use super::stage::{Assignment, Flush, Stage, StageTask};
+use crate::dedupe::Judge;
+use crate::effect::{BatchState, Outbox, Topic};
+use crate::format::{CLAIM_PARTITIONS, Claims, JudgeState, MemoryPressure, PublishState, START_AFRESH};
+use crate::kafka::{ConsumerRecord, ConsumerSpec, OffsetSpec};
+use crate::position::Offset;
+use crate::publish::StateBudget;
+use crate::time::{Span, Time};
+use crate::{Error, Result};
+
+const FETCH_BYTES: usize = 4 << 20;
+const FULL_BYTES: usize = 4 << 20;
+const TRIM_EVERY: Span = Span::from_seconds(10);
+
+pub struct JudgeStage {
+    services: Arc<Services>,
+    stream: String,
+    spec: ConsumerSpec,
+    budget: StateBudget,
+    /// The last task's judges, as they were committed. One that comes back unchanged needs no replay.
+    retired: Vec<Judge>,
+}
+
+pub struct JudgeTask {
+    services: Arc<Services>,
+    stream: String,
+    judges: Vec<Judge>,
+    outbox: Outbox,
+    budget: StateBudget,
+    pressure: MemoryPressure,
+    must_seek: bool,
+    /// Each judge has the offset that its log was last trimmed to, and when.
+    trimmed: Vec<(Offset, Time)>,
+}
+
+impl JudgeStage {
+    /// Returns all of one worker's judges, for every stream that has `dedupe`.
+    pub fn all(services: &Arc<Services>, consumers: usize) -> Vec<JudgeStage> {
+        let streams = services.config.streams.values().filter(|stream| stream.dedupe.is_some());
+        let specs = || ConsumerSpec::all(consumers, CLAIM_PARTITIONS as usize, FETCH_BYTES);
+        let seats: Vec<_> = streams.flat_map(|stream| specs().map(|spec| (stream.name.clone(), spec))).collect();
+        let budgets = StateBudget::shared_by(seats.len(), services.config.worker.state_budget);
+        let stage = |((stream, spec), budget)| JudgeStage {
+            services: services.clone(),
+            stream,
+            spec,
+            budget,
+            retired: Vec::new(),
+        };
+        seats.into_iter().zip(budgets).map(stage).collect()
+    }
+}
+
+#[async_trait(?Send)]
+impl Stage for JudgeStage {
+    type Task = JudgeTask;
+
+    fn group(&self) -> String {
+        judge_group(&self.services.config, &self.stream)
+    }
+
+    fn topics(&self) -> Vec<String> {
+        vec![Topic::Claims(0).of_stream(&self.services.config.name, &self.stream)]
+    }
+
+    fn spec(&self) -> ConsumerSpec {
+        self.spec
+    }
+
+    async fn resume(
+        &mut self,
+        Assignment { partitions, committed, .. }: Assignment<'_, JudgeState>,
+    ) -> Result<JudgeTask> {
+        let (mut retired, mut judges) = (std::mem::take(&mut self.retired), Vec::new());
+        let log_starts = self.services.broker.offsets(partitions, OffsetSpec::Start).await?;
+        for ((partition, committed), log_start) in partitions.iter().zip(committed).zip(log_starts) {
+            // With no commit, all that is left is judged again. The same claims then give the same duplicates.
+            let afresh = (log_start, JudgeState { replay_from: log_start, ..JudgeState::default() });
+            let (next, state) = committed.map_or(afresh, |commit| (commit.next, commit.state));
+            if state.replay_from < log_start {
+                return Err(Error::Refused(format!(
+                    "{partition} has lost ids that are still needed, so copies would count twice; {START_AFRESH}"
+                )));
+            }
+            let kept = retired.extract_if(.., |judge| judge.partition == *partition && judge.committed == next).next();
+            let mut judge = kept
+                .filter(|judge| judge.position >= log_start)
+                .unwrap_or_else(|| Judge::new(partition.clone(), next, state));
+            judge.is_changed = true;
+            judges.push(judge);
+        }
+        Ok(JudgeTask {
+            services: self.services.clone(),
+            stream: self.stream.clone(),
+            trimmed: vec![(Offset(0), Time::MIN); judges.len()],
+            judges,
+            outbox: Outbox::of_stream(&self.stream),
+            budget: self.budget.clone(),
+            pressure: MemoryPressure::Low,
+            must_seek: true,
+        })
+    }
+
+    fn retire(&mut self, task: JudgeTask) {
+        self.retired = task.judges;
+    }
+
+    fn stand_by(&mut self) {
+        self.retired.clear();
+        self.budget.release();
+    }
+}
+
+impl JudgeTask {
+    fn weigh(&mut self, now: Time) -> Result<()> {
+        let weighing = self.budget.record(self.judges.iter().map(Judge::heap_bytes).sum::<usize>() as u64, now);
+        if weighing.is_over {
+            return Err(Error::Refused(format!(
+                "the ids that `dedupe` remembers take {}, past the `state_budget` of {} in [worker]; raise the budget, \
+                 run more workers, or shorten the `dedupe` of the stream `{}`",
+                weighing.total, self.budget.limit, self.stream
+            )));
+        }
+        if std::mem::replace(&mut self.pressure, weighing.pressure) != weighing.pressure {
+            self.judges.iter_mut().for_each(|judge| judge.is_changed = true);
+        }
+        Ok(())
+    }
+}
+
+impl StageTask for JudgeTask {
+    type State = JudgeState;
+
+    const RECORDS_A_TURN: usize = 16;
+
+    fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
+        std::mem::take(&mut self.must_seek).then(|| self.judges.iter().map(|judge| Some(judge.position)).collect())
+    }
+
+    fn accept(
+        &mut self,
+        index: usize,
+        &ConsumerRecord { offset, value, .. }: &ConsumerRecord<'_>,
+        _: Time,
+    ) -> Result<()> {
+        let judge = &mut self.judges[index];
+        if offset >= judge.position {
+            let unreadable =
+                |cause| Error::Refused(format!("offset {offset} of {} cannot be read: {cause}", judge.partition));
+            let claims = Claims::decode(value.unwrap_or_default()).map_err(unreadable)?;
+            judge.accept(offset, claims, &mut self.outbox);
+        }
+        Ok(())
+    }
+
+    fn reached(&mut self, index: usize, offset: Offset) {
+        self.judges[index].reach(offset);
+    }
+
+    fn tend(&mut self, now: Time) -> Result<BatchState> {
+        self.weigh(now)?;
+        Ok(if self.outbox.bytes() >= FULL_BYTES {
+            BatchState::Full
+        } else if !self.outbox.is_empty() || self.judges.iter().any(Judge::has_verdicts) {
+            BatchState::Awaited
+        } else if self.judges.iter().any(|judge| judge.is_changed) {
+            BatchState::OnlyOffsets
+        } else {
+            BatchState::Empty
+        })
+    }
+
+    fn seal(&mut self, now: Time) -> Result<Flush<JudgeState>> {
+        let (mut offsets, mut trims) = (Vec::new(), Vec::new());
+        for (judge, trimmed) in self.judges.iter_mut().zip(&mut self.trimmed).filter(|(judge, _)| judge.is_changed) {
+            let (next, state) = judge.seal(PublishState::under(self.pressure), &mut self.outbox);
+            offsets.push((judge.partition.clone(), next, state));
+            if state.replay_from > trimmed.0 && now.distance(trimmed.1) >= TRIM_EVERY {
+                *trimmed = (state.replay_from, now);
+                trims.push((judge.partition.clone(), state.replay_from));
+            }
+        }
+        let broker = self.services.broker.clone();
+        // No verdict waits for the trimming.
+        let trim = async move {
+            for (partition, offset) in trims {
+                broker.trim(&partition, offset).await.ok();
+            }
+        };
+        let afterwards = Box::pin(async {
+            tokio::spawn(trim);
+            Ok(())
+        });
+        Ok(Flush { afterwards, ..Flush::of(self.outbox.take(), offsets) })
+    }
+}

@@ -57,9 +57,34 @@ fn cpu_seconds(worker: &Worker) -> f64 {
     stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }
 
-pub fn latency() {
-    let deployment = Deployment::new(PARTITIONS, full());
+/// What else the worker does while its latency is measured.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Beside {
+    Nothing,
+    Dedupe,
+    /// It has the table to add.
+    Backfill(&'static str),
+}
+
+/// Has the deployment read three million events, and then adds a table that wants them.
+fn add_backfill(deployment: &mut Deployment, table: &str) {
+    let (random, first) = (&mut fastrand::Rng::with_seed(2), now() - 300_000);
+    (0..3_000_000).for_each(|number| send(deployment, number % PARTITIONS, &view(random, first + i64::from(number) / 10)));
+    deployment.flush();
     deployment.catch_up();
+    deployment.tables += &format!("\n{table}\nbackfill = 'all'");
+}
+
+pub fn latency(beside: Beside) {
+    let dedupe = if beside == Beside::Dedupe { "dedupe = '1h'" } else { "" };
+    let mut deployment = Deployment::new(PARTITIONS, &format!("{dedupe}{}", full()));
+    deployment.catch_up();
+    let mut warm_up = Duration::from_secs(30);
+    if let Beside::Backfill(table) = beside {
+        add_backfill(&mut deployment, table);
+        warm_up = Duration::from_secs(2);
+    }
+    let is_filling = || deployment.status("series").iter().chain(&deployment.status("window")).any(|one| one["is_filling"] == true);
     let (worker, name, mut redis) = (deployment.start(), &deployment.name, redis(port("REDIS")));
     let late: BaseConsumer = kafka().set("group.id", "probe").set("enable.auto.commit", "false").create().unwrap();
     late.assign(&partitions(&format!("{name}.late"), 4, Offset::End)).unwrap();
@@ -70,8 +95,11 @@ pub fn latency() {
     let (mut stored, mut corrected) = (Vec::new(), Vec::new());
     under_load(&deployment, 20_000, || {
         // The services' compilers need this long.
-        sleep(Duration::from_secs(30));
+        sleep(warm_up);
         for probe in 0..300 {
+            if matches!(beside, Beside::Backfill(_)) && probe % 20 == 19 && !is_filling() {
+                break;
+            }
             // In the last window that is published, so that it causes a correction.
             until("the minute's turn is past", || now() % 60_000 / 1000 != 4 && now() % 60_000 / 1000 != 5);
             let (id, time, began) = (format!("probe-{probe}"), (now() - 5000) / 60_000 * 60_000 - 1, Instant::now());
@@ -93,9 +121,13 @@ pub fn latency() {
         }
     });
     for (what, times) in [("readable in both stores", &mut stored), ("correction on the late topic", &mut corrected)] {
-        println!("{what}: p50 {:.0} ms, p99 {:.0} ms", percentile(times, 0.5), percentile(times, 0.99));
+        let (p50, p99) = (percentile(times, 0.5), percentile(times, 0.99));
+        println!("{what}: p50 {p50:.0} ms, p99 {p99:.0} ms, of {} probes", times.len());
     }
     worker.stop();
+    if matches!(beside, Beside::Backfill(_)) {
+        return;
+    }
 
     deployment.catch_up();
     let worker = deployment.start();

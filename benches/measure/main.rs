@@ -12,15 +12,18 @@ mod queries;
 
 use std::time::Instant;
 
+use live::Beside;
 use serde_json::{Value, json};
 
 fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("queries") => queries::run(),
-        Some("latency") => live::latency(),
+        Some("latency") => live::latency(Beside::Nothing),
+        Some("latency-dedupe") => live::latency(Beside::Dedupe),
+        Some("latency-backfill") => live::latency(Beside::Backfill("[series.added]\nbucket = '10s'")),
         Some("handover") => live::handover(),
         Some("soak") => live::soak(),
-        _ => eprintln!("usage: ops/bench/measure queries|latency|handover|soak"),
+        _ => eprintln!("usage: ops/bench/measure queries|latency|latency-dedupe|latency-backfill|handover|soak"),
     }
 }
 

@@ -6,6 +6,7 @@ import itertools
 import random
 import sys
 import time
+from collections import deque
 from datetime import UTC, datetime
 
 REFERRERS = ["direct", "search", "newsletter", "social", "partner", "ads"]
@@ -33,6 +34,7 @@ def parse_options() -> argparse.Namespace:
     options.add_argument("--changes", action="store_true", help="a change feed, in which every other item is moved")
     options.add_argument("--lists", type=int, default=1, help="events in a record")
     options.add_argument("--envelope", action="store_true", help="each list is a field of an object")
+    options.add_argument("--copies", type=float, default=0, help="the share that is sent again; no record has a key")
     return options.parse_args()
 
 
@@ -43,6 +45,7 @@ def main() -> None:
     start_ms = int(time.time() * 1000) - 60_000 - args.count * 1000 // args.rate
     context, before = CONTEXT if args.wide else "", "null"
     gathered: list[str] = []
+    recent: deque[str] = deque(maxlen=1000)
     for number, page in enumerate(draw.choices(range(args.pages), cum_weights=weights, k=args.count)):
         delay_ms = draw.uniform(0, 40_000) if draw.random() < args.stragglers else draw.expovariate(1) * args.jitter
         millis = start_ms + number * 1000 // args.rate - int(delay_ms)
@@ -62,6 +65,9 @@ def main() -> None:
                 continue
             event, gathered = f"[{','.join(gathered)}]", []
             event = f'{{"host":"web-{number % 9}","views":{event}}}' if args.envelope else event
+        if args.copies:
+            recent.append(event)
+            user, event = "", f"{event}\n\t{recent[0]}" if draw.random() < args.copies else event
         sys.stdout.write(f"{user}\t{event}\n")
 
 

@@ -36,6 +36,9 @@ CASES = {
     "unusable values": ("", "[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
     "dead letters": ("", "strict = true\n[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
     "too late": ("--jitter 600000", window("w", "tumbling = '10s'", "0s")),
+    "dedupe": ("--copies 0.05", "dedupe = '1h'\n" + window("w", "tumbling = '1m'")),
+    "a window, then a backfill of another": ("", window("w", "tumbling = '1m'")),
+    "a series, then a backfill of another": ("", "[series.w]\nbucket = '10s'\n"),
     "full, then a rebuild of Redis, then a start": ("", FULL.removeprefix(STREAM)),
 }
 
@@ -62,6 +65,8 @@ def main() -> None:
             for step in name.split(", then "):
                 if "rebuild" in step:
                     output(*REDIS, "FLUSHALL")
+                if step.startswith("a backfill"):
+                    config.write_text(f"{STREAM}{tables}{tables.replace('.w]', '.added]')}backfill = 'all'")
                 seconds, peak_mib = timed([args.binary, "run", "--until-caught-up", "--config", str(config)])
                 wall = seconds.pop("wall")
                 cpu = ", ".join(f"{part} {spent * 1e6 / args.events:.1f}" for part, spent in seconds.items())

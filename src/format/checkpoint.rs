@@ -91,7 +91,9 @@ pub struct Ledger {
 impl Checkpoint {
     /// Version 1 kept no history, so one is made of its count. Nothing in it lies beyond `horizon`.
     pub fn history_at(&self, next: Offset, horizon: Time) -> History {
-        let newest = self.newest.filter(|_| self.history.is_empty());
+        // A copy moves the clock and leaves the history empty.
+        let has_copies = self.ledger.duplicates + self.ledger.duplicate_elements > 0;
+        let newest = self.newest.filter(|_| self.history.is_empty() && !has_copies);
         newest.map_or(self.history.clone(), |newest| History::of_count(next, self.ledger.accepted, newest.min(horizon)))
     }
 

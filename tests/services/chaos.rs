@@ -12,11 +12,27 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn nothing_is_lost_and_nothing_counts_twice() {
+    run(false);
+}
+
+#[test]
+fn copies_count_once_and_added_tables_get_their_past() {
+    run(true);
+}
+
+/// With `has_past`, the stream has `start` and `dedupe`, and gains backfilled tables a third of the way in.
+fn run(has_past: bool) {
     let (events, faults, seed) =
         (setting("CHAOS_EVENTS", 20_000), setting("CHAOS_FAULTS", 10), setting("CHAOS_SEED", 1));
     let nodes = setting("STACK_NODES", 1);
     let (job, random) = (Job::new(events as usize, 6, seed), &mut fastrand::Rng::with_seed(seed));
-    let (mut deployment, redis) = (Deployment::alone(6, &job.tables()), OwnRedis::start());
+    let job = if has_past { job.with_copies(6, random).starting("-1d") } else { job };
+    let tables = if has_past { job.first_tables() } else { job.tables() };
+    let (mut deployment, redis) = (Deployment::alone(6, &tables), OwnRedis::start());
+    if has_past {
+        deployment
+            .send_stamped(now() - 2 * 86_400_000, job.events[..100].iter().map(|one| (one.partition, one.json())));
+    }
     let stores = [Proxy::to(port("CASSANDRA")), Proxy::to(redis.port)];
     // With several nodes the driver would find its way around the proxy.
     (deployment.cassandra_port, deployment.redis_port) =
@@ -30,7 +46,11 @@ fn nothing_is_lost_and_nothing_counts_twice() {
         name
     };
     let (mut kinds, mut sent) = (Vec::new(), 0);
-    for events in job.events.chunks(job.events.len().div_ceil(faults as usize)) {
+    for (events, round) in job.events.chunks(job.events.len().div_ceil(faults as usize)).zip(0u64..) {
+        if has_past && let Some(worker @ 0..3) = round.checked_sub(faults / 3) {
+            deployment.tables = job.backfilled_tables();
+            std::mem::replace(&mut workers[worker as usize], deployment.start()).stop();
+        }
         // Each kind comes once before any comes again.
         if kinds.is_empty() {
             kinds.extend(0..10);

@@ -10,21 +10,49 @@ use crate::naive::{self, Event, Traffic, Window};
 
 const DELAY: i64 = 500;
 const SPAN: i64 = 1_800_000;
+const PACKED: &str = "[series.packed]\nbucket = '1m'\nshards = 2\nlayout = 'packed'\n";
 
 pub struct Job {
     pub windows: Vec<Window>,
     pub events: Vec<Event>,
+    /// These are more keys for the stream.
+    settings: String,
 }
 
 impl Job {
     pub fn new(count: usize, partitions: usize, seed: u64) -> Job {
         let spacing = (SPAN / count as i64).clamp(1, 20);
         let traffic = Traffic { count, partitions, pages: 20, start: now() - 2 * SPAN, spacing, disorder: 8000 };
-        Job { windows: Window::all_kinds(500), events: traffic.events(&mut fastrand::Rng::with_seed(seed)) }
+        let events = traffic.events(&mut fastrand::Rng::with_seed(seed));
+        Job { windows: Window::all_kinds(500), events, settings: String::new() }
+    }
+
+    /// Sends one event in twenty again, on any partition, and turns `dedupe` on.
+    pub fn with_copies(self, partitions: usize, random: &mut fastrand::Rng) -> Job {
+        let events = naive::with_copies(self.events, 20, partitions, random);
+        Job { events, settings: self.settings + "dedupe = '2h'\n", ..self }
+    }
+
+    pub fn starting(self, start: &str) -> Job {
+        Job { settings: format!("{}start = '{start}'\n", self.settings), ..self }
+    }
+
+    /// Has one series and every other window, so that the rest can be added later.
+    pub fn first_tables(&self) -> String {
+        self.tables_with(&self.windows.iter().step_by(2).map(Window::toml).collect::<String>())
+    }
+
+    pub fn tables(&self) -> String {
+        self.tables_with(&format!("{PACKED}{}", self.windows.iter().map(Window::toml).collect::<String>()))
+    }
+
+    pub fn backfilled_tables(&self) -> String {
+        let tables = self.windows.iter().map(Window::toml).chain([PACKED.into()]);
+        self.tables_with(&tables.map(|table| table.replacen("]\n", "]\nbackfill = 'all'\n", 1)).collect::<String>())
     }
 
     /// Dormancy is put off, because it lets the wall clock decide what is too late.
-    pub fn tables(&self) -> String {
+    fn tables_with(&self, more: &str) -> String {
         let analyzers = [
             ("counter", "weight = 'amount'"),
             ("pv", ""),
@@ -35,19 +63,28 @@ impl Job {
         let analyzers = analyzers
             .map(|(kind, more)| format!("[analyzer.{kind}]\nkind = '{kind}'\nkey = 'page'\nwindow = '2h'\n{more}\n"));
         format!(
-            "time = 'ts'\nid = 'id'\nwatermark_delay = '{DELAY}ms'\nidle_after = '2s'\ndormant_after = '1d'
-             [series.items]\nbucket = '1m'\nshards = 2\n[series.packed]\nbucket = '1m'\nshards = 2\nlayout = 'packed'
-             [analyzer.revenue]\nkey = 'page'\nweight = 'price'\nwindow = '2h'\n{}\n{}",
+            "{}time = 'ts'\nid = 'id'\nwatermark_delay = '{DELAY}ms'\nidle_after = '2s'\ndormant_after = '1d'
+             [series.items]\nbucket = '1m'\nshards = 2
+             [analyzer.revenue]\nkey = 'page'\nweight = 'price'\nwindow = '2h'\n{}\n{more}",
+            self.settings,
             analyzers.concat(),
-            self.windows.iter().map(Window::toml).collect::<String>()
         )
     }
 
     #[track_caller]
     pub fn judge(&self, deployment: &Deployment) {
+        let rows = deployment.cql::<(String, String)>("SELECT id, item FROM KEYSPACE.series_items");
+        let count = rows.len();
+        let rows: BTreeMap<usize, _> = rows.into_iter().map(|(id, item)| (id.parse().unwrap(), item)).collect();
+        assert_eq!(rows.len(), count);
+        // Either copy may count, so the series says which did, and all else must agree.
+        let user = |item: &str| serde_json::from_str::<Value>(item).unwrap()["user"].as_str().unwrap().to_owned();
+        let mut all = self.events.clone();
+        naive::mark_duplicates(&mut all, &rows.iter().map(|(id, item)| (*id, user(item))).collect()).unwrap();
+
         let (results, late) = (deployment.records("results"), deployment.records("late"));
         for window in &self.windows {
-            window.judge(&self.events, DELAY, &results, &late).unwrap();
+            window.judge(&all, DELAY, &results, &late).unwrap();
             let own = results.iter().filter(|record| record["window"] == window.name.as_str());
             let latest =
                 naive::fold(own, false).unwrap().into_iter().map(|(bounds, record)| (bounds, record.clone())).collect();
@@ -58,38 +95,31 @@ impl Job {
             naive::same("stored results", &stored.collect(), &latest).unwrap();
         }
 
-        let mut rows = deployment.cql::<(String, String)>("SELECT id, item FROM KEYSPACE.series_items");
-        rows.sort_by_cached_key(|(id, _)| id.parse::<usize>().unwrap());
-        assert_eq!(rows.len(), self.events.len());
-        assert!(
-            rows.iter()
-                .zip(&self.events)
-                .all(|((_, item), event)| item.as_bytes() == serde_json::to_vec(&event.json()).unwrap())
-        );
+        let mut events: Vec<_> = all.iter().filter(|event| !event.is_duplicate).collect();
+        let items = events.iter().map(|event| (event.id, serde_json::to_string(&event.json()).unwrap()));
+        naive::same("items", &rows, &items.collect()).unwrap();
 
-        let mut events: Vec<_> = self.events.iter().collect();
         events.sort_by_cached_key(|event| (event.time, event.id.to_string()));
         let packed = deployment.lines(&["query", "series", "packed"]);
-        assert!(packed.into_iter().map(|mut line| line["item"].take()).eq(events.into_iter().map(Event::json)));
+        assert!(packed.into_iter().map(|mut line| line["item"].take()).eq(events.iter().map(|event| event.json())));
 
         let mut pages = BTreeMap::<&str, Vec<&Event>>::new();
-        self.events
-            .iter()
-            .for_each(|event| event.page.iter().for_each(|page| pages.entry(page).or_default().push(event)));
+        events.iter().for_each(|event| event.page.iter().for_each(|page| pages.entry(page).or_default().push(event)));
         pages.iter().for_each(|(page, events)| judge_analyzers(deployment, page, events));
 
         for partition in deployment.status("partition") {
-            let count = self.events.iter().filter(|event| partition["partition"] == event.partition).count();
+            let own = || all.iter().filter(|event| partition["partition"] == event.partition);
+            let (count, copies) = (own().count(), own().filter(|event| event.is_duplicate).count());
             let ledger = &partition["ledger"];
             assert_eq!(
-                json!([ledger["read"], ledger["accepted"], ledger["dead"], partition["lag"]]),
-                json!([count, count, 0, 0])
+                json!([ledger["read"], ledger["accepted"], ledger["duplicates"], ledger["dead"], partition["lag"]]),
+                json!([count, count - copies, copies, 0, 0])
             );
         }
         let dashes = deployment.status("problem").into_iter().find(|problem| problem["subject"] == "amount");
         assert_eq!(
             dashes.map_or(json!(0), |mut one| one["count"].take()),
-            self.events.iter().filter(|event| event.has_dash).count()
+            events.iter().filter(|event| event.has_dash).count()
         );
         assert_eq!((deployment.read(), deployment.messages("dead").len()), (self.events.len(), 0));
     }

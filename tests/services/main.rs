@@ -1,10 +1,12 @@
 //! The built binary and the library against real Kafka, Cassandra and Redis. `ops/test` starts them and runs this.
 
 mod analyzers;
+mod backfill;
 mod changes;
 mod chaos;
 mod clients;
 mod confluent;
+mod dedupe;
 mod eviction;
 mod examples;
 mod explode;

@@ -342,6 +342,16 @@ impl Deployment {
         self.flush();
     }
 
+    pub fn send_stamped(&self, timestamp: i64, events: impl IntoIterator<Item = (usize, Value)>) {
+        for (partition, event) in events {
+            let value = serde_json::to_vec(&event).unwrap();
+            self.produce(
+                BaseRecord::to(&self.topic).partition(partition as i32).payload(&value[..]).timestamp(timestamp),
+            );
+        }
+        self.flush();
+    }
+
     pub fn send_all(&self, events: impl IntoIterator<Item = Value>) {
         self.send(events.into_iter().map(|event| (0, event)));
     }

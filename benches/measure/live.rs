@@ -69,7 +69,8 @@ pub enum Beside {
 /// Has the deployment read three million events, and then adds a table that wants them.
 fn add_backfill(deployment: &mut Deployment, table: &str) {
     let (random, first) = (&mut fastrand::Rng::with_seed(2), now() - 300_000);
-    (0..3_000_000).for_each(|number| send(deployment, number % PARTITIONS, &view(random, first + i64::from(number) / 10)));
+    (0..3_000_000)
+        .for_each(|number| send(deployment, number % PARTITIONS, &view(random, first + i64::from(number) / 10)));
     deployment.flush();
     deployment.catch_up();
     deployment.tables += &format!("\n{table}\nbackfill = 'all'");
@@ -84,7 +85,8 @@ pub fn latency(beside: Beside) {
         add_backfill(&mut deployment, table);
         warm_up = Duration::from_secs(2);
     }
-    let is_filling = || deployment.status("series").iter().chain(&deployment.status("window")).any(|one| one["is_filling"] == true);
+    let is_filling =
+        || deployment.status("series").iter().chain(&deployment.status("window")).any(|one| one["is_filling"] == true);
     let (worker, name, mut redis) = (deployment.start(), &deployment.name, redis(port("REDIS")));
     let late: BaseConsumer = kafka().set("group.id", "probe").set("enable.auto.commit", "false").create().unwrap();
     late.assign(&partitions(&format!("{name}.late"), 4, Offset::End)).unwrap();

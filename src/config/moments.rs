@@ -47,10 +47,12 @@ impl TryFrom<Form<IgnoredAny>> for Start {
     type Error = String;
 
     fn try_from(form: Form<IgnoredAny>) -> Result<Start, String> {
+        const WAY_OUT: &str =
+            r#"write "earliest", "latest", or a time such as "2026-09-01", "2026-09-01T10:00:00Z" or "-7d""#;
         let text = match form {
             Form::Text(text) => text,
             Form::Integer(digits) => digits.to_string(),
-            _ => String::new(),
+            _ => return Err(format!("`start` takes a string in quotes; {WAY_OUT}")),
         };
         let in_utc = |local: DateTime| TimeZone::UTC.to_timestamp(local).ok();
         let start = match text.trim() {
@@ -62,9 +64,7 @@ impl TryFrom<Form<IgnoredAny>> for Start {
             text if let Ok(local) = text.parse() => in_utc(local).map(|instant| Start::At(instant.into())),
             text => text.parse().ok().and_then(from_epoch).map(Start::At),
         };
-        start.ok_or_else(|| {
-            format!("`start` is {text:?}; write \"earliest\", \"latest\", or a time such as \"2026-09-01\", \"2026-09-01T10:00:00Z\" or \"-7d\"")
-        })
+        start.ok_or_else(|| format!("`start` is {text:?}; {WAY_OUT}"))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{DeadLetterReason, Rejection, members};
-use crate::config::{Field, Stream};
+use crate::config::{Field, Stream, TimeUnit};
 use crate::position::Headers;
 use crate::schema::{Framed, KEY_HEADER, Misfit, Need, Picked, Picks, Schema, SchemaId, VALUE_HEADER, Wanted};
 
@@ -37,6 +37,7 @@ pub struct Named {
     pub fields: Vec<Field>,
     /// The field with this index is read only as the event's time.
     pub time: Option<usize>,
+    pub time_unit: Option<TimeUnit>,
 }
 
 pub struct Decoder {
@@ -49,9 +50,13 @@ pub struct Decoder {
 
 impl Plan {
     fn new(whole: Arc<Schema>, wanted: Option<&Named>) -> Plan {
-        let Some(Named { fields, time }) = wanted else { return Plan { narrow: whole.clone(), whole, picks: None } };
+        let Some(Named { fields, time, time_unit }) = wanted else {
+            return Plan { narrow: whole.clone(), whole, picks: None };
+        };
         let (paths, need) = (fields.iter().map(Field::path).collect(), &|path: &str| need(fields, path));
-        Plan { narrow: whole.narrowed(need).into(), picks: whole.picks(&Wanted { paths, time: *time, need }), whole }
+        let takes_millis = matches!(time_unit, None | Some(TimeUnit::Ms));
+        let picks = whole.picks(&Wanted { paths, time: *time, takes_millis, need });
+        Plan { narrow: whole.narrowed(need).into(), picks, whole }
     }
 
     #[inline]

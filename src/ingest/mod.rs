@@ -134,7 +134,15 @@ impl Ingest {
                 Some(_) => Exploder::whole(path),
                 None => Exploder::slim(path, &extractor),
             }),
-            decoding: Decoding::new(config, stream, Named { fields: extractor.expected_fields(), time: only_as_time }),
+            decoding: Decoding::new(
+                config,
+                stream,
+                Named {
+                    fields: extractor.expected_fields(),
+                    time: only_as_time,
+                    time_unit: stream.time_settings().unit,
+                },
+            ),
             decoded: None,
             stream: stream.clone(),
             time_settings: stream.time_settings(),

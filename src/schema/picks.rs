@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::Need;
+use super::output::write_integer;
 
 /// The values that were picked from one record.
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub struct Wanted<'a> {
     pub paths: Vec<&'a str>,
     /// The path with this index is read only as a time.
     pub time: Option<usize>,
+    /// Whether a time of 13 digits is in milliseconds.
+    pub takes_millis: bool,
     pub need: &'a dyn Fn(&str) -> Need,
 }
 
@@ -70,5 +73,16 @@ impl Picked {
         self.millis = Some(millis);
         self.text.push(b'0');
         self.note(index, self.text.len() - 1)
+    }
+
+    /// Takes a time that is a bare integer. Any but the commonest kind is left to the reader of times.
+    #[inline(always)]
+    pub(super) fn note_epoch(&mut self, index: usize, number: i64) -> Option<()> {
+        if (1_000_000_000_000..7_000_000_000_000).contains(&number) {
+            return self.note_time(index, number);
+        }
+        let start = self.text.len();
+        write_integer(number, &mut self.text);
+        self.note(index, start)
     }
 }

@@ -14,6 +14,7 @@ use crate::format::Coverage;
 use crate::{Error, Result};
 
 /// What all reads of one table may ask of Cassandra at one moment. Its heap holds each answer several times over.
+const REQUESTS_IN_FLIGHT: usize = 32;
 const MAX_BYTES_IN_FLIGHT: usize = 96 << 20;
 const COVERAGE_LASTS: Duration = Duration::from_secs(1);
 
@@ -21,6 +22,8 @@ pub struct Table {
     pub(super) cassandra: Arc<Cassandra>,
     pub name: TableName,
     pub layout: Layout,
+    /// Each write has at most this many requests in flight.
+    pub requests_in_flight: usize,
     pub(super) known: Mutex<KnownBuckets>,
     /// Whether the index has listed the sizes of large rows since the table was made.
     pub(super) lists_all_sizes: bool,
@@ -75,6 +78,7 @@ impl Table {
             cassandra,
             name,
             layout,
+            requests_in_flight: REQUESTS_IN_FLIGHT,
             known: Mutex::default(),
             coverage: Mutex::default(),
             lists_all_sizes: comments.iter().any(|(comment,)| comment == TablePlan::BUCKETS_COMMENT),

@@ -91,6 +91,24 @@ fn every_version_is_read_whole() {
 }
 
 #[test]
+fn claims_and_verdicts_keep_their_layout() {
+    use crate::format::{Claim, Claims, Place, Stretch, Verdicts};
+    use crate::position::{Offset, Partition};
+
+    let (partition, place) = (Partition { topic: "t".into(), number: 2 }, Place::new(Offset(5), 1));
+    let (offsets, claim) = (Offset(4)..Offset(9), Claim { expiry: 7, id: [3; 12], place });
+    let stretch = Stretch { partition: partition.clone(), offsets: offsets.clone(), entries: vec![claim] };
+    let claims = Claims { stretches: vec![stretch], lowest_watermark: Some(NOW), at: NOW }.encode();
+    let verdicts =
+        Verdicts { judge: 6, stretches: vec![Stretch { partition, offsets, entries: vec![place] }] }.encode();
+    assert_eq!(
+        [claims, verdicts].map(|bytes| xxhash_rust::xxh3::xxh3_64(&bytes)),
+        [11_592_180_873_352_199_800, 1_773_530_280_332_139_952],
+        "give the format a new version"
+    );
+}
+
+#[test]
 #[ignore = "writes the sample of a new format version"]
 fn write_sample() {
     std::fs::write("target/stored.bin", postcard::to_stdvec(&of_this_build()).unwrap()).unwrap();

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::background::take_if_finished;
 use super::backoff::Backoff;
 use super::health::Activity;
-use super::lookup::{LookupReply, LookupRequest};
+use super::lookup::{LookupReply, LookupRequest, Reader};
 use super::schemas::SchemaFetch;
 use super::services::{Services, TargetTable};
 use super::verdicts::VerdictFeed;
@@ -127,6 +127,7 @@ impl Input {
             table: TableName::series(&series.name),
             layout: Layout::of_series(series),
             identity: None,
+            is_backfill: matches!(self.request.reader, Reader::Backfill),
         });
         self.services.clone().store_rows(series.zip(self.ingest.take_rows()).collect())
     }

@@ -23,7 +23,7 @@ pub enum Reader {
 /// What a lookup needs to know of the task.
 #[derive(Clone)]
 pub struct LookupRequest {
-    reader: Reader,
+    pub reader: Reader,
     pub stream: Stream,
     pub topics: Vec<TopicMetadata>,
     pub partitions: Vec<Partition>,

@@ -197,7 +197,10 @@ impl StageTask for PublishTask {
 
     fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
         let tables = self.publish.take_rows().map(|((window, identity), (layout, rows))| {
-            (TargetTable { table: TableName::window(&window), layout, identity: Some(identity) }, rows)
+            (
+                TargetTable { table: TableName::window(&window), layout, identity: Some(identity), is_backfill: false },
+                rows,
+            )
         });
         Box::pin(self.services.clone().store_rows(tables.collect()))
     }

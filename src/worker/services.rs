@@ -104,6 +104,7 @@ pub struct TargetTable {
     pub layout: Layout,
     /// Window results carry the hash of the definition that they were computed under.
     pub identity: Option<u64>,
+    pub is_backfill: bool,
 }
 
 /// Cassandra. Every write is safe to repeat.
@@ -125,6 +126,9 @@ pub trait TableStore: Send + Sync {
     async fn drop_snapshots_before(&self, log: &str, offset: Offset) -> Result<()>;
 }
 
+/// Live writes queue behind these in Cassandra.
+const BACKFILL_REQUESTS_IN_FLIGHT: usize = 8;
+
 pub struct CassandraTables {
     pub cassandra: Arc<Cassandra>,
     pub attached: Mutex<HashMap<TargetTable, Arc<Table>>>,
@@ -141,8 +145,11 @@ impl CassandraTables {
             {
                 return Ok(None);
             }
-            attached
-                .insert(to.clone(), Table::attach(self.cassandra.clone(), to.table.clone(), to.layout).await?.into());
+            let mut table = Table::attach(self.cassandra.clone(), to.table.clone(), to.layout).await?;
+            if to.is_backfill {
+                table.requests_in_flight = BACKFILL_REQUESTS_IN_FLIGHT;
+            }
+            attached.insert(to.clone(), table.into());
         }
         Ok(attached.get(to).cloned())
     }

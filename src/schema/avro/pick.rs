@@ -30,6 +30,9 @@ impl Avro {
                 (Pick::Time(index), [only]) if let Type::Time(Clock::Instant, _) = self.types[*only] => {
                     Pick::Time(index)
                 }
+                (Pick::Time(index), [only]) if wanted.takes_millis && matches!(self.types[*only], Type::Long) => {
+                    Pick::Time(index)
+                }
                 (Pick::Time(index) | Pick::Value(index), _) if branches.iter().all(is_plain) => Pick::Value(index),
                 _ => return None,
             };
@@ -57,6 +60,7 @@ impl Decoder<'_> {
                     let ticks = self.input.zigzag().ok()?;
                     picked.note_time(*index, if *rate == 1000 { ticks } else { ticks.div_euclid(rate / 1000) })?
                 }
+                (Pick::Time(index), Type::Long) => picked.note_epoch(*index, self.input.zigzag().ok()?)?,
                 (Pick::Value(index) | Pick::Time(index), _) => {
                     self.plain::<true>(of_type, depth, &mut picked.text).ok()?;
                     picked.note(*index, start)?

@@ -17,6 +17,29 @@ pub struct Picks {
     fields: Vec<Pick<Picks>>,
     /// Each wanted field that has a value when it is not on the wire has its bit set here.
     defaulted: u128,
+    /// Each tag of one byte has what follows it here, if that is a scalar that is not wanted.
+    unwanted: [Option<Scalar>; 0x80],
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Scalar {
+    Varint,
+    Text,
+    Fixed(u8),
+}
+
+fn unwanted_scalars(fields: &[Field], picks: &[Pick<Picks>]) -> [Option<Scalar>; 0x80] {
+    let mut by_tag = [None; _];
+    for (field, _) in fields.iter().zip(picks).filter(|(field, pick)| field.number < 16 && matches!(pick, Pick::Skip)) {
+        by_tag[(field.number << 3 | field.wire_type as u32) as usize] = match (field.wire_type, &field.kind) {
+            (WireType::Varint, _) => Some(Scalar::Varint),
+            (WireType::SixtyFourBit, _) => Some(Scalar::Fixed(8)),
+            (WireType::ThirtyTwoBit, _) => Some(Scalar::Fixed(4)),
+            (_, Kind::Text) => Some(Scalar::Text),
+            _ => None,
+        };
+    }
+    by_tag
 }
 
 impl Protobuf {
@@ -46,14 +69,18 @@ impl Protobuf {
             match (pick, inner, inner.and_then(|inner| self.messages[inner].well_known)) {
                 (Pick::Enter(()), Some(inner), None) => self.picks_in(inner, &path, wanted).map(Pick::Enter),
                 (Pick::Time(index), _, Some(WellKnown::Timestamp)) => Some(Pick::Time(index)),
+                (Pick::Time(index), ..) if wanted.takes_millis && matches!(field.kind, Kind::Int64 | Kind::Uint64) => {
+                    Some(Pick::Time(index))
+                }
                 (Pick::Time(index) | Pick::Value(index), None, _) | (Pick::Value(index), _, Some(_)) => {
                     Some(Pick::Value(index))
                 }
                 _ => None,
             }
         };
-        let fields = message.fields.iter().enumerate().map(&mut pick).collect::<Option<_>>()?;
-        message.well_known.is_none().then_some(Picks { place, fields, defaulted })
+        let fields: Vec<_> = message.fields.iter().enumerate().map(&mut pick).collect::<Option<_>>()?;
+        let unwanted = unwanted_scalars(&message.fields, &fields);
+        message.well_known.is_none().then_some(Picks { place, fields, defaulted, unwanted })
     }
 
     #[inline]
@@ -64,7 +91,17 @@ impl Protobuf {
 
     fn pick_from(&self, picks: &Picks, bytes: &[u8], depth: usize, picked: &mut Picked) -> Option<()> {
         let (message, mut input, mut next, mut met) = (&self.messages[picks.place], Input(bytes), 0, 0_u128);
-        while !input.0.is_empty() {
+        while let [first, rest @ ..] = input.0 {
+            if let Some(Some(scalar)) = picks.unwanted.get(usize::from(*first)) {
+                (input.0, next) = (rest, next + 1);
+                match scalar {
+                    Scalar::Text => input.varint().and_then(|length| input.take(length)).and_then(ensure_text),
+                    Scalar::Varint => input.varint().map(drop),
+                    Scalar::Fixed(length) => input.take((*length).into()).map(drop),
+                }
+                .ok()?;
+                continue;
+            }
             let tag @ (number, wire_type) = input.tag().ok()?;
             let value = input.value(tag, depth).ok()?;
             let Some(at) = message.place_of(number, next) else { continue };
@@ -77,7 +114,8 @@ impl Protobuf {
                 (Pick::Skip, _) => {}
                 _ if wire_type != field.wire_type || met >> at & 1 == 1 => return None,
                 (Pick::Enter(inner), _) => self.pick_from(inner, value.bytes, depth + 1, picked)?,
-                (Pick::Time(index), _) => picked.note_time(*index, timestamp_millis(value.bytes)?)?,
+                (Pick::Time(index), Kind::Message(_)) => picked.note_time(*index, timestamp_millis(value.bytes)?)?,
+                (Pick::Time(index), _) => picked.note_epoch(*index, value.bits.try_into().ok()?)?,
                 (Pick::Value(index), Kind::Message(inner)) => {
                     self.write_message(*inner, &[Found { field: at, value }], depth, &mut picked.text).ok()?;
                     // A `Struct`, or a date that is none, is no plain value.
@@ -96,7 +134,7 @@ impl Protobuf {
         let mut absent = picks.defaulted & !met;
         while absent != 0 {
             let (at, start) = (absent.trailing_zeros() as usize, picked.text.len());
-            if let Pick::Value(index) = picks.fields[at] {
+            if let Pick::Value(index) | Pick::Time(index) = picks.fields[at] {
                 write_scalar(&message.fields[at].kind, Value::default(), &mut picked.text);
                 picked.note(index, start)?;
             }

@@ -70,14 +70,37 @@ fn check_picking(schema: &Schema, record: &[u8], random: &mut Rng) {
         Some(_) => Need::Part,
         None => Need::Nothing,
     };
-    let (picks, mut picked) =
-        (schema.picks(&Wanted { paths: paths.clone(), time: None, need: &need }), Picked::default());
+    let (picks, mut picked) = (
+        schema.picks(&Wanted { paths: paths.clone(), time: None, takes_millis: true, need: &need }),
+        Picked::default(),
+    );
     picked.clear(paths.len());
     if picks.and_then(|picks| schema.pick(&picks, None, record, &mut picked)).is_some() {
         let Ok(whole) = serde_json::from_str::<Value>(&text_of(schema, record).unwrap()) else { return };
         for (path, found) in paths.iter().zip(picked.found) {
             let value = serde_json::from_slice::<Value>(&picked.text[found]).ok();
             assert_eq!(value.as_ref(), whole.pointer(&format!("/{}", path.replace('.', "/"))), "{path} of {whole}");
+        }
+    }
+}
+
+#[test]
+fn only_a_time_that_is_surely_in_milliseconds_is_picked_as_one() {
+    let avro = compiled("AVRO", r#"{"type":"record","name":"r","fields":[{"name":"ts","type":"long"}]}"#);
+    let protobuf = compiled("PROTOBUF", "syntax = 'proto3'; message R { int64 ts = 1; }");
+    for schema in [avro, protobuf] {
+        for (time, takes_millis, millis, text) in [
+            (1_790_762_400_000_i64, true, Some(1_790_762_400_000), "0"),
+            (1_790_762_400_000, false, None, "1790762400000"),
+            (1_790_762_400, true, None, "1790762400"),
+            (0, true, None, "0"),
+        ] {
+            let wanted = Wanted { paths: vec!["ts"], time: Some(0), takes_millis, need: &|_| Need::All };
+            let (record, mut picked) =
+                (schema.encode(None, &format!(r#"{{"ts":{time}}}"#)).unwrap(), Picked::default());
+            picked.clear(1);
+            schema.pick(&schema.picks(&wanted).unwrap(), None, &record, &mut picked).unwrap();
+            assert_eq!((picked.millis, &picked.text[picked.found[0].clone()]), (millis, text.as_bytes()));
         }
     }
 }

@@ -24,7 +24,6 @@ use plan::BucketRows;
 use plan::PartitionWrite;
 use plan::Request;
 
-const REQUESTS_IN_FLIGHT: usize = 32;
 /// Past this, Cassandra's own advice is to split a partition.
 const LARGE_PARTITION: ByteSize = ByteSize::mib(100);
 const MAX_KNOWN_BUCKETS: usize = 200_000;
@@ -139,7 +138,7 @@ impl<'a> Write<'a> {
     async fn send_all(&self, pieces: Vec<PartitionWrite>) -> Result<()> {
         let cluster = self.table.cassandra.session.get_cluster_state();
         let requests = futures::stream::iter(plan::join(pieces, |piece| self.replicas(piece, &cluster)));
-        requests.map(|request| self.send(request)).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect().await
+        requests.map(|request| self.send(request)).buffer_unordered(self.table.requests_in_flight).try_collect().await
     }
 
     async fn send(&self, request: Request) -> Result<()> {

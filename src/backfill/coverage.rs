@@ -29,6 +29,15 @@ impl Table {
         Coverage { complete_from: missed_until.map(|time| self.complete_after(time)), is_filling }
     }
 
+    /// Whether it has `backfill` now, and had none when it missed events.
+    pub fn asks_too_late_for_backfill(&self, stream: &Stream, journal: &Journal) -> bool {
+        let began_without = |(_, feeding): &(Partition, Feeding)| {
+            let mut ends = feeding.gaps.get(&self.id).into_iter().flatten().filter_map(|gap| gap.end);
+            ends.next().is_some_and(|end| !end.is_backfilled)
+        };
+        self.backfill.is_some() && journal.feedings(stream).iter().any(began_without)
+    }
+
     /// `committed` gives what the backfill's group has committed for a partition.
     pub fn progress<'a>(
         &self,

@@ -1,14 +1,13 @@
 //! What ingest notes when it takes a partition over: where gaps open and close, and where `dedupe` is turned on or off.
 
 use super::Table;
-use crate::config::{Config, Reach, Stream};
+use crate::config::{Reach, Stream};
 use crate::format::{Bookmark, Feeding, Gap, GapEnd, Journal};
 use crate::ingest::{Debt, PartitionStart};
 use crate::time::{Span, Time};
 use crate::window::EventTimes;
 
 pub struct Takeover<'a> {
-    pub config: &'a Config,
     pub stream: &'a Stream,
     pub journal: &'a Journal,
     pub tables: &'a [Table],
@@ -44,8 +43,9 @@ impl Takeover<'_> {
             if table.is_window() {
                 let next = filled.get(&table.id).map(|filled| filled.next).unwrap_or_default();
                 let bridged = closed.and_then(|gap| gap.end.filter(|end| end.is_backfilled).zip(Some(gap.start)));
-                let mut missed = EventTimes::until(bridged.and_then(|(end, _)| end.missed_until));
-                missed.add_all(&self.missed_by_start(table, feeding.started_at));
+                // The records before a `start` time are not read, so their events may be of any age.
+                let by_start = feeding.started_at.map(|time| time - Span::MILLISECOND);
+                let missed = EventTimes::until(bridged.and_then(|(end, _)| end.missed_until).max(by_start));
                 start.debts.push(Debt {
                     until: feeding.unfilled(table.id, next).last().map(|(_, end)| end.offset),
                     accepted_before: bridged.map(|(_, start)| start.accepted),
@@ -93,12 +93,5 @@ impl Takeover<'_> {
         }
         let (written_micros, is_backfilled) = (checkpoint.written_micros, table.backfill.is_some());
         Some(Gap { start: from, end: Some(GapEnd { offset, written_micros, is_backfilled, missed_until }) })
-    }
-
-    /// The windows around a `start` time have lost events to it. An event that is older than those is too late anyway.
-    fn missed_by_start(&self, table: &Table, started_at: Option<Time>) -> EventTimes {
-        let (lateness, delay) = (self.config.windows[&table.name].allowed_lateness, self.stream.watermark_delay);
-        let last = started_at.map(|time| time - Span::MILLISECOND);
-        last.map(|last| EventTimes::between(last - lateness - delay.times(2), last)).unwrap_or_default()
     }
 }

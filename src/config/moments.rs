@@ -20,7 +20,7 @@ pub enum Start {
 
 /// How far a backfill goes back from the stream's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "Form<IgnoredAny>")]
 pub enum Reach {
     All,
     Back(Span),
@@ -30,17 +30,18 @@ impl Start {
     pub fn time(self, now: Time) -> Option<Time> {
         match self {
             Start::Earliest | Start::Latest => None,
-            Start::At(time) => Some(time.min(now)),
+            Start::At(time) => Some(time),
             Start::Ago(span) => Some(now - span),
         }
     }
 }
 
-/// Digits are seconds, milliseconds, microseconds or nanoseconds, whichever gives a time before the year 2200.
+/// Digits are seconds, milliseconds, microseconds or nanoseconds, whichever gives a time from 2001 to 2200. So
+/// `20260901` is none.
 fn from_epoch(digits: u64) -> Option<Time> {
-    const YEAR_2200: i128 = 7_258_118_400_000;
+    const PLAUSIBLE: std::ops::Range<i128> = 1_000_000_000_000..7_258_118_400_000;
     let millis = [1, 1000, 1_000_000, 1_000_000_000].map(|per_second| i128::from(digits) * 1000 / per_second);
-    millis.into_iter().find(|millis| *millis < YEAR_2200).map(|millis| Time::from_millis(millis as i64))
+    millis.into_iter().find(|millis| PLAUSIBLE.contains(millis)).map(|millis| Time::from_millis(millis as i64))
 }
 
 impl TryFrom<Form<IgnoredAny>> for Start {
@@ -68,10 +69,11 @@ impl TryFrom<Form<IgnoredAny>> for Start {
     }
 }
 
-impl TryFrom<String> for Reach {
+impl TryFrom<Form<IgnoredAny>> for Reach {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Reach, String> {
+    fn try_from(form: Form<IgnoredAny>) -> Result<Reach, String> {
+        let Form::Text(text) = form else { return Err(r#"`backfill` takes a length such as "7d", or "all""#.into()) };
         match text.as_str() {
             "all" => Ok(Reach::All),
             _ => text.parse().map(Reach::Back).map_err(|cause| format!("{cause}, or \"all\"")),

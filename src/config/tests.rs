@@ -54,6 +54,8 @@ fn every_wrong_setting_names_its_line_and_cause() {
 fn a_value_of_the_wrong_kind_gets_its_key_and_what_that_takes() {
     for (rest, cause) in [
         ("time = 5", "`time` takes a string in quotes, not a number"),
+        ("start = 2026", r#"a time such as "2026-09-01", "2026-09-01T10:00:00Z" or "-7d""#),
+        ("[window.w]\ntumbling = '1m'\nbackfill = true", r#"`backfill` takes a length such as "7d", or "all""#),
         ("finalize_idle = 'yes'", "`finalize_idle` takes true or false, not a string"),
         ("id = 2026-01-01", "`id` takes no bare date or time; put it in quotes"),
         ("[worker]\nconsumers = 0", "`consumers` takes a whole number from 1 to 255"),

@@ -25,10 +25,6 @@ impl EventTimes {
         EventTimes { until, ahead: Vec::new() }
     }
 
-    pub fn between(first: Time, last: Time) -> EventTimes {
-        EventTimes { until: None, ahead: vec![(first, last)] }
-    }
-
     /// Guesses from the newest event alone. One that is more than `max_future` ahead of the clock is taken for a stray.
     pub fn guess(newest: Time, clock: Option<Time>, max_future: Span) -> EventTimes {
         let until = clock.map(|clock| if newest - clock > max_future { clock + MIN_GAP } else { newest });

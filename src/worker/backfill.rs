@@ -230,6 +230,10 @@ impl StageTask for BackfillTask {
     fn seal(&mut self, now: Time) -> Result<Flush<Checkpoint>> {
         let sealed = self.backfill.seal(&mut self.input.ingest, now);
         let (services, stream) = (self.input.services.clone(), self.input.request.stream.clone());
+        let is_over = self.input.ingest.sources.iter().all(|source| source.is_finished());
+        if sealed.changes_coverage && is_over && !self.backfill.rounds.iter().any(|round| round.has_more_rounds) {
+            tracing::info!("the backfill of `{}` has read all that this consumer was given", stream.name);
+        }
         let must_record = sealed.changes_coverage | std::mem::take(&mut self.is_first_batch);
         let afterwards = async move { if must_record { services.record_coverage(&stream).await } else { Ok(()) } };
         Ok(Flush { afterwards: afterwards.boxed(), ..Flush::of(sealed.outbox, sealed.offsets) })

@@ -71,11 +71,16 @@ impl Recovery<'_> {
     }
 
     async fn start_by_time(&self, partition: &Partition) -> Result<Option<(Time, Offset)>> {
-        let Some(time) = self.stream.start.time(self.services.now()) else { return Ok(None) };
-        Ok(Some((
-            time,
-            self.services.broker.offsets(std::slice::from_ref(partition), OffsetSpec::Time(time)).await?[0],
-        )))
+        let (now, name) = (self.services.now(), &self.stream.name);
+        let Some(time) = self.stream.start.time(now) else { return Ok(None) };
+        if time > now {
+            return Err(Error::Refused(format!(
+                "the `start` of the stream `{name}` is {time}, which is in the future; write an earlier time, or \"latest\""
+            )));
+        }
+        let offset = self.services.broker.offsets(std::slice::from_ref(partition), OffsetSpec::Time(time)).await?[0];
+        tracing::info!("{partition} starts at offset {offset}, where its records' timestamps reach {time}");
+        Ok(Some((time, offset)))
     }
 
     async fn take_over(
@@ -90,8 +95,14 @@ impl Recovery<'_> {
             let commits = services.committed::<Checkpoint>(group, &TopicMetadata::all_partitions(topics)).await?;
             stream_clock = commits.iter().flatten().filter_map(|commit| commit.state.clock).max();
         }
-        let (config, tables) = (&*services.config, &Table::all(&services.config, stream, journal));
-        let takeover = Takeover { config, stream, journal, tables, stream_clock, now: services.now() };
+        let tables = &Table::all(&services.config, stream, journal);
+        for table in tables.iter().filter(|table| table.asks_too_late_for_backfill(stream, journal)) {
+            let (kind, name) = (if table.is_window() { "window" } else { "series" }, &table.name);
+            tracing::warn!(
+                "`backfill` does nothing for the {kind} `{name}`, which was added without it; give it a new name, or run `tidemark drop {kind} {name}`"
+            );
+        }
+        let takeover = Takeover { stream, journal, tables, stream_clock, now: services.now() };
         let entry = |start: &mut PartitionStart| {
             let (known, feeding) = (journal.feeding(&stream.name, &start.partition), takeover.feeding(start));
             if feeding.is_deduped()

@@ -95,3 +95,31 @@ fn a_new_deployment_starts_at_a_time_and_leaves_out_the_window_around_it() {
     assert_eq!((deployment.read(), hours(&deployment, first)), (7, json!([[4, 3], [5, 3]])));
     assert!(warning(&deployment, first).contains("complete"));
 }
+
+#[test]
+fn a_start_time_leaves_out_old_windows_whose_records_came_late() {
+    let (mut deployment, time) = (Deployment::new(1, STREAM), (now() / HOUR - 24) * HOUR);
+    for stamp in [now() - 3 * HOUR, now()] {
+        deployment.send_stamped(stamp, [(0, json!({ "ts": time }))]);
+    }
+    deployment.send_all([json!({ "ts": time + 24 * HOUR })]);
+    deployment.tables = format!("{STREAM}start = '2199-01-01'\n[window.w]\ntumbling = '1h'");
+    assert!(deployment.refusal_to_run().contains("in the future"));
+    deployment.tables = deployment.tables.replace("2199-01-01", "-2h");
+    assert!(deployment.catch_up().contains("starts at offset 1,"));
+    assert_eq!((deployment.read(), hours(&deployment, time)), (2, json!([[24, 1]])));
+}
+
+#[test]
+fn a_backfill_that_is_asked_for_too_late_names_the_way_out() {
+    let mut deployment = Deployment::new(1, STREAM);
+    let first = send_hours(&deployment);
+    deployment.catch_up();
+    deployment.tables = format!("{STREAM}[window.w]\ntumbling = '1h'\n");
+    deployment.catch_up();
+    deployment.tables += "backfill = '1h'";
+    assert!(deployment.catch_up().contains("tidemark drop window w"));
+    deployment.lines(&["drop", "window", "w", "--yes"]);
+    assert!(deployment.catch_up().contains("has read all"));
+    assert_eq!(hours(&deployment, first), json!([[4, 3], [5, 3]]));
+}

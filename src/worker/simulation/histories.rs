@@ -23,6 +23,8 @@ struct Scenario {
     has_avro: bool,
     /// Events are sent again, and the stream has `dedupe`.
     has_copies: bool,
+    /// The topic has old records, which the stream's `start` passes over.
+    has_start: bool,
     added_window: Window,
     /// The added window has this `backfill`, and so has a series that comes with it.
     backfill: Option<&'static str>,
@@ -47,6 +49,7 @@ impl Scenario {
             has_wrong_clocks,
             has_avro,
             has_copies,
+            has_start: random.u8(0..4) == 0 && !has_wrong_clocks,
             added_window,
             backfill,
         }
@@ -65,9 +68,11 @@ impl Scenario {
         );
         let registry = self.has_avro.then(|| "registry.url = 'http://simulated'\n".into());
         let parts = [registry, self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
+        let settings =
+            [self.has_copies.then_some("dedupe = '1s',"), self.has_start.then_some("start = '1969-12-31T23:59:55Z',")];
         config_with(
             &self.window,
-            if self.has_copies { "dedupe = '1s'," } else { "" },
+            &settings.into_iter().flatten().collect::<String>(),
             &parts.into_iter().flatten().collect::<String>(),
         )
     }
@@ -199,7 +204,9 @@ impl History {
         }
         if self.has_additions {
             judge_counter(world, "added", events.iter().filter(|event| !event.is_duplicate))?;
-            self.scenario.backfill.iter().try_for_each(|reach| judge_backfill(world, added_window, events, reach))?;
+            if let Some(reach) = self.scenario.backfill {
+                judge_backfill(world, added_window, events, reach == "all" && !self.scenario.has_start)?;
+            }
         }
         let added_after = self.added_after.filter(|_| self.scenario.backfill.is_none());
         judge_added_window(world, added_window, events, added_after).map(|()| digest)
@@ -227,6 +234,10 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
     };
     history.world().kafka.hides_dead_letters = random.bool();
     history.world().kafka.may_compact = history.scenario.loses_records;
+    for event in events[..8].iter().filter(|_| history.scenario.has_start) {
+        let old = serde_json::json!({ "id": event.id, "ts": event.time, "page": event.page, "user": "old" });
+        history.world().produce_stamped(event.partition, old.to_string().into_bytes(), Time::from_millis(-10_000));
+    }
     history.workers = (0..random.usize(1..3)).map(|_| history.start_worker()).collect();
     for burst in events.chunks(3) {
         history.produce(burst);

@@ -39,10 +39,10 @@ fn items(events: &[Event]) -> BTreeMap<(i64, String), Value> {
 }
 
 /// A backfilled window or series may be incomplete only for a reason, and must be exact from the time that it states.
-pub fn judge_backfill(world: &World, window: &Window, events: &[Event], reach: &str) -> Result<(), String> {
+pub fn judge_backfill(world: &World, window: &Window, events: &[Event], reaches_all: bool) -> Result<(), String> {
     let complete_from = |table: &str| match world.cassandra.coverage.get(table) {
         Some((_, Coverage { complete_from: None, is_filling: false })) => Ok(None),
-        Some((_, Coverage { complete_from, is_filling: false })) if reach != "all" || world.kafka.has_lost_records => {
+        Some((_, Coverage { complete_from, is_filling: false })) if !reaches_all || world.kafka.has_lost_records => {
             Ok(complete_from.map(Time::millis))
         }
         other => Err(format!("the coverage of {table} is {other:?}")),

@@ -15,6 +15,7 @@ use crate::harness::*;
 use crate::{percentile, view};
 
 const PARTITIONS: i32 = 4;
+const PAST_EVENTS: i32 = 2_000_000;
 
 /// The tables of the `full` job.
 fn full() -> &'static str {
@@ -66,10 +67,10 @@ pub enum Beside {
     Backfill(&'static str),
 }
 
-/// Has the deployment read three million events, and then adds a table that wants them.
+/// Has the deployment read two million events, and then adds a table that wants them.
 fn add_backfill(deployment: &mut Deployment, table: &str) {
-    let (random, first) = (&mut fastrand::Rng::with_seed(2), now() - 300_000);
-    (0..3_000_000)
+    let (random, first) = (&mut fastrand::Rng::with_seed(2), now() - 200_000);
+    (0..PAST_EVENTS)
         .for_each(|number| send(deployment, number % PARTITIONS, &view(random, first + i64::from(number) / 10)));
     deployment.flush();
     deployment.catch_up();
@@ -80,10 +81,8 @@ pub fn latency(beside: Beside) {
     let dedupe = if beside == Beside::Dedupe { "dedupe = '1h'" } else { "" };
     let mut deployment = Deployment::new(PARTITIONS, &format!("{dedupe}{}", full()));
     deployment.catch_up();
-    let mut warm_up = Duration::from_secs(30);
     if let Beside::Backfill(table) = beside {
         add_backfill(&mut deployment, table);
-        warm_up = Duration::from_secs(2);
     }
     let is_filling =
         || deployment.status("series").iter().chain(&deployment.status("window")).any(|one| one["is_filling"] == true);
@@ -96,8 +95,13 @@ pub fn latency(beside: Beside) {
     let row = block_on(CASSANDRA.prepare(row)).unwrap();
     let (mut stored, mut corrected) = (Vec::new(), Vec::new());
     under_load(&deployment, 20_000, || {
-        // The services' compilers need this long.
-        sleep(warm_up);
+        match beside {
+            Beside::Backfill(_) => {
+                until("the worker is under way", || deployment.read() > PAST_EVENTS as usize + 40_000)
+            }
+            // The services' compilers need this long.
+            _ => sleep(Duration::from_secs(30)),
+        }
         for probe in 0..300 {
             if matches!(beside, Beside::Backfill(_)) && probe % 20 == 19 && !is_filling() {
                 break;

@@ -102,12 +102,12 @@ fn a_start_time_leaves_out_old_windows_whose_records_came_late() {
     for stamp in [now() - 3 * HOUR, now()] {
         deployment.send_stamped(stamp, [(0, json!({ "ts": time }))]);
     }
-    deployment.send_all([json!({ "ts": time + 24 * HOUR })]);
+    deployment.send_all([json!({ "ts": time + 23 * HOUR })]);
     deployment.tables = format!("{STREAM}start = '2199-01-01'\n[window.w]\ntumbling = '1h'");
     assert!(deployment.refusal_to_run().contains("in the future"));
     deployment.tables = deployment.tables.replace("2199-01-01", "-2h");
     assert!(deployment.catch_up().contains("starts at offset 1,"));
-    assert_eq!((deployment.read(), hours(&deployment, time)), (2, json!([[24, 1]])));
+    assert_eq!((deployment.read(), hours(&deployment, time)), (2, json!([[23, 1]])));
 }
 
 #[test]

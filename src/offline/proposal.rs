@@ -105,7 +105,7 @@ impl Proposal {
                 quoted(path.path())
             )
         });
-        let login = self.needs_login.then(|| format!("# Left open: {NO_LOGIN}.\n")).unwrap_or_default();
+        let login = if self.needs_login { format!("# Left open: {NO_LOGIN}.\n") } else { String::new() };
         let registry = self.registry.as_ref().map(|url| format!("[registry]\nurl = {}\n{login}\n", quoted(url)));
         let registry = registry.unwrap_or_default();
         format!(

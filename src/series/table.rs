@@ -109,7 +109,7 @@ impl Table {
             return Ok(coverage);
         }
         let (read_at, coverage) = (Instant::now(), self.cassandra.coverage(&self.name).await?);
-        *self.coverage.lock().expect("no holder panics") = Some((read_at, coverage)).filter(|_| !coverage.is_filling);
+        *self.coverage.lock().expect("no holder panics") = (!coverage.is_filling).then_some((read_at, coverage));
         Ok(coverage)
     }
 

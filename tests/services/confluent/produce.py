@@ -17,21 +17,23 @@ from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegis
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, json_format, message_factory
+from google.protobuf.message import Message
 from grpc_tools import protoc
 
 type Json = dict[str, Any]
 type Serializer = Callable[[Any, SerializationContext], bytes]
 
 
-def id_in_header(payload: bytes, context: Any, schema_id: Any) -> bytes:
+def id_in_header(payload: bytes, context: SerializationContext, schema_id: SchemaId) -> bytes:
     """Confluent's own variant writes a GUID, which this registry does not have."""
     context.headers.append((f"__{context.field.value}_schema_id", schema_id.id_to_bytes()))
     return payload
 
 
-def message_class(files: dict[str, str], name: str) -> Any:
+def message_class(files: dict[str, str], name: str) -> type[Message]:
     with tempfile.TemporaryDirectory() as folder:
         for file, text in files.items():
             Path(folder, file).write_text(text)

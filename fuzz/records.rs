@@ -8,7 +8,7 @@ mod schema;
 
 use std::sync::LazyLock;
 
-use schema::{Definition, Framed, Need, Schema};
+use schema::{Definition, Framed, Need, Picked, Picks, Schema, Wanted};
 
 const AVRO: &str = r#"{"type": "record", "name": "All", "fields": [{"name": "a", "type": {"type": "array", "items": [
     "null", "boolean", "int", "float", "double", "string", "bytes", "All", {"type": "map", "values": "All"},
@@ -31,20 +31,25 @@ const PROTOBUF: &str = r#"syntax = "proto2";
       optional google.type.Decimal q = 15; optional confluent.type.Decimal r = 16;
     }"#;
 
-static SCHEMAS: LazyLock<[(Schema, Schema); 2]> = LazyLock::new(|| {
+static SCHEMAS: LazyLock<[(Schema, Picks, Schema); 2]> = LazyLock::new(|| {
     [("AVRO", AVRO), ("PROTOBUF", PROTOBUF)].map(|(kind, text)| {
         let whole = Schema::compile(&Definition { kind: kind.into(), text: text.into(), references: Vec::new() }).unwrap();
-        (whole.narrowed(&|path| if path == "b" { Need::All } else { Need::Nothing }), whole)
+        let need = &|path: &str| if path == "b" { Need::All } else { Need::Nothing };
+        let picks = whole.picks(&Wanted { paths: vec!["b"], time: Some(0), takes_millis: true, need }).unwrap();
+        (whole.narrowed(need), picks, whole)
     })
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let record = [&[0; 5], bytes].concat();
     let framed = Framed::by_prefix(&record).unwrap();
-    for (narrow, whole) in &*SCHEMAS {
+    for (narrow, picks, whole) in &*SCHEMAS {
         let mut json = Vec::new();
         let fits = whole.decode(&framed, &mut json).is_ok();
         assert_eq!(fits, narrow.decode(&framed, &mut Vec::new()).is_ok());
+        let mut picked = Picked::default();
+        picked.clear(1);
+        assert!(fits || whole.pick(picks, Some(&framed), &record, &mut picked).is_none());
         if fits {
             let mut parser = jiter::Jiter::new(&json).with_allow_inf_nan();
             parser.next_skip().and_then(|()| parser.finish()).unwrap();

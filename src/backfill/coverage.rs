@@ -4,7 +4,6 @@ use super::Table;
 use crate::config::{Config, Stream};
 use crate::format::{BackfillProgress, Coverage, Feeding, Journal};
 use crate::position::{Offset, Partition};
-use crate::time::Span;
 
 /// How many offsets a table's backfill has to read in all, and how many of those are left.
 #[derive(Clone, Copy, Default)]
@@ -23,8 +22,7 @@ impl Table {
             is_filling |= gaps.is_none_or(|gaps| gaps.iter().any(|gap| gap.end.is_none()));
             is_filling |= feeding.unfilled(self.id, filled.next).next().is_some();
             let by_gaps = gaps.into_iter().flatten().filter_map(|gap| gap.end?.missed_until).max();
-            let by_start = feeding.started_at.map(|time| time - Span::MILLISECOND);
-            missed_until = missed_until.max(by_gaps).max(filled.lost_until).max(by_start);
+            missed_until = missed_until.max(by_gaps).max(filled.lost_until).max(feeding.missed_by_start());
         }
         Coverage { complete_from: missed_until.map(|time| self.complete_after(time)), is_filling }
     }

@@ -4,7 +4,7 @@ use super::Table;
 use crate::config::{Reach, Stream};
 use crate::format::{Bookmark, Feeding, Gap, GapEnd, Journal};
 use crate::ingest::{Debt, PartitionStart};
-use crate::time::{Span, Time};
+use crate::time::Time;
 use crate::window::EventTimes;
 
 pub struct Takeover<'a> {
@@ -43,9 +43,8 @@ impl Takeover<'_> {
             if table.is_window() {
                 let next = filled.get(&table.id).map(|filled| filled.next).unwrap_or_default();
                 let bridged = closed.and_then(|gap| gap.end.filter(|end| end.is_backfilled).zip(Some(gap.start)));
-                // The records before a `start` time are not read, so their events may be of any age.
-                let by_start = feeding.started_at.map(|time| time - Span::MILLISECOND);
-                let missed = EventTimes::until(bridged.and_then(|(end, _)| end.missed_until).max(by_start));
+                let missed =
+                    EventTimes::until(bridged.and_then(|(end, _)| end.missed_until).max(feeding.missed_by_start()));
                 start.debts.push(Debt {
                     until: feeding.unfilled(table.id, next).last().map(|(_, end)| end.offset),
                     accepted_before: bridged.map(|(_, start)| start.accepted),

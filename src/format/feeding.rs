@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Checkpoint;
 use crate::position::Offset;
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 /// Stands for one window or series, from when it is made until it is dropped.
 pub type TableId = u32;
@@ -89,6 +89,11 @@ pub struct Coverage {
 }
 
 impl Feeding {
+    /// The records before a `start` time are not read, so their events may be of any age up to this.
+    pub fn missed_by_start(&self) -> Option<Time> {
+        self.started_at.map(|time| time - Span::MILLISECOND)
+    }
+
     pub fn is_deduped(&self) -> bool {
         self.dedupe_switches.len() % 2 == 1
     }

@@ -142,6 +142,14 @@ impl Stage for BackfillStage {
 }
 
 impl BackfillTask {
+    fn has_read_its_rounds(&self) -> bool {
+        self.input.ingest.sources.iter().all(|source| source.is_finished())
+    }
+
+    fn has_more_rounds(&self) -> bool {
+        self.backfill.rounds.iter().any(|round| round.has_more_rounds)
+    }
+
     /// The record was accepted when it was first read, so it is no dead letter, and must not go unsaid either.
     #[cold]
     fn warn(&mut self, index: usize, offset: Offset, RejectedEvent { rejection, .. }: &RejectedEvent) {
@@ -167,8 +175,7 @@ impl StageTask for BackfillTask {
     }
 
     fn is_outdated(&self) -> bool {
-        let is_over = self.input.ingest.sources.iter().all(|source| source.is_finished());
-        self.is_outdated || (is_over && self.backfill.rounds.iter().any(|round| round.has_more_rounds))
+        self.is_outdated || (self.has_read_its_rounds() && self.has_more_rounds())
     }
 
     #[inline]
@@ -230,8 +237,7 @@ impl StageTask for BackfillTask {
     fn seal(&mut self, now: Time) -> Result<Flush<Checkpoint>> {
         let sealed = self.backfill.seal(&mut self.input.ingest, now);
         let (services, stream) = (self.input.services.clone(), self.input.request.stream.clone());
-        let is_over = self.input.ingest.sources.iter().all(|source| source.is_finished());
-        if sealed.changes_coverage && is_over && !self.backfill.rounds.iter().any(|round| round.has_more_rounds) {
+        if sealed.changes_coverage && self.has_read_its_rounds() && !self.has_more_rounds() {
             tracing::info!("the backfill of `{}` has read all that this consumer was given", stream.name);
         }
         let must_record = sealed.changes_coverage | std::mem::take(&mut self.is_first_batch);

@@ -101,7 +101,8 @@ impl Feeding {
     /// Returns the gaps of a table that a backfill has yet to fill, given that it is at `next`.
     pub fn unfilled(&self, table: TableId, next: Offset) -> impl Iterator<Item = (Bookmark, GapEnd)> {
         let gaps = self.gaps.get(&table).into_iter().flatten().filter_map(|gap| Some((gap.start, gap.end?)));
-        gaps.filter(move |(_, end)| end.is_backfilled && next < end.offset)
+        // A gap is empty if the backfill's reach ends after all its events.
+        gaps.filter(move |(start, end)| end.is_backfilled && next.max(start.offset) < end.offset)
     }
 }
 

@@ -6,11 +6,12 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::{MAX_RECORD_BYTES, REQUEST_TIMEOUT};
 use super::failure::SEE_PROVISION;
-use super::{Broker, Cluster, describe};
+use super::{Broker, Cluster, OffsetSpec, describe};
 use crate::config::{Config, Stream};
 use crate::effect::Topic;
 use crate::failure::Failure;
 use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
+use crate::position::TopicMetadata;
 use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
@@ -122,7 +123,8 @@ impl Cluster {
             }
         }
         let deadline = tokio::time::Instant::now() + REQUEST_TIMEOUT;
-        while let Err(error) = self.topics(&names).await {
+        let made: Vec<_> = missing.iter().map(|plan| plan.name.clone()).collect();
+        while let Err(error) = self.ensure_leaders(&made).await {
             if tokio::time::Instant::now() > deadline {
                 let is_missing = matches!(error, Error::Incomplete(_));
                 return Err(if is_missing { self.settings.failed("a new topic is not ready yet") } else { error });
@@ -130,6 +132,12 @@ impl Cluster {
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
         Ok(())
+    }
+
+    /// A new partition is listed a moment before its leader answers for it.
+    async fn ensure_leaders(&self, names: &[String]) -> Result<()> {
+        let partitions = Vec::from_iter(TopicMetadata::all_partitions(&self.topics(names).await?));
+        self.offsets(&partitions, OffsetSpec::End).await.map(drop)
     }
 
     /// `None` if the broker has no such setting, or this user lacks the right to DescribeConfigs.

@@ -57,8 +57,10 @@ fn a_refusal_that_cannot_pass_ends_the_worker_without_a_retry() {
     deployment.create_topic(&format!("{}.dead", deployment.name), 1, &[("cleanup.policy", "compact")]);
     deployment.send_all([json!("no object, and no key")]);
     let log = deployment.refusal_to_run();
+    // Before it runs, it may wait for the topics that it has just made.
+    let (_, running) = log.split_once("running `").expect(&log);
     assert!(
-        log.lines().last().unwrap().contains("check its cleanup.policy") && !log.contains("waiting for it"),
+        log.lines().last().unwrap().contains("check its cleanup.policy") && !running.contains("waiting for it"),
         "{log}"
     );
 }

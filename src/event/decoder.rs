@@ -43,7 +43,9 @@ pub struct Named {
 pub struct Decoder {
     file: Option<Plan>,
     /// It is `None` where there is no registry.
-    registered: Option<HashMap<SchemaId, Result<Plan, String>>>,
+    registered: Option<HashMap<SchemaId, Result<Arc<Plan>, String>>>,
+    /// The last plan that a record named by a number in front, with those bytes. The next most likely has the same.
+    recent: Option<([u8; 5], Arc<Plan>)>,
     /// It is `None` where whole events are needed.
     wanted: Option<Named>,
 }
@@ -57,6 +59,11 @@ impl Plan {
         let takes_millis = matches!(time_unit, None | Some(TimeUnit::Ms));
         let picks = whole.picks(&Wanted { paths, time: *time, takes_millis, need });
         Plan { narrow: whole.narrowed(need).into(), picks, whole }
+    }
+
+    #[inline(always)]
+    fn pick(&self, framed: Option<&Framed<'_>>, value: &[u8], picked: &mut Picked) -> Option<()> {
+        self.whole.pick(self.picks.as_ref()?, framed, value, picked)
     }
 
     #[inline]
@@ -104,7 +111,7 @@ pub(super) fn no_registry() -> Rejection {
 impl Decoder {
     pub fn new(stream: &Stream, has_registry: bool, wanted: Option<Named>) -> Decoder {
         let file = stream.compiled_schema.clone().map(|schema| Plan::new(schema, wanted.as_ref()));
-        Decoder { file, registered: has_registry.then(HashMap::default), wanted }
+        Decoder { file, registered: has_registry.then(HashMap::default), recent: None, wanted }
     }
 
     pub fn has_registry(&self) -> bool {
@@ -113,7 +120,7 @@ impl Decoder {
 
     pub fn learn(&mut self, id: SchemaId, answer: Answer) {
         if let Some(registered) = &mut self.registered {
-            registered.insert(id, answer.map(|schema| Plan::new(schema, self.wanted.as_ref())));
+            registered.insert(id, answer.map(|schema| Plan::new(schema, self.wanted.as_ref()).into()));
         }
     }
 
@@ -132,17 +139,23 @@ impl Decoder {
 
     /// Picks the named fields out of a value, if that and its schema are plain enough. Otherwise it must be decoded.
     #[inline]
-    pub fn pick(&self, value: &[u8], headers: &dyn Headers, picked: &mut Picked) -> Option<()> {
+    pub fn pick(&mut self, value: &[u8], headers: &dyn Headers, picked: &mut Picked) -> Option<()> {
         // This is most likely JSON, whose headers are then read only once.
-        let wanted = self.wanted.as_ref().filter(|_| self.file.is_some() || !value.starts_with(b"{"))?;
+        picked.clear(self.wanted.as_ref().filter(|_| self.file.is_some() || !value.starts_with(b"{"))?.fields.len());
         let header = headers.last_value(VALUE_HEADER);
-        let framed = self.frame(value, header.as_deref());
-        let plan = match &framed {
-            Some(framed) => self.registered.as_ref()?.get(&framed.id)?.as_ref().ok()?,
-            None => self.file.as_ref()?,
+        if let (None, Some((prefix, plan))) = (&header, &self.recent)
+            && value.first_chunk() == Some(prefix)
+        {
+            return plan.pick(Framed::by_prefix(value).as_ref(), value, picked);
+        }
+        let Some(framed) = self.frame(value, header.as_deref()) else {
+            return self.file.as_ref()?.pick(None, value, picked);
         };
-        picked.clear(wanted.fields.len());
-        plan.whole.pick(plan.picks.as_ref()?, framed.as_ref(), value, picked)
+        let plan = self.registered.as_ref()?.get(&framed.id)?.as_ref().ok()?;
+        if let (None, SchemaId::Number(_)) = (&header, framed.id) {
+            self.recent = Some((*value.first_chunk()?, plan.clone()));
+        }
+        plan.pick(Some(&framed), value, picked)
     }
 
     /// Returns the JSON of a record's value, which is either in `json` or a part of the value itself.

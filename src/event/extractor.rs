@@ -171,8 +171,8 @@ impl FieldExtractor {
 
     #[inline(always)]
     fn clear(&mut self) {
-        self.found.clear();
         self.found.resize(self.nodes.len(), 0..0);
+        self.found.fill(0..0);
         self.obstacles.clear();
         self.issues.get_mut().clear();
         self.embedded.clear();

@@ -77,6 +77,7 @@ impl<'a> Json<'a> {
     #[inline(always)]
     pub fn write_key(self, to: &mut String) -> Result<(), String> {
         match self.key()? {
+            Cow::Borrowed(_) if self.0.starts_with('"') => to.push_str(self.0),
             Cow::Borrowed(plain) => to.extend(["\"", plain, "\""]),
             Cow::Owned(unescaped) => write_json_string(&unescaped, to),
         }

@@ -166,6 +166,18 @@ unsafe fn bytes<'a>(start: *const std::ffi::c_void, length: usize) -> Option<&'a
 struct MessageHeaders<'a>(&'a c::rd_kafka_message_t);
 
 impl MessageHeaders<'_> {
+    /// The client allocates a buffer to parse even an empty list, which costs more than decoding a small record.
+    #[inline]
+    fn are_surely_none(&self) -> bool {
+        let message = self.0;
+        // SAFETY: only a record of format 2 has a leader epoch. There the count of headers follows the value, and the
+        // client keeps each batch in one piece of memory, which the message points into.
+        message.len > 0
+            && unsafe {
+                c::rd_kafka_message_leader_epoch(message) >= 0 && *message.payload.cast::<u8>().add(message.len) == 0
+            }
+    }
+
     fn each(&self) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
         let (fine, mut list) = (|code| code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, ptr::null_mut());
         // SAFETY: the message is alive.
@@ -187,6 +199,9 @@ impl Headers for MessageHeaders<'_> {
     }
 
     fn last_value(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        if self.are_surely_none() {
+            return None;
+        }
         self.each().filter(|(found, _)| found.to_bytes() == name.as_bytes()).last()?.1.map(Cow::Borrowed)
     }
 }

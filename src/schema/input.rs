@@ -17,6 +17,15 @@ impl<'a> Input<'a> {
             self.0 = rest;
             return Ok(u64::from(*first));
         }
+        if let Some(word) = self.0.first_chunk().map(|word| u64::from_le_bytes(*word))
+            && let ends @ 1.. = !word & HIGH_BITS
+        {
+            // The lengths of numbers vary, so a loop would seldom end where the processor expects.
+            self.0 = &self.0[ends.trailing_zeros() as usize / 8 + 1..];
+            let sevens = word & (ends ^ (ends - 1)) & !HIGH_BITS;
+            let join = |parts: u64, low: u64, gap| (parts & low) | (parts & !low) >> gap;
+            return Ok(join(join(join(sevens, 0x00ff_00ff_00ff_00ff, 1), 0x0000_ffff_0000_ffff, 2), 0xffff_ffff, 4));
+        }
         let mut number = 0;
         for (place, byte) in self.0.iter().take(10).enumerate() {
             number |= u64::from(byte & 0x7f) << (7 * place);

@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use super::Need;
-use super::output::write_integer;
+use super::input::ensure_text;
+use super::output::{write_integer, write_text};
 
 /// The values that were picked from one record.
 #[derive(Default)]
@@ -56,8 +57,8 @@ impl Picked {
     #[inline]
     pub fn clear(&mut self, paths: usize) {
         self.text.clear();
-        self.found.clear();
         self.found.resize(paths, 0..0);
+        self.found.fill(0..0);
         self.millis = None;
     }
 
@@ -66,6 +67,15 @@ impl Picked {
     pub(super) fn note(&mut self, index: usize, start: usize) -> Option<()> {
         self.found[index] = start..self.text.len();
         (!matches!(self.text.last(), Some(b'N' | b'y'))).then_some(())
+    }
+
+    #[inline(always)]
+    pub(super) fn note_text(&mut self, index: usize, text: &[u8]) -> Option<()> {
+        ensure_text(text).ok()?;
+        let start = self.text.len();
+        write_text(text, &mut self.text);
+        self.found[index] = start..self.text.len();
+        Some(())
     }
 
     #[inline(always)]
@@ -81,6 +91,11 @@ impl Picked {
         if (1_000_000_000_000..7_000_000_000_000).contains(&number) {
             return self.note_time(index, number);
         }
+        self.note_integer(index, number)
+    }
+
+    #[inline(always)]
+    pub(super) fn note_integer(&mut self, index: usize, number: i64) -> Option<()> {
         let start = self.text.len();
         write_integer(number, &mut self.text);
         self.note(index, start)

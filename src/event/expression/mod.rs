@@ -19,14 +19,16 @@ use regex::Regex;
 pub use logic::decide;
 
 use super::time::TimeReader;
-use super::{Event, FieldExtractor, Number, Slot, write_json_string};
+use super::{Event, FieldExtractor, Number, Slot};
 use crate::config::{Expression, Operation, TimeSettings};
 use numeric::Numeric;
+use shortcuts::Shortcut;
 use value::Value;
 
 /// An expression, or one operand of it, bound to a [`FieldExtractor`].
 pub struct Evaluator {
     step: Step,
+    shortcut: Option<Shortcut>,
     /// This is the first field that the expression reads, and so the one to blame for its value.
     source: Slot,
     times: TimeReader,
@@ -63,7 +65,8 @@ impl Evaluator {
         };
         let is_word = matches!(expression, Expression::Text(text)
             if Numeric::parse(text.trim_ascii()).is_err() && Value::Text(text.into()).boolean().is_err());
-        let mut evaluator = Evaluator { step: Step::Field, source, times: TimeReader::new(times), is_word };
+        let mut evaluator =
+            Evaluator { step: Step::Field, shortcut: None, source, times: TimeReader::new(times), is_word };
         let constant = |value| Step::Constant(Some(value));
         evaluator.step = match expression {
             Expression::Field(_) => Step::Field,
@@ -89,6 +92,7 @@ impl Evaluator {
                 Step::Call(*operation, with_time_bounds(*operation, operands.collect(), times))
             }
         };
+        evaluator.shortcut = Shortcut::of(&evaluator);
         evaluator
     }
 
@@ -101,11 +105,9 @@ impl Evaluator {
     /// Appends the value as JSON, and nothing for NULL.
     #[inline]
     pub fn write_json(&self, event: &Event<'_>, to: &mut String) {
-        if let Some(integer) = self.plain_integer(event).filter(|_| matches!(self.step, Step::Call(..))) {
-            to.push_str(itoa::Buffer::new().format(integer));
-        } else if let Some(text) = self.plain_text(event) {
-            write_json_string(text, to);
-        } else if let Some(value) = self.value(event) {
+        if self.shortcut.as_ref().and_then(|shortcut| shortcut.write_json(event, to)).is_none()
+            && let Some(value) = self.value(event)
+        {
             value.write_json(to);
         }
     }

@@ -37,7 +37,7 @@ impl Evaluator {
 
     #[inline]
     pub(super) fn boolean(&self, event: &Event<'_>) -> Option<bool> {
-        self.plain_verdict(event)
+        (self.shortcut.as_ref().and_then(|shortcut| shortcut.verdict(event)))
             .or_else(|| self.value(event).and_then(|value| self.checked(event, &value, value.boolean())))
     }
 

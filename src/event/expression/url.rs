@@ -1,9 +1,14 @@
 //! The parts of a URL as it was written. Logs hold bare paths, which a URL parser would refuse or rewrite.
 
+#[inline(always)]
+fn without_query(url: &str) -> &str {
+    &url[..memchr::arch::all::memchr::Two::new(b'?', b'#').find(url.as_bytes()).unwrap_or(url.len())]
+}
+
 /// Returns the authority, if there is a scheme before it, and the path.
 #[inline]
 fn split(url: &str) -> (Option<&str>, &str) {
-    let url = &url[..memchr::memchr2(b'?', b'#', url.as_bytes()).unwrap_or(url.len())];
+    let url = without_query(url);
     let scheme = url.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
     let Some(rest) = url[scheme..].strip_prefix("://") else { return (None, url) };
     rest.find('/').map_or((Some(rest), "/"), |slash| (Some(&rest[..slash]), &rest[slash..]))
@@ -17,7 +22,7 @@ pub fn host(url: &str) -> Option<&str> {
 
 #[inline]
 pub fn path(url: &str) -> &str {
-    split(url).1
+    if url.starts_with('/') { without_query(url) } else { split(url).1 }
 }
 
 /// Returns the first value under `name`, decoded.

@@ -48,6 +48,15 @@ fn write_raw(json: &[u8], to: &mut Vec<u8>) {
     to.extend_from_slice(json);
 }
 
+impl<'a> Input<'a> {
+    /// A negative length becomes one that no record has.
+    #[inline(always)]
+    pub fn avro_bytes(&mut self) -> Fit<&'a [u8]> {
+        let length = self.zigzag()?;
+        self.take(length.cast_unsigned())
+    }
+}
+
 impl<'a> Decoder<'a> {
     #[inline]
     pub fn new(avro: &'a Avro, record: &'a [u8]) -> Decoder<'a> {
@@ -67,16 +76,9 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    /// A negative length becomes one that no record has.
-    #[inline(always)]
-    fn bytes(&mut self) -> Fit<&'a [u8]> {
-        let length = self.input.zigzag()?;
-        self.input.take(length.cast_unsigned())
-    }
-
     #[inline(always)]
     fn text(&mut self) -> Fit<&'a [u8]> {
-        let text = self.bytes()?;
+        let text = self.input.avro_bytes()?;
         ensure_text(text)?;
         Ok(text)
     }
@@ -183,14 +185,13 @@ impl<'a> Decoder<'a> {
     fn binary<const SHOW: bool>(&mut self, size: Option<u64>, content: Content, json: &mut Vec<u8>) -> Fit {
         let bytes = match size {
             Some(size) => self.input.take(size)?,
-            None => self.bytes()?,
+            None => self.input.avro_bytes()?,
         };
         let (unscaled, scale) = match content {
             Content::Decimal { scale } => (bytes, scale),
             Content::BigDecimal => {
                 let mut inner = Input(bytes);
-                let length = inner.zigzag()?;
-                (inner.take(length.cast_unsigned())?, inner.zigzag()?)
+                (inner.avro_bytes()?, inner.zigzag()?)
             }
             Content::Uuid if let Ok(id) = Uuid::from_slice(bytes) => return show!(Fit::Ok(id), write_uuid, json),
             _ => return show!(Fit::Ok(bytes), write_base64, json),

@@ -2,12 +2,27 @@
 
 use super::decode::Decoder;
 use super::{Avro, Clock, Type};
+use crate::schema::input::{Input, ensure_text};
 use crate::schema::path_below;
 use crate::schema::picks::{Pick, Picked, Wanted};
 
-/// Each field of a record has its type here, and what is done with it.
+/// Each field of a record has its step here.
 #[derive(Clone, Debug)]
-pub struct Picks(Vec<(usize, Pick<Picks>)>);
+pub struct Picks(Vec<Step>);
+
+/// The commonest types have steps of their own, so that nothing is looked up for them.
+#[derive(Clone, Debug)]
+enum Step {
+    SkipText,
+    SkipLong,
+    SkipInt,
+    SkipDouble,
+    /// The union has only null and text, which has this index.
+    SkipOptionalText(u8),
+    Text(usize),
+    Millis(usize),
+    Other(usize, Pick<Picks>),
+}
 
 impl Avro {
     pub fn picks(&self, wanted: &Wanted<'_>) -> Option<Picks> {
@@ -36,9 +51,28 @@ impl Avro {
                 (Pick::Time(index) | Pick::Value(index), _) if branches.iter().all(is_plain) => Pick::Value(index),
                 _ => return None,
             };
-            Some((field.of_type, pick))
+            Some(self.step(field.of_type, pick))
         };
         fields.iter().map(pick).collect::<Option<_>>().map(Picks)
+    }
+
+    fn step(&self, place: usize, pick: Pick<Picks>) -> Step {
+        match (pick, &self.types[place]) {
+            (Pick::Skip, Type::Text) => Step::SkipText,
+            (Pick::Skip, Type::Long | Type::Date | Type::Time(..)) => Step::SkipLong,
+            (Pick::Skip, Type::Int) => Step::SkipInt,
+            (Pick::Skip, Type::Double) => Step::SkipDouble,
+            (Pick::Skip, Type::Union(branches)) if let [first, second] = branches[..] => {
+                match (&self.types[first], &self.types[second]) {
+                    (Type::Text, Type::Null) => Step::SkipOptionalText(0),
+                    (Type::Null, Type::Text) => Step::SkipOptionalText(1),
+                    _ => Step::Other(place, Pick::Skip),
+                }
+            }
+            (Pick::Value(index), Type::Text) => Step::Text(index),
+            (Pick::Time(index), Type::Time(_, 1000)) => Step::Millis(index),
+            (pick, _) => Step::Other(place, pick),
+        }
     }
 
     #[inline]
@@ -50,25 +84,49 @@ impl Avro {
 }
 
 impl Decoder<'_> {
-    fn pick(&mut self, Picks(picks): &Picks, depth: usize, picked: &mut Picked) -> Option<()> {
-        self.spend(picks.len() as u64).ok()?;
-        for (place, pick) in picks {
-            let (of_type, start) = (self.branch(*place).ok()?, picked.text.len());
-            match (pick, of_type) {
-                (Pick::Skip, _) => self.plain::<false>(of_type, depth, &mut picked.text).ok()?,
-                (Pick::Time(index), Type::Time(_, rate)) => {
-                    let ticks = self.input.zigzag().ok()?;
-                    picked.note_time(*index, if *rate == 1000 { ticks } else { ticks.div_euclid(rate / 1000) })?
+    fn pick(&mut self, Picks(steps): &Picks, depth: usize, picked: &mut Picked) -> Option<()> {
+        self.spend(steps.len() as u64).ok()?;
+        // A copy of the input stays in the registers.
+        let mut input = Input(self.input.0);
+        for step in steps {
+            match *step {
+                Step::SkipText => ensure_text(input.avro_bytes().ok()?).ok()?,
+                Step::SkipLong => input.varint().map(drop).ok()?,
+                Step::SkipInt => u32::try_from(input.varint().ok()?).map(drop).ok()?,
+                Step::SkipDouble => input.array::<8>().map(drop).ok()?,
+                Step::SkipOptionalText(index) => match input.array().ok()? {
+                    [branch] if branch == 2 * index => ensure_text(input.avro_bytes().ok()?).ok()?,
+                    [0 | 2] => {}
+                    _ => return None,
+                },
+                Step::Text(index) => picked.note_text(index, input.avro_bytes().ok()?)?,
+                Step::Millis(index) => picked.note_time(index, input.zigzag().ok()?)?,
+                Step::Other(place, ref pick) => {
+                    self.input.0 = input.0;
+                    self.pick_by_type(place, pick, depth, picked)?;
+                    input.0 = self.input.0;
                 }
-                (Pick::Time(index), Type::Long) => picked.note_epoch(*index, self.input.zigzag().ok()?)?,
-                (Pick::Value(index) | Pick::Time(index), _) => {
-                    self.plain::<true>(of_type, depth, &mut picked.text).ok()?;
-                    picked.note(*index, start)?
-                }
-                (Pick::Enter(inner), Type::Record(_)) => self.pick(inner, depth + 1, picked)?,
-                (Pick::Enter(_), _) => {}
             }
         }
+        self.input = input;
         Some(())
+    }
+
+    #[inline(always)]
+    fn pick_by_type(&mut self, place: usize, pick: &Pick<Picks>, depth: usize, picked: &mut Picked) -> Option<()> {
+        let (of_type, start) = (self.branch(place).ok()?, picked.text.len());
+        match (pick, of_type) {
+            (Pick::Skip, _) => self.plain::<false>(of_type, depth, &mut picked.text).ok(),
+            (Pick::Time(index), Type::Time(_, rate)) => {
+                picked.note_time(*index, self.input.zigzag().ok()?.div_euclid(rate / 1000))
+            }
+            (Pick::Time(index), Type::Long) => picked.note_epoch(*index, self.input.zigzag().ok()?),
+            (Pick::Value(index) | Pick::Time(index), _) => {
+                self.plain::<true>(of_type, depth, &mut picked.text).ok()?;
+                picked.note(*index, start)
+            }
+            (Pick::Enter(inner), Type::Record(_)) => self.pick(inner, depth + 1, picked),
+            (Pick::Enter(_), _) => Some(()),
+        }
     }
 }

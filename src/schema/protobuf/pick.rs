@@ -17,26 +17,36 @@ pub struct Picks {
     fields: Vec<Pick<Picks>>,
     /// Each wanted field that has a value when it is not on the wire has its bit set here.
     defaulted: u128,
-    /// Each tag of one byte has what follows it here, if that is a scalar that is not wanted.
-    unwanted: [Option<Scalar>; 0x80],
+    /// Each tag of one byte has its step here.
+    by_tag: [Step; 0x80],
 }
 
+/// The commonest fields have steps of their own, so that nothing is looked up for them.
 #[derive(Clone, Copy, Debug)]
-enum Scalar {
-    Varint,
-    Text,
-    Fixed(u8),
+enum Step {
+    SkipVarint,
+    SkipText,
+    SkipFixed(u8),
+    /// These have the index of the wanted path, and the field's place.
+    Text(u8, u8),
+    Int64(u8, u8),
+    Epoch(u8, u8),
+    Other,
 }
 
-fn unwanted_scalars(fields: &[Field], picks: &[Pick<Picks>]) -> [Option<Scalar>; 0x80] {
-    let mut by_tag = [None; _];
-    for (field, _) in fields.iter().zip(picks).filter(|(field, pick)| field.number < 16 && matches!(pick, Pick::Skip)) {
-        by_tag[(field.number << 3 | field.wire_type as u32) as usize] = match (field.wire_type, &field.kind) {
-            (WireType::Varint, _) => Some(Scalar::Varint),
-            (WireType::SixtyFourBit, _) => Some(Scalar::Fixed(8)),
-            (WireType::ThirtyTwoBit, _) => Some(Scalar::Fixed(4)),
-            (_, Kind::Text) => Some(Scalar::Text),
-            _ => None,
+fn steps_by_tag(fields: &[Field], picks: &[Pick<Picks>]) -> [Step; 0x80] {
+    let mut by_tag = [Step::Other; _];
+    for ((field, pick), at) in fields.iter().zip(picks).zip(0..).take(0x80).filter(|((field, _), _)| field.number < 16)
+    {
+        by_tag[(field.number << 3 | field.wire_type as u32) as usize] = match (pick, field.wire_type, &field.kind) {
+            (Pick::Skip, WireType::Varint, _) => Step::SkipVarint,
+            (Pick::Skip, WireType::SixtyFourBit, _) => Step::SkipFixed(8),
+            (Pick::Skip, WireType::ThirtyTwoBit, _) => Step::SkipFixed(4),
+            (Pick::Skip, _, Kind::Text) => Step::SkipText,
+            (&Pick::Value(index @ ..0x100), _, Kind::Text) => Step::Text(index as u8, at),
+            (&Pick::Value(index @ ..0x100), WireType::Varint, Kind::Int64) => Step::Int64(index as u8, at),
+            (&Pick::Time(index @ ..0x100), WireType::Varint, Kind::Int64) => Step::Epoch(index as u8, at),
+            _ => Step::Other,
         };
     }
     by_tag
@@ -79,8 +89,8 @@ impl Protobuf {
             }
         };
         let fields: Vec<_> = message.fields.iter().enumerate().map(&mut pick).collect::<Option<_>>()?;
-        let unwanted = unwanted_scalars(&message.fields, &fields);
-        message.well_known.is_none().then_some(Picks { place, fields, defaulted, unwanted })
+        let by_tag = steps_by_tag(&message.fields, &fields);
+        message.well_known.is_none().then_some(Picks { place, fields, defaulted, by_tag })
     }
 
     #[inline]
@@ -90,57 +100,80 @@ impl Protobuf {
     }
 
     fn pick_from(&self, picks: &Picks, bytes: &[u8], depth: usize, picked: &mut Picked) -> Option<()> {
-        let (message, mut input, mut next, mut met) = (&self.messages[picks.place], Input(bytes), 0, 0_u128);
+        let (mut input, mut next, mut met) = (Input(bytes), 0, 0_u128);
         while let [first, rest @ ..] = input.0 {
-            if let Some(Some(scalar)) = picks.unwanted.get(usize::from(*first)) {
-                (input.0, next) = (rest, next + 1);
-                match scalar {
-                    Scalar::Text => input.varint().and_then(|length| input.take(length)).and_then(ensure_text),
-                    Scalar::Varint => input.varint().map(drop),
-                    Scalar::Fixed(length) => input.take((*length).into()).map(drop),
+            let (step, whole) = (picks.by_tag.get(usize::from(*first)).unwrap_or(&Step::Other), input.0);
+            (input.0, next) = (rest, next + 1);
+            let at = match *step {
+                Step::SkipVarint => input.varint().map(|_| None).ok()?,
+                Step::SkipText => ensure_text(input.delimited().ok()?).map(|()| None).ok()?,
+                Step::SkipFixed(length) => input.take(length.into()).map(|_| None).ok()?,
+                Step::Text(index, at) => picked.note_text(index.into(), input.delimited().ok()?).map(|()| Some(at))?,
+                Step::Int64(index, at) => {
+                    picked.note_integer(index.into(), input.varint().ok()?.cast_signed()).map(|()| Some(at))?
                 }
-                .ok()?;
-                continue;
+                Step::Epoch(index, at) => {
+                    picked.note_epoch(index.into(), input.varint().ok()?.cast_signed()).map(|()| Some(at))?
+                }
+                Step::Other => {
+                    let (mut field, mut guess) = (Input(whole), next - 1);
+                    let at = self.pick_field(picks, &mut field, &mut guess, depth, picked)?;
+                    (input, next) = (field, guess);
+                    at
+                }
+            };
+            if let Some(at) = at {
+                // A field that comes twice is merged.
+                met = Some(1 << at).filter(|bit| met & bit == 0)? | met;
             }
-            let tag @ (number, wire_type) = input.tag().ok()?;
-            let value = input.value(tag, depth).ok()?;
-            let Some(at) = message.place_of(number, next) else { continue };
-            let (field, start) = (&message.fields[at], picked.text.len());
-            next = at + 1;
-            match (&picks.fields[at], &field.kind) {
-                (Pick::Skip, _) if wire_type != field.wire_type => unpack(field, wire_type, value, drop).ok()?,
-                (Pick::Skip, Kind::Text) => ensure_text(value.bytes).ok()?,
-                (Pick::Skip, Kind::Message(inner)) => self.check(*inner, value, depth).ok()?,
-                (Pick::Skip, _) => {}
-                _ if wire_type != field.wire_type || met >> at & 1 == 1 => return None,
-                (Pick::Enter(inner), _) => self.pick_from(inner, value.bytes, depth + 1, picked)?,
-                (Pick::Time(index), Kind::Message(_)) => picked.note_time(*index, timestamp_millis(value.bytes)?)?,
-                (Pick::Time(index), _) => picked.note_epoch(*index, value.bits.try_into().ok()?)?,
-                (Pick::Value(index), Kind::Message(inner)) => {
-                    self.write_message(*inner, &[Found { field: at, value }], depth, &mut picked.text).ok()?;
-                    // A `Struct`, or a date that is none, is no plain value.
-                    picked.note(*index, start).filter(|()| !matches!(picked.text[start], b'{' | b'['))?
-                }
-                (Pick::Value(index), kind) => {
-                    if let Kind::Text = kind {
-                        ensure_text(value.bytes).ok()?;
-                    }
-                    write_scalar(kind, value, &mut picked.text);
-                    picked.note(*index, start)?
-                }
-            }
-            met |= 1_u128.unbounded_shl(at as u32);
         }
         let mut absent = picks.defaulted & !met;
         while absent != 0 {
             let (at, start) = (absent.trailing_zeros() as usize, picked.text.len());
             if let Pick::Value(index) | Pick::Time(index) = picks.fields[at] {
-                write_scalar(&message.fields[at].kind, Value::default(), &mut picked.text);
+                write_scalar(&self.messages[picks.place].fields[at].kind, Value::default(), &mut picked.text);
                 picked.note(index, start)?;
             }
             absent &= absent - 1;
         }
         Some(())
+    }
+
+    /// Takes any one field, and returns its place if it is wanted. `next` is the place that is likely to come next.
+    fn pick_field(
+        &self,
+        picks: &Picks,
+        input: &mut Input<'_>,
+        next: &mut usize,
+        depth: usize,
+        picked: &mut Picked,
+    ) -> Option<Option<u8>> {
+        let (message, tag @ (number, wire_type)) = (&self.messages[picks.place], input.tag().ok()?);
+        let value = input.value(tag, depth).ok()?;
+        let Some(at) = message.place_of(number, *next) else { return Some(None) };
+        let (field, pick, start) = (&message.fields[at], &picks.fields[at], picked.text.len());
+        *next = at + 1;
+        match (pick, &field.kind) {
+            (Pick::Skip, _) if wire_type != field.wire_type => unpack(field, wire_type, value, drop).ok()?,
+            (Pick::Skip, Kind::Text) => ensure_text(value.bytes).ok()?,
+            (Pick::Skip, Kind::Message(inner)) => self.check(*inner, value, depth).ok()?,
+            (Pick::Skip, _) => {}
+            _ if wire_type != field.wire_type => return None,
+            (Pick::Enter(inner), _) => self.pick_from(inner, value.bytes, depth + 1, picked)?,
+            (Pick::Time(index), Kind::Message(_)) => picked.note_time(*index, timestamp_millis(value.bytes)?)?,
+            (Pick::Time(index), _) => picked.note_epoch(*index, value.bits.try_into().ok()?)?,
+            (Pick::Value(index), Kind::Message(inner)) => {
+                self.write_message(*inner, &[Found { field: at, value }], depth, &mut picked.text).ok()?;
+                // A `Struct`, or a date that is none, is no plain value.
+                picked.note(*index, start).filter(|()| !matches!(picked.text[start], b'{' | b'['))?
+            }
+            (Pick::Value(index), Kind::Text) => picked.note_text(*index, value.bytes)?,
+            (Pick::Value(index), kind) => {
+                write_scalar(kind, value, &mut picked.text);
+                picked.note(*index, start)?
+            }
+        }
+        Some((!matches!(pick, Pick::Skip)).then_some(at as u8))
     }
 }
 

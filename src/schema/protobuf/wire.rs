@@ -34,11 +34,16 @@ impl<'a> Input<'a> {
             WireType::Varint => (self.varint()?, &[][..]),
             WireType::SixtyFourBit => (u64::from_le_bytes(self.array()?), &[][..]),
             WireType::ThirtyTwoBit => (u32::from_le_bytes(self.array()?).into(), &[][..]),
-            WireType::LengthDelimited => (0, self.varint().and_then(|length| self.take(length))?),
+            WireType::LengthDelimited => (0, self.delimited()?),
             WireType::StartGroup => (0, self.group(number, depth)?),
             WireType::EndGroup => return no_field(),
         };
         Ok(Value { bits, bytes })
+    }
+
+    #[inline(always)]
+    pub fn delimited(&mut self) -> Fit<&'a [u8]> {
+        self.varint().and_then(|length| self.take(length))
     }
 
     #[cold]

@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::BaseRecord;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use redis::Commands;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::*;
 use crate::{percentile, view};
@@ -22,8 +22,8 @@ fn full() -> &'static str {
     include_str!("../../ops/bench/jobs/full.toml").split_once("topics = [\"${TOPIC}\"]").unwrap().1
 }
 
-fn send(deployment: &Deployment, partition: i32, event: &Value) {
-    deployment.produce(BaseRecord::to(&deployment.topic).partition(partition).payload(event.to_string().as_bytes()));
+fn send(deployment: &Deployment, partition: i32, event: &str) {
+    deployment.produce(BaseRecord::to(&deployment.topic).partition(partition).payload(event.as_bytes()));
 }
 
 /// Runs `work` while `rate` events a second are produced.
@@ -77,7 +77,7 @@ fn add_backfill(deployment: &mut Deployment, table: &str) {
     deployment.tables += &format!("\n{table}\nbackfill = 'all'");
 }
 
-pub fn latency(beside: Beside) {
+pub fn latency(beside: Beside, rate: u64) {
     let dedupe = if beside == Beside::Dedupe { "dedupe = '1h'" } else { "" };
     let mut deployment = Deployment::new(PARTITIONS, &format!("{dedupe}{}", full()));
     deployment.catch_up();
@@ -94,10 +94,10 @@ pub fn latency(beside: Beside) {
     );
     let row = block_on(CASSANDRA.prepare(row)).unwrap();
     let (mut stored, mut corrected) = (Vec::new(), Vec::new());
-    under_load(&deployment, 20_000, || {
+    under_load(&deployment, rate, || {
         match beside {
             Beside::Backfill(_) => {
-                until("the worker is under way", || deployment.read() > PAST_EVENTS as usize + 40_000)
+                until("the worker is under way", || deployment.read() > PAST_EVENTS as usize + 2 * rate as usize)
             }
             // The services' compilers need this long.
             _ => sleep(Duration::from_secs(30)),
@@ -109,7 +109,7 @@ pub fn latency(beside: Beside) {
             // In the last window that is published, so that it causes a correction.
             until("the minute's turn is past", || now() % 60_000 / 1000 != 4 && now() % 60_000 / 1000 != 5);
             let (id, time, began) = (format!("probe-{probe}"), (now() - 5000) / 60_000 * 60_000 - 1, Instant::now());
-            send(&deployment, probe % PARTITIONS, &json!({ "id": id, "ts": time, "page": id }));
+            send(&deployment, probe % PARTITIONS, &json!({ "id": id, "ts": time, "page": id }).to_string());
             let counter = format!(
                 "{name}:views:{id}:{}",
                 jiff::Timestamp::from_millisecond(time).unwrap().strftime("%Y-%m-%dT%H:%M")

@@ -13,27 +13,31 @@ mod queries;
 use std::time::Instant;
 
 use live::Beside;
-use serde_json::{Value, json};
+
+const ADDED_SERIES: &str = "[series.added]\nbucket = '10s'";
+const ADDED_WINDOW: &str = "[window.added]\ntumbling = '1m'\nkey = 'page'\nallowed_lateness = '1m'";
 
 fn main() {
+    let rate = std::env::args().nth(2).and_then(|rate| rate.parse().ok()).unwrap_or(20_000);
     match std::env::args().nth(1).as_deref() {
         Some("queries") => queries::run(),
-        Some("latency") => live::latency(Beside::Nothing),
-        Some("latency-dedupe") => live::latency(Beside::Dedupe),
-        Some("latency-backfill") => live::latency(Beside::Backfill("[series.added]\nbucket = '10s'")),
+        Some("latency") => live::latency(Beside::Nothing, rate),
+        Some("latency-dedupe") => live::latency(Beside::Dedupe, rate),
+        Some("latency-series-backfill") => live::latency(Beside::Backfill(ADDED_SERIES), rate),
+        Some("latency-window-backfill") => live::latency(Beside::Backfill(ADDED_WINDOW), rate),
         Some("handover") => live::handover(),
         Some("soak") => live::soak(),
-        _ => eprintln!("usage: ops/bench/measure queries|latency|latency-dedupe|latency-backfill|handover|soak"),
+        _ => eprintln!("the top of ops/bench/measure names the measurements"),
     }
 }
 
 /// A page view as `ops/bench/events` makes them.
-fn view(random: &mut fastrand::Rng, time: i64) -> Value {
-    json!({
-        "id": format!("{:032x}", random.u128(..)), "ts": time, "page": format!("/products/{}", 10_000_f64.powf(random.f64()) as u32 - 1),
-        "user": format!("u{}", random.u32(0..1_000_000)), "referrer": "search", "agent": "Chrome/131 (Windows NT 10.0)",
-        "status": 200, "bytes": random.u32(200..90_000), "latency_ms": (30.0 * 20_f64.powf(random.f64() + random.f64())).round() / 10.0,
-    })
+fn view(random: &mut fastrand::Rng, time: i64) -> String {
+    let (id, page, user) = (random.u128(..), 10_000_f64.powf(random.f64()) as u32 - 1, random.u32(0..1_000_000));
+    let (bytes, latency) = (random.u32(200..90_000), 3.0 * 20_f64.powf(random.f64() + random.f64()));
+    format!(
+        r#"{{"id":"{id:032x}","ts":{time},"page":"/products/{page}","user":"u{user}","referrer":"search","agent":"Chrome/131 (Windows NT 10.0)","status":200,"bytes":{bytes},"latency_ms":{latency:.1}}}"#
+    )
 }
 
 fn percentile(values: &mut [f64], q: f64) -> f64 {

@@ -26,7 +26,8 @@ pub fn run() {
         let (mut deployment, redis) = (Deployment::new(4, TABLES), OwnRedis::start());
         deployment.redis_port = redis.port;
         let (start, random) = (now() - 600_000, &mut fastrand::Rng::with_seed(1));
-        deployment.send((0..events).map(|n| (n as usize % 4, view(random, start + n * 600_000 / events))));
+        deployment
+            .send((0..events).map(|n| (n as usize % 4, view(random, start + n * 600_000 / events).parse().unwrap())));
         let mut loader = deployment.start_with(&["--until-caught-up"]);
         while loader.is_running() {
             std::thread::sleep(std::time::Duration::from_millis(200));

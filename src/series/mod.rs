@@ -33,6 +33,7 @@ mod known_buckets;
 mod packed;
 mod range;
 mod read;
+mod right_of_way;
 mod sizes;
 mod table;
 mod write;
@@ -45,6 +46,7 @@ pub use item::Item;
 pub(crate) use range::OneId;
 pub use range::Range;
 pub use read::Items;
+pub(crate) use right_of_way::RightOfWay;
 pub(crate) use table::Table;
 
 use crate::cassandra::{Cassandra, TableName};

@@ -7,6 +7,7 @@ use scylla::statement::prepared::PreparedStatement;
 use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
+use super::RightOfWay;
 use super::known_buckets::KnownBuckets;
 use crate::cassandra::{Cassandra, TableName, TablePlan};
 use crate::effect::Layout;
@@ -14,7 +15,6 @@ use crate::format::Coverage;
 use crate::{Error, Result};
 
 /// What all reads of one table may ask of Cassandra at one moment. Its heap holds each answer several times over.
-const REQUESTS_IN_FLIGHT: usize = 32;
 const MAX_BYTES_IN_FLIGHT: usize = 96 << 20;
 const COVERAGE_LASTS: Duration = Duration::from_secs(1);
 
@@ -22,8 +22,8 @@ pub struct Table {
     pub(super) cassandra: Arc<Cassandra>,
     pub name: TableName,
     pub layout: Layout,
-    /// Each write has at most this many requests in flight.
-    pub requests_in_flight: usize,
+    /// Only a backfill's table has one.
+    pub gives_way_to: Option<Arc<RightOfWay>>,
     pub(super) known: Mutex<KnownBuckets>,
     /// Whether the index has listed the sizes of large rows since the table was made.
     pub(super) lists_all_sizes: bool,
@@ -78,7 +78,7 @@ impl Table {
             cassandra,
             name,
             layout,
-            requests_in_flight: REQUESTS_IN_FLIGHT,
+            gives_way_to: None,
             known: Mutex::default(),
             coverage: Mutex::default(),
             lists_all_sizes: comments.iter().any(|(comment,)| comment == TablePlan::BUCKETS_COMMENT),

@@ -20,7 +20,7 @@ use crate::format::{Committed, Coverage, Journal, JournalEntry};
 use crate::kafka::{Broker, RecordLimits};
 use crate::position::{Offset, Partition};
 use crate::registry::SchemaSource;
-use crate::series::Table;
+use crate::series::{RightOfWay, Table};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
@@ -126,15 +126,17 @@ pub trait TableStore: Send + Sync {
     async fn drop_snapshots_before(&self, log: &str, offset: Offset) -> Result<()>;
 }
 
-/// Live writes queue behind these in Cassandra.
-const BACKFILL_REQUESTS_IN_FLIGHT: usize = 8;
-
 pub struct CassandraTables {
-    pub cassandra: Arc<Cassandra>,
-    pub attached: Mutex<HashMap<TargetTable, Arc<Table>>>,
+    cassandra: Arc<Cassandra>,
+    attached: Mutex<HashMap<TargetTable, Arc<Table>>>,
+    right_of_way: Arc<RightOfWay>,
 }
 
 impl CassandraTables {
+    pub fn new(cassandra: Cassandra) -> CassandraTables {
+        CassandraTables { cassandra: cassandra.into(), attached: Mutex::default(), right_of_way: Arc::default() }
+    }
+
     /// In a rolling restart, results come for windows that only other workers have in their configuration. They may
     /// also come for one that has since been dropped, and then there is no table.
     async fn attach(&self, to: &TargetTable) -> Result<Option<Arc<Table>>> {
@@ -146,9 +148,7 @@ impl CassandraTables {
                 return Ok(None);
             }
             let mut table = Table::attach(self.cassandra.clone(), to.table.clone(), to.layout).await?;
-            if to.is_backfill {
-                table.requests_in_flight = BACKFILL_REQUESTS_IN_FLIGHT;
-            }
+            table.gives_way_to = to.is_backfill.then(|| self.right_of_way.clone());
             attached.insert(to.clone(), table.into());
         }
         Ok(attached.get(to).cloned())
@@ -159,6 +159,7 @@ impl CassandraTables {
 impl TableStore for CassandraTables {
     async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()> {
         let Some(table) = self.attach(to).await? else { return Ok(()) };
+        let _live = (!to.is_backfill).then(|| self.right_of_way.begin_live_write());
         table.write(rows).await
     }
 

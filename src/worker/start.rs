@@ -164,7 +164,7 @@ async fn connect(
     if let Some(cassandra) = cassandra {
         retry_while_unavailable(&metrics, || create_tables(&cassandra, &kafka, &config)).await?;
         cassandra.service.trust_settings();
-        tables = Some(Arc::new(CassandraTables { cassandra: cassandra.into(), attached: Default::default() }) as _);
+        tables = Some(Arc::new(CassandraTables::new(cassandra)) as _);
     }
     let analyzers = config
         .analyzers

@@ -26,6 +26,7 @@ use plan::Request;
 
 /// Past this, Cassandra's own advice is to split a partition.
 const LARGE_PARTITION: ByteSize = ByteSize::mib(100);
+const REQUESTS_IN_FLIGHT: usize = 32;
 const MAX_KNOWN_BUCKETS: usize = 200_000;
 /// As a write timestamp, it is later than any expiry.
 const NEVER: i64 = 1 << 40;
@@ -138,10 +139,15 @@ impl<'a> Write<'a> {
     async fn send_all(&self, pieces: Vec<PartitionWrite>) -> Result<()> {
         let cluster = self.table.cassandra.session.get_cluster_state();
         let requests = futures::stream::iter(plan::join(pieces, |piece| self.replicas(piece, &cluster)));
-        requests.map(|request| self.send(request)).buffer_unordered(self.table.requests_in_flight).try_collect().await
+        requests.map(|request| self.send(request)).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect().await
     }
 
     async fn send(&self, request: Request) -> Result<()> {
+        let bytes = |piece: &PartitionWrite| if let PartitionWrite::Rows { bytes, .. } = piece { *bytes } else { 0 };
+        let _turn = match &self.table.gives_way_to {
+            Some(live) => Some(live.turn(request.iter().map(bytes).sum()).await),
+            None => None,
+        };
         let mut values = Vec::new();
         for piece in &request {
             if let PartitionWrite::Rows { range, .. } = piece {

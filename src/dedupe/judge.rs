@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::ids::Ids;
 use super::second_of;
 use crate::effect::{Outbox, Topic};
-use crate::format::{Claims, Expiry, JudgeState, Place, PublishState, Stretch, Verdicts};
+use crate::format::{Claim, Claims, Expiry, JudgeState, Place, PublishState, Stretch, Verdicts};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 
@@ -32,8 +32,9 @@ pub struct Judge {
     pub committed: Offset,
     pub is_changed: bool,
     ids: Ids,
-    /// Each input partition has been claimed up to here. An event that is claimed again is no copy of itself.
-    claimed: BTreeMap<Partition, Offset>,
+    /// Each input partition has been claimed before this offset, and up to this place. An event that is claimed again
+    /// is no copy of itself.
+    claimed: BTreeMap<Partition, (Offset, Option<Place>)>,
     milestones: VecDeque<Milestone>,
     replay_from: Offset,
     expired_claims: usize,
@@ -66,11 +67,16 @@ impl Judge {
         let (mut expiry, mut count) = (self.milestones.back().map_or(0, |last| last.expiry), 0);
         for Stretch { partition, offsets, entries } in claims.stretches {
             let (mut duplicates, claimed) = (Vec::new(), self.claimed.entry(partition.clone()).or_default());
-            let entries = &entries[entries.partition_point(|claim| claim.place.offset() < *claimed)..];
-            *claimed = offsets.end.max(*claimed);
+            let is_repeated = |claim: &Claim| claim.place.offset() < claimed.0 || Some(claim.place) <= claimed.1;
+            let entries = &entries[entries.partition_point(is_repeated)..];
+            *claimed = (offsets.end.max(claimed.0), entries.last().map(|last| last.place).or(claimed.1));
             for group in entries.chunks(LOOKUP_GROUP_SIZE) {
                 self.ids.warm(group.iter().map(|claim| &claim.id));
                 for claim in group {
+                    // Only an old owner's claim can have expired, and after a replay nothing else shows it to be a repeat.
+                    if claim.expiry <= self.ids.forgotten {
+                        continue;
+                    }
                     expiry = expiry.max(claim.expiry);
                     duplicates.extend(self.ids.insert(claim.id, claim.expiry).then_some(claim.place));
                 }

@@ -8,8 +8,8 @@ use crate::time::{Span, Time};
 const CAUGHT_UP_DELAY: Duration = Duration::from_millis(20);
 /// A batch gathers records for this long while the log has more.
 pub const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
-/// These two are for a batch that is awaited: once the log is read to its end, and while it has more.
-const AWAITED_DELAYS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(100)];
+/// A batch that a later stage waits for gathers records for no longer than this.
+const AWAITED_DELAY: Duration = Duration::from_millis(100);
 const PROGRESS_DELAY: Duration = Duration::from_millis(200);
 /// Rows may go ahead of their batch for this long. The longer it aggregates, the less Redis and the publishers have to do.
 const ROWS_AHEAD_DELAY: Duration = Duration::from_millis(2000);
@@ -28,6 +28,8 @@ pub enum BatchState {
     Filling,
     /// A later stage waits for the batch, so it gathers records only briefly.
     Awaited,
+    /// What the batch has made goes ahead of its commit, once it has gathered for this long.
+    Ahead(Duration),
     /// The batch can hold no more rows. They may go ahead, while the rest aggregates for longer.
     RowsFull,
     Full,
@@ -55,6 +57,7 @@ pub enum Action {
 pub struct FlushPolicy {
     filling_since: Option<Duration>,
     rows_sent_at: Option<Duration>,
+    unsent_since: Option<Duration>,
     /// A partition has a backlog if the last thing read from it was a record that had waited there.
     has_backlog: Vec<bool>,
 }
@@ -87,18 +90,30 @@ impl FlushPolicy {
         }
         let filling_since = *self.filling_since.get_or_insert(now);
         let age = now - self.rows_sent_at.unwrap_or(filling_since);
+        let has_backlog = self.has_backlog.contains(&true);
+        if let BatchState::Ahead(gathers) = state {
+            let unsent_for = now - *self.unsent_since.get_or_insert(now);
+            if unacknowledged.rows || unsent_for < if has_backlog { AWAITED_DELAY } else { gathers } {
+                return Action::Read(BUSY_WAIT);
+            }
+            self.unsent_since = None;
+            if unacknowledged.batch || now - filling_since < PROGRESS_DELAY {
+                self.rows_sent_at = Some(now);
+                return Action::SendRows;
+            }
+        }
         let delay = match state {
-            BatchState::Full => Duration::ZERO,
+            BatchState::Full | BatchState::Ahead(_) => Duration::ZERO,
             BatchState::RowsFull => Duration::MAX,
-            BatchState::Awaited => AWAITED_DELAYS[usize::from(self.has_backlog.contains(&true))],
-            _ if self.has_backlog.contains(&true) => BACKLOG_DELAY,
+            BatchState::Awaited => AWAITED_DELAY,
+            _ if has_backlog => BACKLOG_DELAY,
             BatchState::OnlyOffsets => PROGRESS_DELAY,
             _ => CAUGHT_UP_DELAY,
         };
         match state {
             // Only one batch is written at a time, so that batches commit in order.
             _ if age >= delay && !unacknowledged.rows && !unacknowledged.batch => {
-                (self.filling_since, self.rows_sent_at) = (None, None);
+                (self.filling_since, self.rows_sent_at, self.unsent_since) = (None, None, None);
                 Action::Flush
             }
             BatchState::RowsFull if !unacknowledged.rows => {
@@ -114,7 +129,7 @@ impl FlushPolicy {
 #[cfg(test)]
 mod tests {
     use super::Action::{AwaitWrites, Flush, Read, SendRows};
-    use super::BatchState::{Empty, Filling, Full, OnlyOffsets, RowsFull};
+    use super::BatchState::{Ahead, Empty, Filling, Full, OnlyOffsets, RowsFull};
     use super::*;
 
     const NONE: Unacknowledged = Unacknowledged { rows: false, batch: false };
@@ -151,6 +166,15 @@ mod tests {
     fn no_batch_is_flushed_before_the_last_is_acknowledged() {
         let waiting = [(0, Filling, BATCH, BUSY), (5000, Filling, ROWS, Read(QUIET_WAIT))];
         assert_timeline(0, &[&waiting[..], &[(6000, Full, BATCH, AwaitWrites), (7000, Full, NONE, Flush)]].concat());
+    }
+
+    #[test]
+    fn claims_go_ahead_one_lot_at_a_time_and_are_committed_now_and_then() {
+        let ahead = Ahead(Duration::from_millis(10));
+        let first =
+            [(0, ahead, NONE, BUSY), (10, ahead, NONE, SendRows), (11, ahead, ROWS, BUSY), (30, ahead, ROWS, BUSY)];
+        let then = [(31, ahead, BATCH, SendRows), (190, ahead, NONE, BUSY), (200, ahead, NONE, Flush)];
+        assert_timeline(0, &[&first[..], &then].concat());
     }
 
     #[test]

@@ -13,10 +13,10 @@ use tokio::sync::mpsc::Receiver;
 use super::client::{ErrorRecorder, REQUEST_TIMEOUT, SESSION_TIMEOUT, Settings, blocking, commits, partition_list};
 use super::describe::describe;
 use super::member::GroupMember;
-use super::producer::transactional;
+use super::producer::{GaplessProducer, transactional};
 use super::reader::Reader;
 use super::trim::TrimFailure;
-use super::{Broker, ConsumerSpec, Followed, Member, MemberDescription, OffsetSpec, ReadSoFar, Sender};
+use super::{Appender, Broker, ConsumerSpec, Followed, Member, MemberDescription, OffsetSpec, ReadSoFar, Sender};
 use crate::config::Config;
 use crate::effect::{DeadLetters, Topic, origin_of_dead_letter};
 use crate::failure::Failure;
@@ -270,6 +270,11 @@ impl Broker for Cluster {
             Ok(found)
         })
         .await
+    }
+
+    async fn appender(&self, topic: &str) -> Result<Arc<dyn Appender>> {
+        let (settings, topic) = (self.settings.clone(), topic.to_owned());
+        Ok(Arc::new(blocking(move || GaplessProducer::connect(&settings, &topic)).await?))
     }
 
     async fn journal(&self) -> Result<Vec<(String, String)>> {

@@ -104,6 +104,7 @@ impl From<Code> for Failure {
             | Code::PurgeQueue
             | Code::PurgeInflight
             | Code::State
+            | Code::GaplessGuarantee
             | Code::Fatal => Failure::Stale("a transaction was given up".into()),
             Code::OffsetOutOfRange | Code::AutoOffsetReset | Code::LogTruncation => {
                 Failure::Stale("a partition no longer has the offset that was being read".into())

@@ -102,6 +102,9 @@ pub trait Broker: Send + Sync {
     /// Reads a partition's committed records from this offset on, until the receiver is dropped.
     async fn follow(&self, log: &Partition, from: Offset) -> Result<Receiver<Result<Followed>>>;
 
+    /// Connects a producer for the partitions of this topic.
+    async fn appender(&self, topic: &str) -> Result<Arc<dyn Appender>>;
+
     /// What the group has committed so far. It does not wait for open transactions.
     async fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Commit>>>;
 
@@ -196,4 +199,11 @@ pub trait Committer: Send + Sync {
 
     /// One transaction. The group refuses it unless the assignment still stands. After an error its outcome is unknown.
     async fn commit(&self, outbox: Outbox, offsets: Vec<(Partition, Commit)>) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Appender: Send + Sync {
+    /// Produces the records outside any transaction. After an error each partition has some of them, from the first on,
+    /// and the appender must not be used again.
+    async fn append(&self, outbox: Outbox) -> Result<()>;
 }

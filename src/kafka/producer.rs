@@ -9,9 +9,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::Committer;
 use super::client::{DeliveryTracker, MAX_RECORD_BYTES, REQUEST_TIMEOUT, Settings, blocking, partition_list};
 use super::failure::{code_of, is_silence};
+use super::{Appender, Committer};
 use crate::effect::{Outbox, Topic};
 use crate::failure::{Failure, TIMED_OUT};
 use crate::position::{Commit, Partition};
@@ -102,14 +102,16 @@ impl Sender {
         self.producer.context().connection.explain(&self.settings, self.root_cause(error))
     }
 
-    fn transact(
-        &self,
-        outbox: &Outbox,
-        offsets: &[(Partition, Commit)],
-        generation: &ConsumerGroupMetadata,
-    ) -> Result<()> {
-        let deadline = Instant::now() + TRANSACTION_TIMEOUT;
-        let left = || deadline.saturating_duration_since(Instant::now());
+    /// With no connection, or no word of a topic, the client would wait for one of its timers: half a second or more.
+    fn look_up(&self, topic: &str) -> Result<()> {
+        self.producer
+            .client()
+            .fetch_metadata(Some(topic), REQUEST_TIMEOUT)
+            .map(drop)
+            .map_err(|error| self.failed(error))
+    }
+
+    fn enqueue_all(&self, outbox: &Outbox) -> Result<()> {
         let [results, late, dead, partials, journal, claims, verdicts] = [
             Topic::Results,
             Topic::Late,
@@ -120,7 +122,6 @@ impl Sender {
             Topic::Verdicts,
         ]
         .map(|topic| topic.of_stream(&self.settings.deployment, &outbox.stream));
-        self.producer.begin_transaction().map_err(|error| self.failed(error))?;
         for outgoing in outbox.iter() {
             let mut record = match outgoing.topic {
                 Topic::Results => BaseRecord::to(&results),
@@ -138,6 +139,19 @@ impl Sender {
             }
             self.enqueue(record)?;
         }
+        Ok(())
+    }
+
+    fn transact(
+        &self,
+        outbox: &Outbox,
+        offsets: &[(Partition, Commit)],
+        generation: &ConsumerGroupMetadata,
+    ) -> Result<()> {
+        let deadline = Instant::now() + TRANSACTION_TIMEOUT;
+        let left = || deadline.saturating_duration_since(Instant::now());
+        self.producer.begin_transaction().map_err(|error| self.failed(error))?;
+        self.enqueue_all(outbox)?;
         let list = partition_list(
             offsets.iter().map(|(partition, commit)| (partition, rdkafka::Offset::Offset(commit.offset.0))),
         );
@@ -159,10 +173,8 @@ pub(super) fn transactional(settings: &Settings, id: &str) -> Result<Sender> {
 /// Fences whoever used the id before. Their open transaction is aborted, or completed if its commit had begun.
 pub(super) fn claim_id(settings: &Settings, id: &str) -> Result<Sender> {
     let sender = transactional(settings, id)?;
-    // With no connection, or no word of a topic, the client would wait for one of its timers: half a second or more.
     for topic in [Topic::Partials(0), Topic::Results, Topic::Late, Topic::Dead, Topic::Journal] {
-        let found = sender.producer.client().fetch_metadata(Some(&topic.name(&settings.deployment)), REQUEST_TIMEOUT);
-        found.map_err(|error| sender.failed(error))?;
+        sender.look_up(&topic.name(&settings.deployment))?;
     }
     sender.producer.init_transactions(2 * REQUEST_TIMEOUT).map_err(|error| sender.failed(error))?;
     Ok(sender)
@@ -187,5 +199,22 @@ impl Committer for TransactionalProducer {
         let call = blocking(move || sender.transact(&outbox, &offsets, &generation));
         let outcome = tokio::time::timeout(TRANSACTION_TIMEOUT + REQUEST_TIMEOUT, call).await;
         outcome.unwrap_or_else(|_| Err(self.sender.settings.failed(TIMED_OUT)))
+    }
+}
+
+pub(super) struct GaplessProducer(Arc<Sender>);
+
+impl GaplessProducer {
+    pub fn connect(settings: &Settings, topic: &str) -> Result<GaplessProducer> {
+        let sender = Sender::new(settings, &[("enable.gapless.guarantee", "true")])?;
+        sender.look_up(topic).map(|()| GaplessProducer(sender.into()))
+    }
+}
+
+#[async_trait]
+impl Appender for GaplessProducer {
+    async fn append(&self, outbox: Outbox) -> Result<()> {
+        let sender = self.0.clone();
+        blocking(move || sender.enqueue_all(&outbox).and_then(|()| sender.drain())).await
     }
 }

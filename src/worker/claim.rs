@@ -4,17 +4,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 
 use super::backoff::Backoff;
 use super::health::Activity;
 use super::input::Input;
 use super::lookup::{LookupRequest, Reader};
 use super::names::{claim_group, ingest_group};
+use super::sent_ahead::SentAhead;
 use super::services::Services;
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::Result;
 use crate::config::Stream;
-use crate::effect::BatchState;
+use crate::effect::{BatchState, Topic};
 use crate::format::{Bookmark, Checkpoint, Committed};
 use crate::ingest::{Ingest, PartitionStart};
 use crate::kafka::{ConsumerRecord, ConsumerSpec, OffsetSpec};
@@ -23,6 +25,8 @@ use crate::time::Time;
 
 /// Ingest holds the verdicts on records that it has yet to read, so claims are at most this many offsets ahead.
 const MAX_LEAD: i64 = if cfg!(test) { 8 } else { 4_000_000 };
+/// Each lot of claims costs the broker a request for every judge.
+const GATHER_FOR: Duration = Duration::from_millis(20);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 pub struct ClaimStage {
@@ -35,6 +39,7 @@ pub struct ClaimStage {
 pub struct ClaimTask {
     input: Input,
     others: Option<Vec<Checkpoint>>,
+    sent: SentAhead<Checkpoint>,
 }
 
 impl ClaimStage {
@@ -82,7 +87,10 @@ impl Stage for ClaimStage {
         }
         let ingest = Ingest::new(&services.config, stream, TopicMetadata::counts(topics), starts).claiming();
         let request = LookupRequest::new(Reader::Claim, stream, topics, partitions);
-        Ok(ClaimTask { input: Input::new(services, ingest, request, &self.backoff), others: None })
+        let appender =
+            services.broker.appender(&Topic::Claims(0).of_stream(&services.config.name, &stream.name)).await?;
+        let input = Input::new(services, ingest, request, &self.backoff);
+        Ok(ClaimTask { input, others: None, sent: SentAhead::new(appender) })
     }
 }
 
@@ -123,13 +131,17 @@ impl StageTask for ClaimTask {
         let ingest = &self.input.ingest;
         Ok(match ingest.sources.iter().any(|source| source.is_changed) {
             _ if ingest.has_enough_claims() => BatchState::Full,
-            true => BatchState::Awaited,
-            false => BatchState::Empty,
+            true => BatchState::Ahead(GATHER_FOR),
+            false => self.sent.batch_state(),
         })
     }
 
-    fn seal(&mut self, now: Time) -> Result<Flush<Checkpoint>> {
-        let (outbox, offsets) = self.input.ingest.seal_claims(self.others.as_deref(), now);
-        Ok(Flush::of(outbox, offsets))
+    fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
+        let (outbox, offsets) = self.input.ingest.seal_claims(self.others.as_deref(), self.input.services.now());
+        self.sent.send(outbox, offsets)
+    }
+
+    fn seal(&mut self, _: Time) -> Result<Flush<Checkpoint>> {
+        Ok(self.sent.seal())
     }
 }

@@ -1,10 +1,14 @@
 //! Joins the judges of `dedupe` to the services.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 
 use super::names::judge_group;
+use super::sent_ahead::SentAhead;
 use super::services::Services;
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::dedupe::Judge;
@@ -18,6 +22,8 @@ use crate::{Error, Result};
 
 const FETCH_BYTES: usize = 4 << 20;
 const FULL_BYTES: usize = 4 << 20;
+/// One lot of claims reaches its judges within about this long.
+const GATHER_FOR: Duration = Duration::from_millis(4);
 const TRIM_EVERY: Span = Span::from_seconds(10);
 
 pub struct JudgeStage {
@@ -34,11 +40,12 @@ pub struct JudgeTask {
     stream: String,
     judges: Vec<Judge>,
     outbox: Outbox,
+    sent: SentAhead<JudgeState>,
     budget: StateBudget,
     pressure: MemoryPressure,
     must_seek: bool,
     /// Each judge has the offset that its log was last trimmed to, and when.
-    trimmed: Vec<(Offset, Time)>,
+    trimmed: HashMap<i32, (Offset, Time)>,
 }
 
 impl JudgeStage {
@@ -97,10 +104,12 @@ impl Stage for JudgeStage {
             judge.is_changed = true;
             judges.push(judge);
         }
+        let verdicts = Topic::Verdicts.of_stream(&self.services.config.name, &self.stream);
         Ok(JudgeTask {
+            sent: SentAhead::new(self.services.broker.appender(&verdicts).await?),
             services: self.services.clone(),
             stream: self.stream.clone(),
-            trimmed: vec![(Offset(0), Time::MIN); judges.len()],
+            trimmed: HashMap::new(),
             judges,
             outbox: Outbox::of_stream(&self.stream),
             budget: self.budget.clone(),
@@ -170,22 +179,30 @@ impl StageTask for JudgeTask {
         Ok(if self.outbox.bytes() >= FULL_BYTES {
             BatchState::Full
         } else if !self.outbox.is_empty() || self.judges.iter().any(Judge::has_verdicts) {
-            BatchState::Awaited
+            BatchState::Ahead(GATHER_FOR)
         } else if self.judges.iter().any(|judge| judge.is_changed) {
             BatchState::OnlyOffsets
         } else {
-            BatchState::Empty
+            self.sent.batch_state()
         })
     }
 
-    fn seal(&mut self, now: Time) -> Result<Flush<JudgeState>> {
-        let (mut offsets, mut trims) = (Vec::new(), Vec::new());
-        for (judge, trimmed) in self.judges.iter_mut().zip(&mut self.trimmed).filter(|(judge, _)| judge.is_changed) {
+    fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
+        let mut offsets = Vec::new();
+        for judge in self.judges.iter_mut().filter(|judge| judge.is_changed) {
             let (next, state) = judge.seal(PublishState::under(self.pressure), &mut self.outbox);
             offsets.push((judge.partition.clone(), next, state));
+        }
+        self.sent.send(self.outbox.take(), offsets)
+    }
+
+    fn seal(&mut self, now: Time) -> Result<Flush<JudgeState>> {
+        let (flush, mut trims) = (self.sent.seal(), Vec::new());
+        for (partition, _, state) in &flush.offsets {
+            let trimmed = self.trimmed.entry(partition.number).or_insert((Offset(0), Time::MIN));
             if state.replay_from > trimmed.0 && now.distance(trimmed.1) >= TRIM_EVERY {
                 *trimmed = (state.replay_from, now);
-                trims.push((judge.partition.clone(), state.replay_from));
+                trims.push((partition.clone(), state.replay_from));
             }
         }
         let broker = self.services.broker.clone();
@@ -199,6 +216,6 @@ impl StageTask for JudgeTask {
             tokio::spawn(trim);
             Ok(())
         });
-        Ok(Flush { afterwards, ..Flush::of(self.outbox.take(), offsets) })
+        Ok(Flush { afterwards, ..flush })
     }
 }

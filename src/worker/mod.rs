@@ -26,6 +26,7 @@ mod recovery;
 mod reports;
 mod runner;
 mod schemas;
+mod sent_ahead;
 mod services;
 mod stage;
 mod start;

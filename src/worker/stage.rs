@@ -91,7 +91,7 @@ pub trait StageTask {
     /// Does what is due by the clock. It must not wait.
     fn tend(&mut self, now: Time) -> Result<BatchState>;
 
-    /// Ends once Cassandra has acknowledged the rows that were made since the last call.
+    /// Ends once the rows, claims or verdicts that were made since the last call are acknowledged.
     fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
         Box::pin(async { Ok(()) })
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,9 +13,9 @@ use tokio::time::{Instant, sleep};
 use super::consumer::Consumer;
 use super::world::Link;
 use crate::Result;
-use crate::effect::{DeadLetters, origin_of_dead_letter};
+use crate::effect::{DeadLetters, Outbox, ProducerRecord, Topic, origin_of_dead_letter};
 use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
-use crate::kafka::{Broker, ConsumerSpec, Followed, Member, MemberDescription, OffsetSpec, ReadSoFar};
+use crate::kafka::{Appender, Broker, ConsumerSpec, Followed, Member, MemberDescription, OffsetSpec, ReadSoFar};
 use crate::position::{Commit, Header, Offset, Partition, TopicMetadata};
 use crate::time::Time;
 
@@ -292,6 +293,10 @@ impl Broker for Link {
         Ok(among.into_iter().map(letters).collect())
     }
 
+    async fn appender(&self, _: &str) -> Result<Arc<dyn Appender>> {
+        Ok(Arc::new(self.clone()))
+    }
+
     async fn journal(&self) -> Result<Vec<(String, String)>> {
         self.request("Kafka", |world| Ok(world.kafka.journal.clone())).await
     }
@@ -302,5 +307,27 @@ impl Broker for Link {
             Ok(())
         })
         .await
+    }
+}
+
+#[async_trait]
+impl Appender for Link {
+    /// It takes two requests, so that a crash can come between any two records. Nothing fences it.
+    async fn append(&self, outbox: Outbox) -> Result<()> {
+        let record = |record: ProducerRecord<'_>| {
+            let number = if let Topic::Claims(number) = record.topic { number } else { 0 };
+            (Partition::new(&record.topic.of_stream("sim", &outbox.stream), number), record.value.to_vec())
+        };
+        let mut first: Vec<_> = outbox.iter().map(record).collect();
+        let second = first.split_off(self.world().random.usize(..first.len()));
+        for records in [first, second] {
+            self.request("Kafka", move |world| {
+                let now = world.now();
+                records.into_iter().for_each(|(log, value)| world.kafka.append(log, Some(value), now, None));
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
     }
 }

@@ -231,8 +231,7 @@ impl Committer for SimulatedCommitter {
                     world.kafka.producers.get_mut(&this.id).unwrap().dead_letters.push(letter);
                     continue;
                 }
-                let number =
-                    if let Topic::Partials(number) | Topic::Claims(number) = record.topic { number } else { 0 };
+                let number = if let Topic::Partials(number) = record.topic { number } else { 0 };
                 world.kafka.append(
                     Partition::new(&record.topic.of_stream("sim", &outbox.stream), number),
                     Some(record.value.to_vec()),

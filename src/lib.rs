@@ -31,6 +31,9 @@ pub mod analyzer;
 pub mod results;
 pub mod series;
 
+mod sheet;
+
+mod alertmanager;
 mod cassandra;
 mod kafka;
 mod redis;
@@ -41,6 +44,7 @@ mod web;
 mod failure;
 
 // The core, with no I/O and no clock: the two stages, then their parts.
+mod alert;
 mod backfill;
 
 mod ingest;

@@ -69,6 +69,11 @@ impl WebClient {
         self.reply(self.authorized(self.agent.get(format!("{}/{path}", self.address))).call())
     }
 
+    pub fn post_json(&self, path: &str, json: &[u8]) -> Result<Reply> {
+        let request = self.agent.post(format!("{}/{path}", self.address)).content_type("application/json");
+        self.reply(self.authorized(request).send(json))
+    }
+
     fn authorized<T>(&self, request: ureq::RequestBuilder<T>) -> ureq::RequestBuilder<T> {
         self.authorization.iter().fold(request, |request, value| request.header("authorization", value))
     }

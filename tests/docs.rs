@@ -46,6 +46,8 @@ fn every_key_is_documented() {
         "window.x.values.v",
         "window.x.where.f",
         "analyzer.x",
+        "alert.x",
+        "alertmanager",
     ];
     let mut keys = BTreeSet::new();
     for table in tables {

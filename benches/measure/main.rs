@@ -4,6 +4,7 @@
 #[expect(dead_code)]
 #[path = "../../tests/services/harness/mod.rs"]
 mod harness;
+mod history;
 mod live;
 #[expect(dead_code)]
 #[path = "../../tests/support/naive.rs"]
@@ -21,6 +22,7 @@ fn main() {
     let rate = std::env::args().nth(2).and_then(|rate| rate.parse().ok()).unwrap_or(20_000);
     match std::env::args().nth(1).as_deref() {
         Some("queries") => queries::run(),
+        Some("history") => history::run(),
         Some("latency") => live::latency(Beside::Nothing, rate),
         Some("latency-dedupe") => live::latency(Beside::Dedupe, rate),
         Some("latency-series-backfill") => live::latency(Beside::Backfill(ADDED_SERIES), rate),

@@ -30,6 +30,7 @@ CASES = {
     "tumbling, with a filter and two computed fields": ("", COMPUTED + window("w", "tumbling = '1m'")),
     "tumbling, on Avro": ("view.avsc", window("w", "tumbling = '1m'") + USE_REGISTRY),
     "tumbling, on Protobuf": ("view.proto", window("w", "tumbling = '1m'") + USE_REGISTRY),
+    "an alert": ("", window("w", "tumbling = '1m'") + "[alert.a]\nwhen = 'views > 100 AND bytes / views > 45000'"),
     "exploded batches": ("--lists 20 --envelope", "explode = 'views'\n" + IN_BATCH + window("w", "tumbling = '1m'")),
     "lists": ("--lists 20", window("w", "tumbling = '1m'")),
     "decimal weights": ("", "[analyzer.a]\nkey = 'page'\nweight = 'latency_ms'"),

@@ -3,6 +3,7 @@
 
 import argparse
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -22,6 +23,13 @@ VALUES = {
     "distinct": "v.distinct = 'user'",
     "distinct sketch": "v = { distinct = 'user', sketch = 0.02 }",
     "top": "v = { top = 'referrer', k = 3 }",
+    "weighted top": "v = { top = 'referrer', weight = 'latency_ms', k = 3 }",
+    "sum": "v.sum = 'bytes'",
+    "sum where": "v = { sum = 'bytes', where = 'status >= 500' }",
+    "sum, formula": "sum.sum = 'bytes'\nv.formula = 'sum / 7'",
+    "first": "v.first = 'latency_ms'",
+    "last text": "v.last = 'user'",
+    "stddev": "v.stddev = 'latency_ms'",
     "quantile": "v = { quantile = 'latency_ms', q = 0.95 }",
     "quantile sketch": "v = { quantile = 'latency_ms', q = 0.95, sketch = 0.01 }",
 }
@@ -36,6 +44,8 @@ HARD = {
     "a quantile corrected often": ("--rate 100000 --stragglers 0.002", "tumbling = '10s'", "v = { quantile = 'bytes', q = 0.9 }"),
     "tumbling 1m": ("", "key = 'page'\ntumbling = '1m'\nallowed_lateness = '1m'", VALUES["count, sum"]),
     "tumbling 10s": ("", "key = 'page'\ntumbling = '10s'\nallowed_lateness = '1m'", VALUES["count, sum"]),
+    "tumbling 10s, filled": ("", "key = 'page'\ntumbling = '10s'\nallowed_lateness = '1m'\nfill = '1m'", VALUES["count, sum"]),
+    "tumbling month": ("", "key = 'page'\ntumbling = 'month'\ntime_zone = 'Europe/Berlin'", VALUES["count, sum"]),
     "30 panes of 10s": (
         "",
         "key = 'page'\nhopping = { size = '5m', every = '10s' }\nallowed_lateness = '1m'",
@@ -68,7 +78,7 @@ def main() -> None:
     options.add_argument("binary")
     options.add_argument("--events", type=int, default=1_000_000, help="the larger size")
     options.add_argument("--runs", type=int, default=3)
-    options.add_argument("--only", default="", help="the cases whose name holds this")
+    options.add_argument("--only", default="", help="the cases whose name matches this pattern")
     options.add_argument("--folder", type=Path, help="keep the generated events here")
     args = options.parse_args()
 
@@ -77,7 +87,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, config = args.folder or Path(scratch), Path(scratch) / "job.toml"
         for name, (shape, window, values) in (grid | HARD).items():
-            if args.only not in name:
+            if not re.search(args.only, name):
                 continue
             stream = "[stream.s]\ntopics = 't'\ntime = 'ts'\nwatermark_delay = '5s'"
             config.write_text(f"name = 'bench'\n{stream}\n[window.w]\n{window}\n[window.w.values]\n{values}")

@@ -1,4 +1,4 @@
-//! How often each item was seen: the exact `distinct` and `top`.
+//! What each item adds up to: the exact `distinct` and `top`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -7,60 +7,67 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::write_integer;
+use super::tally::Tally;
 use crate::event::write_json_string;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Items {
-    counts: HashMap<CompactString, u64>,
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(bound(serialize = "T: Serialize", deserialize = "T: Deserialize<'de>"))]
+pub struct Items<T: Tally> {
+    counts: HashMap<CompactString, T>,
     /// The bytes of items too long to be held inline.
     spilled_bytes: usize,
     /// Most windows are read once, so this is built by the second read and kept up from then on.
     #[serde(skip)]
-    ranking: Option<BTreeSet<(Reverse<u64>, CompactString)>>,
+    ranking: Option<BTreeSet<(Reverse<T::Score>, CompactString)>>,
     #[serde(skip)]
     was_read: bool,
 }
 
-impl Items {
+impl<T: Tally> Default for Items<T> {
+    fn default() -> Items<T> {
+        Items { counts: HashMap::default(), spilled_bytes: 0, ranking: None, was_read: false }
+    }
+}
+
+impl<T: Tally> Items<T> {
     /// Returns whether the item is new.
-    pub fn add(&mut self, item: &CompactString, times: u64) -> bool {
+    pub fn add(&mut self, item: &CompactString, more: T) -> bool {
         let before = match self.counts.get_mut(item) {
-            Some(count) => std::mem::replace(count, *count + times),
+            Some(tally) => std::mem::replace(tally, tally.plus(more)),
             None => {
                 self.spilled_bytes += spilled(item);
-                self.counts.insert(item.clone(), times).unwrap_or(0)
+                self.counts.insert(item.clone(), more).unwrap_or_default()
             }
         };
-        self.rerank(item, before, before + times);
-        before == 0
+        self.rerank(item, before, before.plus(more));
+        before == T::default()
     }
 
-    pub fn merge(&mut self, other: &Items) {
-        for (item, times) in &other.counts {
-            self.add(item, *times);
+    pub fn merge(&mut self, other: &Items<T>) {
+        for (item, more) in &other.counts {
+            self.add(item, *more);
         }
     }
 
-    pub fn subtract(&mut self, other: &Items) {
-        for (item, times) in &other.counts {
-            let count = self.counts.get_mut(item).expect("only what was merged is subtracted");
-            *count -= times;
-            let after = *count;
-            if after == 0 {
+    pub fn subtract(&mut self, other: &Items<T>) {
+        for (item, less) in &other.counts {
+            let tally = self.counts.get_mut(item).expect("only what was merged is subtracted");
+            let (before, after) = (*tally, tally.minus(*less));
+            *tally = after;
+            if after == T::default() {
                 self.spilled_bytes -= spilled(item);
                 self.counts.remove(item);
             }
-            self.rerank(item, after + times, after);
+            self.rerank(item, before, after);
         }
     }
 
-    fn rerank(&mut self, item: &CompactString, before: u64, after: u64) {
+    fn rerank(&mut self, item: &CompactString, before: T, after: T) {
         if let Some(ranking) = &mut self.ranking {
-            let mut entry = (Reverse(before), item.clone());
+            let mut entry = (Reverse(before.score()), item.clone());
             ranking.remove(&entry);
-            if after > 0 {
-                entry.0 = Reverse(after);
+            if after != T::default() {
+                entry.0 = Reverse(after.score());
                 ranking.insert(entry);
             }
         }
@@ -71,12 +78,14 @@ impl Items {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Items>() + (self.counts.len() * 56 + self.spilled_bytes) * (1 + usize::from(self.ranking.is_some()))
+        size_of::<Self>()
+            + (self.counts.len() * size_of::<(CompactString, T)>() * 7 / 4 + self.spilled_bytes)
+                * (1 + usize::from(self.ranking.is_some()))
     }
 
-    /// The most frequent first; ties by name.
+    /// The highest score first; ties by name.
     pub fn write_top(&mut self, k: usize, to: &mut String) {
-        let entries = || self.counts.iter().map(|(item, count)| (Reverse(*count), item));
+        let entries = || self.counts.iter().map(|(item, count)| (Reverse(count.score()), item));
         if std::mem::replace(&mut self.was_read, true) && self.ranking.is_none() && self.counts.len() > 4 * k {
             self.ranking = Some(entries().map(|(count, item)| (count, item.clone())).collect());
         }
@@ -93,8 +102,8 @@ impl Items {
         for (place, (Reverse(count), item)) in top.into_iter().enumerate() {
             to.push_str(if place == 0 { "{\"item\":" } else { ",{\"item\":" });
             write_json_string(item, to);
-            to.push_str(",\"count\":");
-            write_integer(count, to);
+            to.push(',');
+            T::write(count, to);
             to.push('}');
         }
         to.push(']');

@@ -1,14 +1,17 @@
 //! Mergeable accumulators. No result depends on the order or the grouping in which values arrive.
 //!
 //! A new aggregate is a variant of `Function` in `config/values.rs`, an accumulator here, and the reading of its operand
-//! in `ingest/windows.rs`. `rolling` subtracts it for hopping and sliding windows.
+//! in `ingest/operands.rs`. `rolling` subtracts it for hopping and sliding windows.
 
 mod bins;
+mod endpoint;
 mod items;
 mod rolling;
 mod samples;
 mod sketch;
+mod spread;
 mod sum;
+mod tally;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
@@ -18,11 +21,15 @@ pub use bins::Bins;
 pub use rolling::Rolling;
 
 use crate::config::Function;
-use crate::event::{Amount, Number};
+use crate::event::{Amount, Decimal, Number};
+use crate::time::Time;
+use endpoint::Endpoint;
 use items::Items;
 use samples::Samples;
 use sketch::DistinctSketch;
+use spread::Spread;
 use sum::Sum;
+use tally::Weights;
 
 /// What one event gives to one accumulator.
 #[derive(Clone, Debug)]
@@ -32,6 +39,8 @@ pub enum Operand {
     Number(Number),
     Amount(Amount),
     Text(CompactString),
+    Flag(bool),
+    Weighted(CompactString, Decimal),
 }
 
 impl Operand {
@@ -49,9 +58,13 @@ pub enum Accumulator {
     Sum(Sum),
     Min(Option<Number>),
     Max(Option<Number>),
-    Items(Box<Items>),
+    Items(Box<Items<u64>>),
     Samples(Box<Samples>),
     DistinctSketch(Box<DistinctSketch>),
+    First(Option<Endpoint>),
+    Last(Option<Endpoint>),
+    Spread(Box<Spread>),
+    WeightedItems(Box<Items<Weights>>),
 }
 
 /// One accumulator for each of a window's values.
@@ -60,7 +73,12 @@ pub type Accumulators = SmallVec<Accumulator, 2>;
 impl Accumulator {
     pub fn new(function: Function) -> Accumulator {
         match function {
-            Function::Count => Accumulator::Count(0),
+            // A formula only keeps its place among the values.
+            Function::Count | Function::Formula => Accumulator::Count(0),
+            Function::First => Accumulator::First(None),
+            Function::Last => Accumulator::Last(None),
+            Function::Stddev => Accumulator::Spread(Box::default()),
+            Function::WeightedTop { .. } => Accumulator::WeightedItems(Box::default()),
             Function::Sum | Function::Mean => Accumulator::Sum(Sum::default()),
             Function::Min => Accumulator::Min(None),
             Function::Max => Accumulator::Max(None),
@@ -77,7 +95,11 @@ impl Accumulator {
         use Function as F;
         matches!(
             (self, function),
-            (Self::Count(_), F::Count)
+            (Self::Count(_), F::Count | F::Formula)
+                | (Self::First(_), F::First)
+                | (Self::Last(_), F::Last)
+                | (Self::Spread(_), F::Stddev)
+                | (Self::WeightedItems(_), F::WeightedTop { .. })
                 | (Self::Sum(_), F::Sum | F::Mean)
                 | (Self::Min(_), F::Min)
                 | (Self::Max(_), F::Max)
@@ -89,7 +111,7 @@ impl Accumulator {
 
     /// Returns about how many bytes larger its encoding has become.
     #[inline]
-    pub fn add(&mut self, operand: &Operand) -> usize {
+    pub fn add(&mut self, operand: &Operand, time: Time) -> usize {
         match (self, operand) {
             (_, Operand::Missing) => {}
             (Self::Count(count), _) => *count += 1,
@@ -101,6 +123,12 @@ impl Accumulator {
             (Self::Items(items), Operand::Text(item)) => return usize::from(items.add(item, 1)) * (item.len() + 8),
             (Self::Samples(samples), Operand::Number(number)) => return usize::from(samples.add(*number, 1)) * 16,
             (Self::DistinctSketch(sketch), Operand::Text(item)) => return sketch.add(item),
+            (Self::First(first), _) => return Endpoint::keep_first(first, time, operand),
+            (Self::Last(last), _) => return Endpoint::keep_last(last, time, operand),
+            (Self::Spread(spread), Operand::Amount(amount)) => spread.add(*amount),
+            (Self::WeightedItems(items), &Operand::Weighted(ref item, sum)) => {
+                return usize::from(items.add(item, Weights { sum, count: 1 })) * (item.len() + 24);
+            }
             _ => unreachable!("an operand is read for its own function"),
         }
         0
@@ -111,11 +139,16 @@ impl Accumulator {
             (Self::Count(count), Self::Count(more)) => *count += more,
             (Self::Sum(sum), Self::Sum(more)) => sum.merge(more),
             (extreme, Self::Min(number) | Self::Max(number)) => {
-                extreme.add(&number.map_or(Operand::Missing, Operand::Number));
+                extreme.add(&number.map_or(Operand::Missing, Operand::Number), Time::MIN);
             }
             (Self::Items(items), Self::Items(more)) => items.merge(more),
             (Self::Samples(samples), Self::Samples(more)) => samples.merge(more),
             (Self::DistinctSketch(sketch), Self::DistinctSketch(more)) => sketch.merge(more),
+            (Self::First(first), Self::First(Some(other))) => _ = Endpoint::replace(first, other.clone(), Ord::min),
+            (Self::Last(last), Self::Last(Some(other))) => _ = Endpoint::replace(last, other.clone(), Ord::max),
+            (_, Self::First(None) | Self::Last(None)) => {}
+            (Self::Spread(spread), Self::Spread(more)) => spread.merge(more),
+            (Self::WeightedItems(items), Self::WeightedItems(more)) => items.merge(more),
             _ => unreachable!("a message's accumulators are checked against its definition"),
         }
     }
@@ -133,6 +166,9 @@ impl Accumulator {
         match self {
             Self::Count(_) | Self::Min(_) | Self::Max(_) => 0,
             Self::Sum(sum) => sum.heap_bytes(),
+            Self::First(endpoint) | Self::Last(endpoint) => endpoint.as_ref().map_or(0, Endpoint::heap_bytes),
+            Self::Spread(spread) => spread.heap_bytes(),
+            Self::WeightedItems(items) => items.heap_bytes(),
             Self::Items(items) => items.heap_bytes(),
             Self::Samples(samples) => samples.heap_bytes(),
             Self::DistinctSketch(sketch) => sketch.heap_bytes(),
@@ -150,6 +186,9 @@ impl Accumulator {
             (Self::Items(items), _) => write_integer(items.distinct(), to),
             (Self::DistinctSketch(sketch), _) => write_integer(sketch.estimate(), to),
             (Self::Samples(samples), Function::Quantile { q, .. }) => write_number(samples.quantile(q), to),
+            (Self::First(endpoint) | Self::Last(endpoint), _) => Endpoint::write(endpoint.as_ref(), to),
+            (Self::Spread(spread), _) => write_number(spread.deviation(), to),
+            (Self::WeightedItems(items), Function::WeightedTop { k }) => items.write_top(k as usize, to),
             _ => unreachable!("an accumulator is read for its own function"),
         }
     }

@@ -1,5 +1,9 @@
 //! An aggregate over a changing set of panes, so that the next overlapping window costs only the difference.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::endpoint::Endpoint;
 use super::samples::Samples;
 use super::{Accumulator, write_number};
 use crate::config::Function;
@@ -9,6 +13,8 @@ pub enum Rolling {
     Invertible(Accumulator),
     /// The samples are each pane's least or greatest value.
     Extremes(Samples),
+    /// So many panes have each of these as their first or last.
+    Endpoints(BTreeMap<Endpoint, usize>),
     /// A HyperLogLog cannot forget, so the panes are merged for each read.
     Merged,
 }
@@ -18,7 +24,11 @@ impl Rolling {
         match function {
             Function::Min | Function::Max => Rolling::Extremes(Samples::default()),
             Function::Distinct { sketch: Some(_) } => Rolling::Merged,
+            Function::First | Function::Last => Rolling::Endpoints(BTreeMap::new()),
             Function::Count
+            | Function::Formula
+            | Function::Stddev
+            | Function::WeightedTop { .. }
             | Function::Sum
             | Function::Mean
             | Function::Distinct { sketch: None }
@@ -33,6 +43,9 @@ impl Rolling {
             (Rolling::Extremes(all), Accumulator::Min(Some(value)) | Accumulator::Max(Some(value))) => {
                 all.add(*value, 1);
             }
+            (Rolling::Endpoints(all), Accumulator::First(Some(one)) | Accumulator::Last(Some(one))) => {
+                *all.entry(one.clone()).or_default() += 1;
+            }
             _ => {}
         }
     }
@@ -45,14 +58,21 @@ impl Rolling {
             (Rolling::Invertible(A::Items(items)), A::Items(less)) => items.subtract(less),
             (Rolling::Invertible(A::Samples(samples)), A::Samples(less)) => samples.subtract(less),
             (Rolling::Extremes(all), A::Min(Some(value)) | A::Max(Some(value))) => all.remove(*value, 1),
+            (Rolling::Invertible(A::Spread(spread)), A::Spread(less)) => spread.subtract(less),
+            (Rolling::Invertible(A::WeightedItems(items)), A::WeightedItems(less)) => items.subtract(less),
+            (Rolling::Endpoints(all), A::First(Some(one)) | A::Last(Some(one))) => match all.entry(one.clone()) {
+                Entry::Occupied(mut panes) if *panes.get() > 1 => *panes.get_mut() -= 1,
+                Entry::Occupied(panes) => _ = panes.remove(),
+                Entry::Vacant(_) => unreachable!("only what has entered leaves"),
+            },
             (Rolling::Invertible(_), _) => unreachable!("an invertible aggregate is subtracted above"),
-            (Rolling::Extremes(_) | Rolling::Merged, _) => {}
+            (Rolling::Extremes(_) | Rolling::Endpoints(_) | Rolling::Merged, _) => {}
         }
     }
 
     /// Merges `more` into a pane that has entered.
     pub fn grow(&mut self, pane: &mut Accumulator, more: Accumulator) {
-        if let Rolling::Extremes(_) = self {
+        if let Rolling::Extremes(_) | Rolling::Endpoints(_) = self {
             self.leave(pane);
             pane.absorb(more);
             self.enter(pane);
@@ -72,6 +92,10 @@ impl Rolling {
             Rolling::Extremes(all) => {
                 write_number(if function == Function::Min { all.least() } else { all.most() }, to)
             }
+            Rolling::Endpoints(all) => Endpoint::write(
+                if function == Function::First { all.keys().next() } else { all.keys().next_back() },
+                to,
+            ),
             Rolling::Merged => {
                 let mut total = Accumulator::new(function);
                 panes().for_each(|pane| total.merge(pane));
@@ -84,6 +108,7 @@ impl Rolling {
         match self {
             Rolling::Invertible(total) => total.heap_bytes(),
             Rolling::Extremes(all) => all.heap_bytes(),
+            Rolling::Endpoints(all) => 480 + all.len() * 72,
             Rolling::Merged => 0,
         }
     }

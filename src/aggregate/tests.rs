@@ -15,7 +15,7 @@ fn result(function: Function, operands: &[Operand], group: usize) -> String {
     for operands in operands.chunks(group) {
         let mut part = Accumulator::new(function);
         for operand in operands {
-            part.add(operand);
+            part.add(operand, Time::MIN);
         }
         total.absorb(postcard::from_bytes(&postcard::to_stdvec(&part).unwrap()).unwrap());
     }
@@ -100,5 +100,29 @@ fn a_bin_holds_its_values_and_its_middle_is_near_them() {
         let (least, most) = bins.bounds(bins.of(value));
         assert!((least..=most).contains(&value));
         assert!((bins.middle(bins.of(value)) - value).abs() <= 0.01 * value.abs());
+    }
+}
+
+#[test]
+fn a_deviation_loses_no_digit_of_large_close_numbers_and_never_depends_on_the_grouping() {
+    for group in 1..5 {
+        let deviation = |texts: &[&str]| result(Function::Stddev, &amounts(texts), group);
+        assert_eq!(deviation(&["7"]), "null");
+        assert_eq!(deviation(&["1", "2", "3"]), "1");
+        assert_eq!(deviation(&["1700000000000.25", "1700000000000.5", "1700000000000.75"]), "0.25");
+        assert_eq!(deviation(&["18446744073709551611", "18446744073709551613", "18446744073709551615"]), "2");
+        assert_eq!(deviation(&["9000000000000000001"; 9]), "0");
+        assert_eq!(deviation(&["1", "1.000000000000000001", "1.000000000000000002"]), "1e-18");
+        for (values, exact) in [(["-1e280", "0", "1e280"], 1e280), (["1e-200", "2e-200", "3e-200"], 1e-200)] {
+            assert!((deviation(&values).parse::<f64>().unwrap() / exact - 1.0).abs() < 1e-15, "{values:?}");
+        }
+    }
+    let random = &mut fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let (size, places) = (random.u32(1..63), random.usize(0..18));
+        let text = |_| format!("{}.{:0places$}", random.i64(..) >> size, random.u64(..10_u64.pow(places as u32)));
+        let texts: Vec<_> = (0..12).map(text).collect();
+        let operands = amounts(&Vec::from_iter(texts.iter().map(String::as_str)));
+        assert_eq!(result(Function::Stddev, &operands, 12), result(Function::Stddev, &operands, 5), "{texts:?}");
     }
 }

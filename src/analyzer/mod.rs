@@ -15,6 +15,7 @@
 //! ```
 
 mod backend;
+mod breakdown;
 mod fence;
 mod kinds;
 mod query;

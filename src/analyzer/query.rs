@@ -44,19 +44,10 @@ impl Analyzer {
     pub async fn query(&self, question: &Question) -> Result<Answer> {
         let inner = &*self.0;
         inner.check(question)?;
-        // A rolling window over one key needs nothing from the fence first, so both go in one round trip.
-        let (before, (from, to)) = match question.when {
-            When::At(at) => (None, inner.rolling(at.unwrap_or_else(Time::now))),
-            When::Latest => {
-                let state = self.state().await?;
-                (Some(state), inner.rolling(state.just_after(state.latest)))
-            }
-            When::Between(from, to) => {
-                let state = self.state().await?;
-                (Some(state), inner.between(from, to, state).await?)
-            }
-        };
-        before.map_or(Ok(()), |state| inner.ensure_kept(from, state))?;
+        if question.is_broken_down() {
+            return Err(Error::Invalid("this question has many answers; ask it through `query_each`".into()));
+        }
+        let (from, to) = self.range(question).await?;
         let scope = Scope { question, from, to, cells: inner.cells(question, from, to).await? };
         let (value, mut state) = tokio::try_join!(inner.kind.read(&inner.redis, &scope), self.state())?;
         let keys = if question.key.is_none() { Some(inner.kind.count_keys(&inner.redis, &scope).await?) } else { None };
@@ -70,6 +61,20 @@ impl Analyzer {
             .filter(|latest| *latest < from)
             .map(|latest| format!("the newest event is at {latest}; try --at latest"));
         Ok(Answer { key: question.key.clone(), from, to, value, keys, hint })
+    }
+
+    pub(super) async fn range(&self, question: &Question) -> Result<(Time, Time)> {
+        let inner = &*self.0;
+        // A rolling window needs nothing from the fence first, so for one key both go in one round trip.
+        if let When::At(at) = question.when {
+            return Ok(inner.rolling(at.unwrap_or_else(Time::now)));
+        }
+        let state = self.state().await?;
+        let (from, to) = match question.when {
+            When::Between(from, to) => inner.between(from, to, state).await?,
+            _ => inner.rolling(state.just_after(state.latest)),
+        };
+        inner.ensure_kept(from, state).map(|()| (from, to))
     }
 
     pub(crate) async fn state(&self) -> Result<State> {
@@ -110,6 +115,9 @@ impl Inner {
             Question { q: Some(q), .. } if q.is_nan() => "needs a number from 0 to 1 as --q",
             Question { q: Some(_), .. } if kind != AnalyzerKind::Quantile => "is no quantile; leave --q out",
             Question { item: Some(_), .. } if kind != AnalyzerKind::Topk => "is no topk; leave --item out",
+            Question { key: Some(_), is_by_key: true, .. } => {
+                "is asked for one key and for each; leave --key or --by-key out"
+            }
             Question { key: Some(key), .. } if self.settings.key.is_none() && key != crate::effect::ONLY_KEY => {
                 "has no `key`, so its one key is \"all\""
             }
@@ -141,7 +149,7 @@ impl Inner {
         Ok(self.widen(start.min(end), end))
     }
 
-    fn ensure_kept(&self, from: Time, state: State) -> Result<()> {
+    pub(super) fn ensure_kept(&self, from: Time, state: State) -> Result<()> {
         let (name, keep) = (&self.settings.name, self.settings.keep);
         if let Some(kept) = state.kept_from.filter(|kept| from < *kept) {
             return Err(Error::NotKept(format!(
@@ -163,7 +171,7 @@ impl Inner {
         Ok(starts.into_iter().map(Time::from_millis).collect())
     }
 
-    async fn cells(&self, question: &Question, from: Time, to: Time) -> Result<Vec<(Time, CompactString)>> {
+    pub(super) async fn cells(&self, question: &Question, from: Time, to: Time) -> Result<Vec<(Time, CompactString)>> {
         let (bucket, first) = (self.settings.bucket, from.floor(self.settings.bucket));
         let Some(key) = question.key.as_deref() else { return self.all_cells(first, to).await };
         let buckets: Vec<Time> = if to - from <= self.settings.keep {

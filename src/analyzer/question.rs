@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum When {
@@ -18,11 +18,13 @@ pub struct Question {
     pub(crate) key: Option<String>,
     pub(crate) q: Option<f64>,
     pub(crate) item: Option<String>,
+    pub(crate) step: Option<Span>,
+    pub(crate) is_by_key: bool,
 }
 
 impl Question {
     fn new(when: When) -> Question {
-        Question { when, key: None, q: None, item: None }
+        Question { when, key: None, q: None, item: None, step: None, is_by_key: false }
     }
 
     /// The rolling window that ends now.
@@ -58,6 +60,20 @@ impl Question {
     /// One top-K item's score and rank, whatever that is.
     pub fn item(self, item: impl Into<String>) -> Question {
         Question { item: Some(item.into()), ..self }
+    }
+
+    /// Asks [`Analyzer::query_each`](super::Analyzer::query_each) for one answer for each step of the range, which covers that step alone.
+    pub fn step(self, step: Span) -> Question {
+        Question { step: Some(step), ..self }
+    }
+
+    /// Asks [`Analyzer::query_each`](super::Analyzer::query_each) for one answer for each key that has data in the range.
+    pub fn by_key(self) -> Question {
+        Question { is_by_key: true, ..self }
+    }
+
+    pub(crate) fn is_broken_down(&self) -> bool {
+        self.step.is_some() || self.is_by_key
     }
 }
 

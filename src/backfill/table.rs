@@ -54,7 +54,7 @@ impl Table {
     /// The last time whose events can be left out if the table is to have all that holds `time` or comes after it.
     pub(super) fn unneeded_until(&self, time: Time) -> Time {
         let first = match &self.kind {
-            TableKind::Window(assigner) => assigner.start_of(assigner.end_after(time)),
+            TableKind::Window(assigner) => assigner.first_cause(time),
             TableKind::Series => time,
         };
         first
@@ -66,7 +66,7 @@ impl Table {
     pub(super) fn complete_after(&self, time: Time) -> Time {
         match &self.kind {
             TableKind::Window(Assigner::Session(gap)) => time + *gap,
-            TableKind::Window(assigner) => assigner.start_of(assigner.end_after(assigner.extent(time).to)),
+            TableKind::Window(assigner) => assigner.start_of(assigner.end_after(assigner.last_end(time))),
             TableKind::Series => time.next(),
         }
     }

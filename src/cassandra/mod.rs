@@ -1,5 +1,6 @@
 //! Cassandra: the session, the schema, and the publishers' snapshots. The time series is built on this.
 
+mod by_key;
 mod coverage;
 mod failure;
 mod schema;

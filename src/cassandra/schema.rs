@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Cassandra, TableName, TablePlan};
 use crate::config::{Replication, Series, Stream, Window};
+use crate::effect::Layout;
 use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
@@ -70,7 +71,7 @@ impl Cassandra {
         }))
     }
 
-    async fn has_table(&self, table: &str) -> Result<bool> {
+    pub(super) async fn has_table(&self, table: &str) -> Result<bool> {
         let cql = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = ? AND table_name = ?";
         Ok(!self.select::<(String,)>(cql.into(), (&self.keyspace, table)).await?.is_empty())
     }
@@ -84,7 +85,7 @@ impl Cassandra {
         Ok(())
     }
 
-    async fn create_table(&self, plan: &TablePlan) -> Result<()> {
+    pub(super) async fn create_table(&self, plan: &TablePlan) -> Result<()> {
         // Nodes can disagree for long, as in an upgrade, and a start that creates nothing need not wait for them.
         if self.has_table(&plan.name).await? {
             return self.await_loaded(&plan.name).await;
@@ -145,7 +146,10 @@ impl Cassandra {
         let snapshots = TablePlan::snapshots();
         self.define(&snapshots.name, "{}").await?;
         self.create_table(&snapshots).await?;
-        self.create_tables(&TableName::window(&window.name), &window.definition(stream), false).await
+        let table = TableName::window(&window.name);
+        self.define_by_key(&table, Layout::of_results(&window.shape)).await?;
+        self.create_tables(&table, &window.definition(stream), false).await?;
+        self.create_by_key(&table).await
     }
 
     /// Makes both tables, or refuses if they were made for another definition. That is stored first, so that no
@@ -157,7 +161,7 @@ impl Cassandra {
     }
 
     /// Returns the definition that stands: the one that was there, or else this one.
-    async fn define(&self, name: &str, definition: &str) -> Result<String> {
+    pub(super) async fn define(&self, name: &str, definition: &str) -> Result<String> {
         if let Some(stored) = self.stored(name).await? {
             return Ok(stored);
         }
@@ -169,7 +173,7 @@ impl Cassandra {
         self.stored(name).await?.ok_or_else(|| self.failed("a definition was not stored"))
     }
 
-    async fn stored(&self, name: &str) -> Result<Option<String>> {
+    pub(super) async fn stored(&self, name: &str) -> Result<Option<String>> {
         let cql = format!("SELECT version, definition FROM {} WHERE name = ?", self.qualified("definitions"));
         match self.select::<(i32, String)>(cql, (name,)).await?.pop() {
             Some((version, _)) if version != FORMAT_VERSION => Err(Error::Refused(format!(
@@ -192,11 +196,17 @@ impl Cassandra {
         if self.definition(table).await?.is_none() {
             return Ok(());
         }
-        for name in [&table.rows, &table.buckets] {
-            self.run(format!("DROP TABLE IF EXISTS {}", self.qualified(name)), ()).await?;
+        let by_key = table.by_key().rows;
+        for name in [&by_key, &table.rows, &table.buckets] {
+            if self.has_table(name).await? {
+                self.run(format!("DROP TABLE IF EXISTS {}", self.qualified(name)), ()).await?;
+            }
         }
-        self.run(format!("DELETE FROM {} WHERE name = ? IF EXISTS", self.qualified("definitions")), (&table.rows,))
-            .await
+        for name in [&by_key, &table.rows] {
+            self.run(format!("DELETE FROM {} WHERE name = ? IF EXISTS", self.qualified("definitions")), (name,))
+                .await?;
+        }
+        Ok(())
     }
 
     /// Drops every table that Tidemark made. The keyspace stays, because it may hold others.

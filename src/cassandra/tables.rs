@@ -14,6 +14,8 @@ pub struct TableName {
     pub buckets: String,
     /// The `name` under which the table `buckets` lists the buckets that hold large rows.
     pub sizes: String,
+    /// Whether a partition's rows are in order of id, and only then of time.
+    pub is_by_id: bool,
     kind: &'static str,
     name: String,
 }
@@ -30,7 +32,21 @@ impl TableName {
     fn new(kind: &'static str, name: &str) -> TableName {
         let (rows, buckets) = (table_name(kind, name), table_name(&format!("buckets_{kind}"), name));
         let sizes = format!("{rows} sizes");
-        TableName { label: format!("{kind} `{name}`"), rows, buckets, sizes, kind, name: name.to_owned() }
+        TableName {
+            label: format!("{kind} `{name}`"),
+            rows,
+            buckets,
+            sizes,
+            is_by_id: false,
+            kind,
+            name: name.to_owned(),
+        }
+    }
+
+    /// Names the second copy of a window's results. Its buckets are listed in the same index.
+    pub fn by_key(&self) -> TableName {
+        let rows = table_name(&format!("by_key_{}", self.kind), &self.name);
+        TableName { sizes: format!("{rows} sizes"), rows, is_by_id: true, ..self.clone() }
     }
 
     pub fn ensure_unchanged(&self, stored: &str, wanted: &Value) -> Result<()> {
@@ -70,12 +86,17 @@ impl TablePlan {
 
     pub fn rows(table: &TableName, is_packed: bool) -> TablePlan {
         let item = if is_packed { "blob" } else { "text" };
+        let order = if table.is_by_id { "id, time" } else { "time, id" };
         let columns = format!(
-            "idx text, bucket timestamp, shard smallint, time timestamp, id text, item {item}, PRIMARY KEY ((idx, bucket, shard), time, id)"
+            "idx text, bucket timestamp, shard smallint, time timestamp, id text, item {item}, PRIMARY KEY ((idx, bucket, shard), {order})"
         );
         // Files that follow one another in time gain little from being merged early, and 16 halves how often a row is.
         let options = "compaction = {'class': 'TimeWindowCompactionStrategy', 'min_threshold': 16}";
         TablePlan::new(&table.rows, &columns, options)
+    }
+
+    pub fn by_key(window: &TableName) -> TablePlan {
+        TablePlan::rows(&window.by_key(), false)
     }
 
     /// An index value may be empty, and a partition key of one column may not.
@@ -91,7 +112,8 @@ impl TablePlan {
         let own =
             tables.flat_map(|(table, is_packed)| [TablePlan::rows(&table, is_packed), TablePlan::buckets(&table)]);
         let snapshots = (!config.windows.is_empty()).then(TablePlan::snapshots);
-        [TablePlan::definitions()].into_iter().chain(snapshots).chain(own).collect()
+        let by_key = config.windows.keys().map(|name| TablePlan::by_key(&TableName::window(name)));
+        [TablePlan::definitions()].into_iter().chain(snapshots).chain(own).chain(by_key).collect()
     }
 
     pub fn cql(&self, keyspace: &str) -> String {

@@ -7,7 +7,7 @@ use crate::effect::Topic;
 use crate::format::Journal;
 use crate::kafka::{Broker, OffsetSpec};
 use crate::query::Queries;
-use crate::time::Time;
+use crate::time::{Span, Time};
 use crate::worker::{all_groups, partial_partitions};
 use crate::{Error, Result};
 
@@ -119,6 +119,25 @@ async fn void_open_windows(queries: &Queries, window: &str) -> Result<()> {
     kafka.write_journal(vec![Journal::window_dropped(window, &ends)]).await
 }
 
+/// Kafka cannot delete one window's records, and their keys may be people.
+async fn say_what_topics_hold(Queries { config, kafka, .. }: &Queries) -> Result<()> {
+    let topics =
+        [(Topic::Results, "results"), (Topic::Late, "corrections and too-late events"), (Topic::Alerts, "alerts")];
+    for (topic, records) in topics {
+        let name = topic.name(&config.name);
+        if kafka.describe(std::slice::from_ref(&name)).await?[0].is_none() {
+            continue;
+        }
+        let until = match kafka.retention(&name).await? {
+            Some(retention) => format!("until about {}", (Time::now() + retention).ceil(Span::from_seconds(1))),
+            None if topic == Topic::Results => "for ever; it deletes by age once every window has a `ttl`".into(),
+            None => "for ever".into(),
+        };
+        tracing::info!("the topic {name} still holds its {records}, {until}");
+    }
+    Ok(())
+}
+
 impl Deletion {
     pub async fn run(self, queries: &Queries) -> Result<()> {
         let config = &queries.config;
@@ -161,6 +180,9 @@ impl Deletion {
             }
         }
         tracing::info!("dropped {label}");
+        if matches!(self.what, DropTarget::Window { .. }) && has_run(queries).await? {
+            say_what_topics_hold(queries).await?;
+        }
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use comfy_table::{ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use crate::event::commands_a_terminal;
+use crate::sheet::{Row, csv_record};
 use crate::{Error, Result};
 
 pub struct Output {
@@ -58,6 +59,11 @@ impl Output {
             fields: T,
         }
         self.json_text(&serde_json::to_vec(&Line { kind, fields }).expect("plain data has a JSON form"))
+    }
+
+    pub fn csv(&mut self, row: Row) -> Result<()> {
+        let record = csv_record(row);
+        self.say(&if self.is_terminal { printable(&record) } else { Cow::from(&record) })
     }
 
     /// A line of the program's own words.

@@ -79,7 +79,9 @@ impl Provision {
         let claims = config.streams.values().filter(|stream| stream.dedupe.is_some()).map(|stream| {
             grant(&["Delete"], format!("--topic {}", Topic::Claims(0).of_stream(&config.name, &stream.name)))
         });
-        TopicPlan::own(config).into_iter().map(create).chain(inputs).chain(grants).chain(claims).collect()
+        let has_ttl = config.windows.values().any(|window| window.ttl.is_some());
+        let ttl = has_ttl.then(|| grant(&["AlterConfigs"], format!("--topic {}", Topic::Results.name(&config.name))));
+        TopicPlan::own(config).into_iter().map(create).chain(inputs).chain(grants).chain(claims).chain(ttl).collect()
     }
 
     fn cassandra(&self, config: &Config) -> Vec<String> {

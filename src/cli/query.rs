@@ -1,14 +1,13 @@
 //! `tidemark query`.
 
 use futures::TryStreamExt;
-use indexmap::IndexMap;
-use serde_json::value::RawValue;
 
 use super::output::{Output, or_dash, printable};
 use crate::Result;
 use crate::analyzer::{Answer, Value};
-use crate::query::{AnalyzerQuery, Listing, Queries, SeriesQuery, WindowQuery, write_item};
+use crate::query::{AnalyzerQuery, Format, Listing, Page, Queries, SeriesQuery, WindowQuery, write_item};
 use crate::series::Item;
+use crate::sheet::{Row, answer_rows};
 
 pub const TIMES: &str = "A time T is RFC 3339, a date, epoch digits, `now`, or relative such as -15m. \
     With no offset it is in UTC, or in the window's `time_zone` if it has one.";
@@ -44,36 +43,58 @@ impl Query {
     pub async fn run(self, queries: &Queries) -> Result<()> {
         let mut output = Output::new();
         match self {
-            Query::Series { name, query } if output.is_terminal => {
-                let row = |item: &Item| vec![item.time.to_string(), item.id.clone(), item.json.clone()];
-                show(queries.series(&name, &query).await?, query.page.limit, &["time", "id", "item"], row, &mut output)
-                    .await
-            }
-            Query::Series { name, query } => print(queries.series(&name, &query).await?, write_item, &mut output).await,
-            Query::Window { name, query } if output.is_terminal => {
-                let listing = queries.window(&name, &query).await?;
-                let values = queries.config.windows[&name].values.keys().map(String::as_str);
-                let header: Vec<&str> = RESULT_COLUMNS.into_iter().chain(values).collect();
-                show(listing, query.page.limit, &header, |item| result_row(&item.json).unwrap_or_default(), &mut output)
-                    .await
+            Query::Series { name, query } => {
+                list(queries.series(&name, &query).await?, &query.page, write_item, &mut output).await
             }
             Query::Window { name, query } => {
-                print(queries.window(&name, &query).await?, |item, to| to.push_str(&item.json), &mut output).await
+                list(queries.window(&name, &query).await?, &query.page, |item, to| to.push_str(&item.json), &mut output)
+                    .await
             }
-            Query::Analyzer { name, query } => answer(&queries.analyzer(&name, &query).await?, &mut output),
+            Query::Analyzer { name, query } => {
+                let answers = queries.analyzer(&name, &query).await?;
+                answers.iter().flat_map(|answer| &answer.hint).for_each(|hint| tracing::info!("{hint}"));
+                let mut rows = answer_rows(&answers, queries.analyzer_named(&name)?.is_ranking());
+                match chosen(query.format, &output) {
+                    Format::Csv => rows.try_for_each(|row| output.csv(row)),
+                    Format::Json => answers.iter().try_for_each(|answer| {
+                        output.json_text(&serde_json::to_vec(answer).expect("plain data has a JSON form"))
+                    }),
+                    Format::Table if query.has_one_answer() => show_answer(&answers[0], &mut output),
+                    Format::Table => output.table(&shown(rows.next().unwrap_or_default()), rows.map(shown)),
+                }
+            }
         }?;
         output.flush()
     }
 }
 
-async fn print(listing: Listing, write: fn(&Item, &mut String), output: &mut Output) -> Result<()> {
+fn chosen(format: Option<Format>, output: &Output) -> Format {
+    format.unwrap_or(if output.is_terminal { Format::Table } else { Format::Json })
+}
+
+fn shown(row: Row) -> Vec<String> {
+    row.into_iter().map(|cell| cell.unwrap_or_else(|| "null".into())).collect()
+}
+
+async fn list(listing: Listing, page: &Page, write_json: fn(&Item, &mut String), output: &mut Output) -> Result<()> {
+    let format = chosen(page.format, output);
+    if format == Format::Table {
+        return show(listing, page.limit, output).await;
+    }
     let (Listing { mut items, hint_if_empty: mut hint, warning }, mut line) = (listing, String::new());
     warning.inspect(|warning| tracing::warn!("{warning}"));
+    if format == Format::Csv {
+        output.csv(items.columns.header())?;
+    }
     while let Some(item) = items.try_next().await? {
         hint = None;
-        line.clear();
-        write(&item, &mut line);
-        output.json_text(line.as_bytes())?;
+        if format == Format::Csv {
+            output.csv(items.columns.row(&item)?)?;
+        } else {
+            line.clear();
+            write_json(&item, &mut line);
+            output.json_text(line.as_bytes())?;
+        }
     }
     hint.iter().for_each(|hint| tracing::info!("{hint}"));
     Ok(())
@@ -82,14 +103,14 @@ async fn print(listing: Listing, write: fn(&Item, &mut String), output: &mut Out
 async fn show(
     Listing { mut items, hint_if_empty, warning }: Listing,
     limit: Option<u64>,
-    header: &[&str],
-    row: fn(&Item) -> Vec<String>,
     output: &mut Output,
 ) -> Result<()> {
+    let columns = items.columns.clone();
     let (mut tables, mut count) = ((&mut items).try_chunks(TABLE_ROWS), 0);
     while let Some(items) = tables.try_next().await.map_err(|error| error.1)? {
         count += items.len() as u64;
-        output.table(header, items.iter().map(row))?;
+        let rows = items.iter().map(|item| columns.row(item).map(shown)).collect::<Result<Vec<_>>>()?;
+        output.table(&shown(columns.header()), rows)?;
         output.flush()?;
     }
     warning.inspect(|warning| tracing::warn!("{warning}"));
@@ -101,21 +122,7 @@ async fn show(
     }
 }
 
-const RESULT_COLUMNS: [&str; 5] = ["start", "end", "key", "kind", "revision"];
-
-/// Values stay as their JSON text, so no digit of a large sum is lost.
-fn result_row(json: &str) -> Option<Vec<String>> {
-    let record: IndexMap<String, &RawValue> = serde_json::from_str(json).ok()?;
-    let values: IndexMap<String, &RawValue> = serde_json::from_str(record.get("values")?.get()).ok()?;
-    let cells = RESULT_COLUMNS.iter().filter_map(|column| record.get(*column)).chain(values.values());
-    Some(cells.map(|cell| serde_json::from_str(cell.get()).unwrap_or_else(|_| cell.get().to_owned())).collect())
-}
-
-fn answer(answer: &Answer, output: &mut Output) -> Result<()> {
-    answer.hint.iter().for_each(|hint| tracing::info!("{hint}"));
-    if !output.is_terminal {
-        return output.json_text(&serde_json::to_vec(answer).expect("plain data has a JSON form"));
-    }
+fn show_answer(answer: &Answer, output: &mut Output) -> Result<()> {
     let key = answer.key.clone().unwrap_or_else(|| format!("all {} keys", answer.keys.unwrap_or(0)));
     let value = match &answer.value {
         Value::Top(top) => {

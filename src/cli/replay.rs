@@ -3,7 +3,7 @@
 use super::input::Source;
 use super::output::Output;
 use crate::config::Stream;
-use crate::effect::{RecordWriter, RejectedEvent};
+use crate::effect::{RecordWriter, RejectedEvent, alert_record};
 use crate::ingest::by_line;
 use crate::offline::{EventViewer, Replay, Replayed};
 use crate::position::Offset;
@@ -26,6 +26,12 @@ impl Printer {
                 Replayed::TooLate(json) => json,
             };
             self.failure = self.output.json_text(json).err();
+        }
+        if let Replayed::Result(result) = &replayed {
+            for change in result.alerts {
+                let outcome = self.output.json_text(alert_record(result, change).as_bytes());
+                self.failure = self.failure.take().or(outcome.err());
+            }
         }
     }
 

@@ -23,6 +23,8 @@ enum OutputTopic {
     Results,
     /// Unusable records
     Dead,
+    /// Alerts that are raised and withdrawn
+    Alerts,
 }
 
 #[derive(clap::Args)]
@@ -42,6 +44,7 @@ impl Watch {
             OutputTopic::Late => Topic::Late,
             OutputTopic::Results => Topic::Results,
             OutputTopic::Dead => Topic::Dead,
+            OutputTopic::Alerts => Topic::Alerts,
         };
         let partitions =
             TopicMetadata::all_partitions(&queries.kafka.topics(&[topic.name(&queries.config.name)]).await?);

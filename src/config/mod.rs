@@ -1,5 +1,6 @@
 //! The TOML file, checked. A [`Config`] that exists is valid: every name resolves and every default is filled in.
 
+mod alert;
 mod analyzer;
 mod computed;
 mod definition;
@@ -10,6 +11,7 @@ mod moments;
 mod names;
 mod series;
 mod services;
+mod shape;
 mod source;
 mod stream;
 mod time_format;
@@ -23,21 +25,24 @@ use std::path::Path;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+pub use alert::Alert;
 pub use analyzer::{Analyzer, AnalyzerKind};
 pub use computed::ComputedFields;
 pub use definition::ensure_unchanged;
-pub use expression::{Expression, Operation};
+pub use expression::{Expression, Operation, PortableExpression};
 pub use filter::{Comparison, Condition, Filter, Literal};
 pub use moments::{Reach, Start};
-pub use names::{TOPIC_SUFFIXES, is_name, table as table_name};
+pub use names::{ALERTS_SUFFIX, TOPIC_SUFFIXES, is_name, table as table_name};
 pub use series::{Series, Ttl};
 pub use services::{Cassandra, Consistency, Http, Kafka, Redis, Replication, Tls, Worker};
+pub use shape::{GridShape, Shape};
 pub use stream::{Stream, TimeSettings, TimeUnit};
 pub use time_format::TimeFormat;
 pub use values::{Fraction, Function, Value};
 pub use web_service::WebService;
-pub use window::{Corrections, Shape, Window};
+pub use window::{Corrections, Window};
 
+use crate::time::Span;
 use crate::{Error, Result};
 use stream::named_zone;
 
@@ -49,12 +54,14 @@ pub struct Config {
     pub(crate) cassandra: Cassandra,
     pub(crate) redis: Redis,
     pub(crate) registry: Option<WebService>,
+    pub(crate) alertmanager: Option<WebService>,
     pub(crate) http: Http,
     pub(crate) worker: Worker,
     pub(crate) streams: IndexMap<String, Stream>,
     pub(crate) series: IndexMap<String, Series>,
     pub(crate) windows: IndexMap<String, Window>,
     pub(crate) analyzers: IndexMap<String, Analyzer>,
+    pub(crate) alerts: IndexMap<String, Alert>,
 }
 
 /// The keys of the file. It is private, so that no [`Config`] can be made without its checks.
@@ -69,6 +76,7 @@ struct UncheckedConfig {
     #[serde(default)]
     redis: Redis,
     registry: Option<WebService>,
+    alertmanager: Option<WebService>,
     #[serde(default)]
     http: Http,
     #[serde(default)]
@@ -81,6 +89,8 @@ struct UncheckedConfig {
     windows: IndexMap<String, Window>,
     #[serde(default, rename = "analyzer")]
     analyzers: IndexMap<String, Analyzer>,
+    #[serde(default, rename = "alert")]
+    alerts: IndexMap<String, Alert>,
 }
 
 impl Config {
@@ -109,6 +119,11 @@ impl Config {
         !self.analyzers.is_empty()
     }
 
+    /// Returns how long the results topic must keep a record, if every window has a `ttl`.
+    pub(crate) fn longest_ttl(&self) -> Option<Span> {
+        self.windows.values().map(|window| window.ttl).collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
     pub(crate) fn keyspace(&self) -> String {
         self.cassandra.keyspace.clone().unwrap_or_else(|| names::cql(&self.name))
     }
@@ -124,7 +139,7 @@ impl Config {
 
     /// Whether any of the stream's expressions reads something that only a Kafka record has.
     pub(crate) fn reads_record(&self, stream: &Stream) -> bool {
-        let filters = self.windows_of(stream).map(|window| &window.filter);
+        let filters = self.windows_of(stream).flat_map(Window::filters);
         let mut filters = filters.chain(self.series_of(stream).map(|series| &series.filter)).chain([&stream.filter]);
         stream.fields.reads_record() || filters.any(Filter::reads_record)
     }

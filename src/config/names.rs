@@ -8,11 +8,14 @@ use super::{Config, WebService};
 /// The longest keyspace or table name that every Cassandra accepts.
 const LONGEST: usize = 48;
 
-/// How far each has come must fit the 4 KiB that a broker stores with an offset.
+/// How far each backfill, or each window with alerts, has come must fit the 4 KiB that a broker stores with an offset.
 const MAX_BACKFILLS: usize = 100;
+const MAX_WINDOWS_WITH_ALERTS: usize = 40;
 
 /// What follows the deployment's name in each topic that it writes.
 pub const TOPIC_SUFFIXES: [&str; 5] = ["results", "late", "dead", "partials", "journal"];
+/// Only a deployment with alerts writes this one.
+pub const ALERTS_SUFFIX: &str = "alerts";
 
 /// The path of the key at fault, and the cause.
 type Problem = (Vec<String>, String);
@@ -67,8 +70,8 @@ pub fn resolve(config: &mut Config, folder: &Path) -> Result<(), Problem> {
     if config.redis.url.len() > 1 && !config.redis.cluster {
         return problem(&["redis", "url"], "several URLs are the nodes of a cluster; set cluster = true, or keep one");
     }
-    if let Some(Err(cause)) = config.registry.as_ref().map(WebService::check) {
-        return problem(&["registry"], cause);
+    for (table, service) in [("registry", &config.registry), ("alertmanager", &config.alertmanager)] {
+        service.as_ref().map_or(Ok(()), WebService::check).or_else(|cause| problem(&[table], cause))?;
     }
     if config.streams.is_empty() {
         return problem(&[], "there is no stream; add a table such as [stream.views] with topics = [\"page-views\"]");
@@ -100,6 +103,9 @@ pub fn resolve(config: &mut Config, folder: &Path) -> Result<(), Problem> {
     };
     for (name, window) in &mut config.windows {
         window.name = link("window", name, &mut window.stream)?;
+        window
+            .check_formulas()
+            .or_else(|(value, cause)| problem(&["window", name, "values", value, "formula"], cause))?;
     }
     for (name, series) in &mut config.series {
         series.name = link("series", name, &mut series.stream)?;
@@ -126,6 +132,39 @@ pub fn resolve(config: &mut Config, folder: &Path) -> Result<(), Problem> {
             return problem(&["analyzer", name, "prefix"], cause);
         }
         roots.push((root, name));
+    }
+    link_alerts(config)
+}
+
+/// Gives each window its alerts.
+fn link_alerts(Config { name, streams, alerts, windows, .. }: &mut Config) -> Result<(), Problem> {
+    let topic = format!("{name}.{ALERTS_SUFFIX}");
+    if let Some(stream) = streams.values().find(|stream| !alerts.is_empty() && stream.topics.contains(&topic)) {
+        return problem(
+            &["stream", &stream.name, "topics"],
+            format!("alerts are written to {topic:?}; choose another `name`"),
+        );
+    }
+    for (name, alert) in alerts {
+        check_name(&["alert", name], name)?;
+        if alert.window.is_empty() && windows.len() == 1 {
+            alert.window.clone_from(&windows[0].name);
+        }
+        let known = if windows.is_empty() {
+            "a window, which you must add".into()
+        } else {
+            format!("one of {}", list(windows.keys()))
+        };
+        let Some(window) = windows.get_mut(&alert.window) else {
+            return problem(&["alert", name, "window"], format!("set `window` to {known}"));
+        };
+        alert.check(window).or_else(|cause| problem(&["alert", name, "when"], cause))?;
+        window.alerts.push((name.clone(), alert.when.clone()));
+    }
+    if windows.values().filter(|window| !window.alerts.is_empty()).count() > MAX_WINDOWS_WITH_ALERTS {
+        let cause =
+            format!("at most {MAX_WINDOWS_WITH_ALERTS} windows can have alerts; move some to another deployment");
+        return problem(&["alert"], cause);
     }
     Ok(())
 }

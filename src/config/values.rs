@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Field;
 use super::source::Form;
+use super::{Field, Filter, PortableExpression};
 
 pub const MAX_TOP_ITEMS: u32 = 1000;
 
@@ -11,8 +11,21 @@ pub const MAX_TOP_ITEMS: u32 = 1000;
 #[serde(try_from = "Form<Table>")]
 pub struct Value {
     pub function: Function,
-    /// Only a count of all events has none.
+    /// Only a formula and a count of all events have none.
     pub field: Option<Field>,
+    #[serde(rename = "where")]
+    pub filter: Option<Filter>,
+    pub weight: Option<Field>,
+    pub formula: Option<PortableExpression>,
+    /// It stands at this byte of the file.
+    #[serde(skip)]
+    pub(super) place: usize,
+}
+
+impl Value {
+    pub fn of(function: Function, field: Option<Field>) -> Value {
+        Value { function, field, filter: None, weight: None, formula: None, place: 0 }
+    }
 }
 
 /// `sketch` is the relative error that is allowed; without it the result is exact.
@@ -27,6 +40,18 @@ pub enum Function {
     Distinct { sketch: Option<Fraction> },
     Top { k: u32 },
     Quantile { q: Fraction, sketch: Option<Fraction> },
+    First,
+    Last,
+    Stddev,
+    WeightedTop { k: u32 },
+    Formula,
+}
+
+impl Function {
+    /// Returns how many items it lists, if it is a `top`.
+    pub fn top_items(self) -> Option<u32> {
+        if let Function::Top { k } | Function::WeightedTop { k } = self { Some(k) } else { None }
+    }
 }
 
 /// A number from 0 to 1, held in decimal so that 0.29 of 100 is 29.
@@ -74,6 +99,12 @@ pub struct Table {
     distinct: Option<Field>,
     top: Option<Field>,
     quantile: Option<Field>,
+    first: Option<Field>,
+    last: Option<Field>,
+    stddev: Option<Field>,
+    formula: Option<PortableExpression>,
+    r#where: Option<Filter>,
+    weight: Option<Field>,
     k: Option<u32>,
     q: Option<f64>,
     sketch: Option<f64>,
@@ -90,9 +121,9 @@ impl TryFrom<Form<Table>> for Value {
 
     fn try_from(form: Form<Table>) -> Result<Value, String> {
         const EXPECTED: &str = "a value is \"count\", or a table with one of `count`, `sum`, `min`, `max`, `mean`, \
-                                `distinct`, `top` and `quantile`, such as { sum = \"bytes\" }";
+                                `stddev`, `first`, `last`, `distinct`, `top`, `quantile` and `formula`, such as { sum = \"bytes\" }";
         let mut table = match form {
-            Form::Text(text) if text == "count" => return Ok(Value { function: Function::Count, field: None }),
+            Form::Text(text) if text == "count" => return Ok(Value::of(Function::Count, None)),
             Form::Long(table) => table,
             _ => return Err(EXPECTED.into()),
         };
@@ -102,6 +133,9 @@ impl TryFrom<Form<Table>> for Value {
             (table.min, Function::Min),
             (table.max, Function::Max),
             (table.mean, Function::Mean),
+            (table.first, Function::First),
+            (table.last, Function::Last),
+            (table.stddev, Function::Stddev),
         ];
         let mut named: Vec<_> = plain.into_iter().filter(|(field, _)| field.is_some()).collect();
         if table.distinct.is_some() {
@@ -109,8 +143,13 @@ impl TryFrom<Form<Table>> for Value {
             named.push((table.distinct, Function::Distinct { sketch }));
         }
         if table.top.is_some() {
-            named.push((table.top, Function::Top { k: top_size(table.k.take())? }));
+            let k = top_size(table.k.take())?;
+            named.push((
+                table.top,
+                if table.weight.is_some() { Function::WeightedTop { k } } else { Function::Top { k } },
+            ));
         }
+        named.extend(table.formula.as_ref().map(|_| (None, Function::Formula)));
         if table.quantile.is_some() {
             let q = table.q.take().filter(|q| (0.0..=1.0).contains(q));
             let q = Fraction::new(q.ok_or("a quantile needs `q` from 0 to 1, such as q = 0.95")?);
@@ -121,6 +160,15 @@ impl TryFrom<Form<Table>> for Value {
         if table.k.is_some() || table.q.is_some() || table.sketch.is_some() {
             return Err("`k` goes with `top`, `q` with `quantile`, and `sketch` with `distinct` or `quantile`".into());
         }
-        Ok(Value { function, field })
+        if table.weight.is_some() && function.top_items().is_none() {
+            return Err(
+                "`weight` goes with `top`; for any other value, compute a field in the stream's `fields`".into()
+            );
+        }
+        if table.r#where.is_some() && function == Function::Formula {
+            return Err("a formula reads no events; put `where` on the values that it uses, or write CASE WHEN".into());
+        }
+        let field = field.filter(|field| function != Function::Count || field.path() != "*");
+        Ok(Value { function, field, filter: table.r#where, weight: table.weight, formula: table.formula, place: 0 })
     }
 }

@@ -3,12 +3,13 @@
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+use toml::Spanned;
 
+use super::shape::Period;
 use super::source::one_or_more;
-use super::{Field, Filter, Function, Reach, Stream, Value};
+use super::{Field, Filter, Function, GridShape, PortableExpression, Reach, Shape, Stream, Value};
 use crate::time::Span;
 
-const MAX_OVERLAP: i64 = 10_000;
 const MAX_VALUES: usize = 100;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -24,20 +25,11 @@ pub struct Window {
     pub corrections: Corrections,
     pub early: Option<Span>,
     pub backfill: Option<Reach>,
+    pub ttl: Option<Span>,
+    /// These are in order of name, as stored results have them.
     pub values: IndexMap<String, Value>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Shape {
-    /// Tumbling where `every` is `size`, otherwise hopping. With a zone, both are whole days, or `every` divides both a day and `size`.
-    Grid {
-        size: Span,
-        every: Span,
-        zone: Option<String>,
-    },
-    Sliding(Span),
-    Session(Span),
+    /// Each alert on the window has its name and its condition here.
+    pub alerts: Vec<(String, PortableExpression)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,14 +43,38 @@ pub enum Corrections {
 impl Window {
     /// All that gives stored results their meaning, and so cannot change under one name.
     pub fn definition(&self, stream: &Stream) -> serde_json::Value {
-        let operands = self.values.values().flat_map(|value| &value.field);
-        let read = self.filter.fields().into_iter().chain(&stream.time).chain(&self.key).chain(operands);
+        let operands = self.values.values().flat_map(|value| value.field.iter().chain(&value.weight));
+        let read = self.filters().flat_map(Filter::fields).chain(&stream.time).chain(&self.key).chain(operands);
         let definition = serde_json::json!({
             "stream": stream.name, "time": stream.time, "where": self.filter, "kind": self.shape, "key": self.key,
             "values": self.values.iter().collect::<Vec<_>>(), "explode": stream.explode,
             "fields": stream.fields.behind(read).definition(),
         });
         super::definition::canonical(definition, &["time", "zone", "field", "sketch"])
+    }
+
+    /// Returns its own `where`, and those of its values.
+    pub fn filters(&self) -> impl Iterator<Item = &Filter> {
+        [&self.filter].into_iter().chain(self.values.values().flat_map(|value| &value.filter))
+    }
+
+    pub fn values_as_written(&self) -> Vec<(&str, &Value)> {
+        let mut values: Vec<_> = self.values.iter().map(|(name, value)| (name.as_str(), value)).collect();
+        values.sort_by_key(|(_, value)| value.place);
+        values
+    }
+
+    /// The error has the name of the value at fault.
+    pub(super) fn check_formulas(&self) -> Result<(), (&str, String)> {
+        let (names, values): (Vec<_>, Vec<_>) = self.values_as_written().into_iter().unzip();
+        for (place, value) in values.into_iter().enumerate() {
+            let check = |formula: &PortableExpression| {
+                Field::try_from(names[place].to_owned())?;
+                formula.ensure_reads_only(&names[..place], "the values above it")
+            };
+            value.formula.iter().try_for_each(check).map_err(|cause| (names[place], cause))?;
+        }
+        Ok(())
     }
 }
 
@@ -74,7 +90,7 @@ struct Hopping {
 struct Table {
     stream: String,
     r#where: Filter,
-    tumbling: Option<Span>,
+    tumbling: Option<Period>,
     hopping: Option<Hopping>,
     sliding: Option<Span>,
     session: Option<Span>,
@@ -87,62 +103,41 @@ struct Table {
     backfill: Option<Reach>,
     #[serde(deserialize_with = "super::stream::time_zone")]
     time_zone: Option<TimeZone>,
-    values: IndexMap<String, Value>,
+    offset: Option<Span>,
+    fill: Option<Span>,
+    ttl: Option<Span>,
+    values: IndexMap<String, Spanned<Value>>,
 }
 
 impl Table {
     fn shape(&self) -> Result<Shape, String> {
-        let zone = self.time_zone.as_ref().map(|zone| zone.iana_name().unwrap_or("UTC").to_owned());
-        let shape = match (self.tumbling, &self.hopping, self.sliding, self.session) {
-            (Some(size), None, None, None) => Shape::Grid { size, every: size, zone },
-            (None, Some(hop), None, None) => Shape::Grid { size: hop.size, every: hop.every, zone },
+        let mut shape = match (self.tumbling, &self.hopping, self.sliding, self.session) {
+            (Some(period), None, None, None) => Shape::Grid(GridShape::tumbling(period)),
+            (None, &Some(Hopping { size, every }), None, None) => {
+                Shape::Grid(GridShape { size, every, ..GridShape::default() })
+            }
             (None, None, Some(size), None) => Shape::Sliding(size),
             (None, None, None, Some(gap)) => Shape::Session(gap),
             _ => return Err("a window needs exactly one of `tumbling`, `hopping`, `sliding` and `session`".into()),
         };
-        let in_days = matches!(&shape, Shape::Grid { zone: Some(_), .. });
-        if self.time_zone.is_some() && !in_days {
-            return Err("`time_zone` goes with a tumbling or hopping window; remove it".into());
+        let [offset, fill] = [self.offset, self.fill].map(|span| span.filter(|span| *span > Span::ZERO));
+        let for_grids =
+            [("time_zone", self.time_zone.is_some()), ("offset", offset.is_some()), ("fill", fill.is_some())];
+        if let Shape::Grid(grid) = &mut shape {
+            grid.zone = self.time_zone.as_ref().map(|zone| zone.iana_name().unwrap_or("UTC").to_owned());
+            grid.fill = fill;
+            offset.map_or(Ok(()), |offset| grid.shift(offset))?;
+        } else if let Some((key, _)) = for_grids.into_iter().find(|(_, is_set)| *is_set) {
+            return Err(format!("`{key}` goes with a tumbling or hopping window; remove it"));
         }
         shape.check().map(|()| shape)
-    }
-}
-
-impl Shape {
-    pub fn check(&self) -> Result<(), String> {
-        let divides = |part: Span, whole: Span| whole.millis() % part.millis() == 0;
-        match self {
-            Shape::Grid { every: length, .. } | Shape::Sliding(length) | Shape::Session(length)
-                if *length <= Span::ZERO =>
-            {
-                Err("a window's length must be more than \"0s\"".into())
-            }
-            Shape::Grid { size, every, .. } if every > size => {
-                Err("`every` is longer than `size`, so some events would be in no window; swap them".into())
-            }
-            Shape::Grid { size, every, .. } if *size > every.times(MAX_OVERLAP) => {
-                Err(format!("each event would be in more than {MAX_OVERLAP} windows; make `every` longer"))
-            }
-            &Shape::Grid { size, every, zone: Some(_) }
-                if !(divides(Span::DAY, every) && divides(Span::DAY, size)
-                    || divides(every, Span::DAY) && divides(every, size)) =>
-            {
-                Err("`time_zone` aligns whole days, and lengths that divide a day, such as \"1h\"; choose one of those, \
-                     with a `size` that is a multiple of `every`, or remove `time_zone`"
-                    .into())
-            }
-            Shape::Grid { zone: Some(zone), .. } if TimeZone::get(zone).is_err() => {
-                Err(format!("this build does not know the time zone {zone:?}"))
-            }
-            _ => Ok(()),
-        }
     }
 }
 
 impl TryFrom<Table> for Window {
     type Error = String;
 
-    fn try_from(mut table: Table) -> Result<Window, String> {
+    fn try_from(table: Table) -> Result<Window, String> {
         let shape = table.shape()?;
         if table.early == Some(Span::ZERO) {
             return Err("`early` must be more than \"0s\"".into());
@@ -150,10 +145,16 @@ impl TryFrom<Table> for Window {
         if table.values.len() > MAX_VALUES {
             return Err(format!("a window has at most {MAX_VALUES} values; split it in two"));
         }
-        if table.values.is_empty() {
-            table.values.insert("count".into(), Value { function: Function::Count, field: None });
+        if table.ttl.is_some_and(|ttl| ttl < Span::from_seconds(1)) {
+            return Err("`ttl` must be at least \"1s\"; leave it out to keep results for ever".into());
         }
-        for value in table.values.values_mut() {
+        let placed =
+            |(name, value): (String, Spanned<Value>)| (name, Value { place: value.span().start, ..value.into_inner() });
+        let mut values: IndexMap<_, _> = table.values.into_iter().map(placed).collect();
+        if values.is_empty() {
+            values.insert("count".into(), Value::of(Function::Count, None));
+        }
+        for value in values.values_mut() {
             // A sliding window holds every event anyway, so a sketch would only be slower and less exact.
             if let (Shape::Sliding(_), Function::Distinct { sketch } | Function::Quantile { sketch, .. }) =
                 (&shape, &mut value.function)
@@ -172,7 +173,9 @@ impl TryFrom<Table> for Window {
             corrections: table.corrections,
             early: table.early,
             backfill: table.backfill,
-            values: table.values,
+            ttl: table.ttl,
+            values,
+            alerts: Vec::new(),
         })
     }
 }

@@ -17,5 +17,5 @@ pub use increments::{
     CELL_WORK, Cell, FenceMove, Increment, IncrementBatch, MAX_BATCH_WORK, ONLY_KEY, SAMPLE_WORK, Sample,
 };
 pub use outbox::{Outbox, ProducerRecord, Topic};
-pub use records::{RecordWriter, TooLate};
+pub use records::{RecordWriter, TooLate, alert_record};
 pub use rows::{Address, Layout, Row, RowSummary, Rows};

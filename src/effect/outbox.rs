@@ -12,6 +12,7 @@ pub enum Topic {
     Results,
     Late,
     Dead,
+    Alerts,
     /// The number is the internal partition.
     Partials(i32),
     Journal,
@@ -31,6 +32,7 @@ impl Topic {
             Topic::Results => results,
             Topic::Late => late,
             Topic::Dead => dead,
+            Topic::Alerts => crate::config::ALERTS_SUFFIX,
             Topic::Partials(_) => partials,
             Topic::Journal => journal,
             Topic::Claims(_) => &format!("claims.{stream}"),

@@ -1,4 +1,4 @@
-//! The records that users read: results and too-late events.
+//! The records that users read: results, alerts and too-late events.
 
 use std::fmt::Write;
 
@@ -6,7 +6,7 @@ use super::outbox::{Outbox, Topic};
 use crate::event::write_json_string;
 use crate::position::{Origin, Partition};
 use crate::time::Time;
-use crate::window::{RecordKind, ResultRecord};
+use crate::window::{AlertChange, RecordKind, ResultRecord};
 
 const INFALLIBLE: &str = "a string takes any text";
 /// Kafka's own framing of a record and its batch takes less than this.
@@ -81,8 +81,20 @@ impl RecordWriter {
             RecordKind::TooLatePartial => &[Topic::Late],
         };
         topics.iter().for_each(|topic| outbox.push(*topic, Some(self.key.as_bytes()), self.value.as_bytes()));
+        for change in output.alerts {
+            let key = format!(r#"["{}",{},"{}","{}"]"#, change.alert, output.key, self.start.1, self.end.1);
+            outbox.push(Topic::Alerts, Some(key.as_bytes()), alert_record(output, change).as_bytes());
+        }
         &self.value
     }
+}
+
+pub fn alert_record(output: &ResultRecord<'_>, AlertChange { alert, is_raised }: &AlertChange) -> String {
+    let ResultRecord { rules, key, start, end, values, .. } = output;
+    let (kind, window) = (if *is_raised { "raised" } else { "withdrawn" }, &rules.name);
+    format!(
+        r#"{{"kind":"{kind}","alert":"{alert}","window":"{window}","key":{key},"start":"{start}","end":"{end}","values":{values}}}"#
+    )
 }
 
 pub struct TooLate<'a> {

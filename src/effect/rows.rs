@@ -4,10 +4,11 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::capacity::next_capacity;
-use crate::config::{Series, Shape};
+use crate::config::{GridShape, Series, Shape};
 use crate::time::{Span, Time};
 
 const RESULT_SHARDS: u16 = 4;
+const BY_KEY_SHARDS: u16 = 256;
 
 /// How rows are spread over Cassandra partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,10 +28,16 @@ impl Layout {
         let minute = Span::from_seconds(60);
         let bucket = match shape {
             // Short windows share a bucket, so that they too are written in batches.
-            Shape::Grid { every, .. } => every.times((minute.millis() / every.millis()).clamp(1, 20)),
+            Shape::Grid(GridShape { every, .. }) => every.times((minute.millis() / every.millis()).clamp(1, 20)),
             Shape::Sliding(_) | Shape::Session(_) => minute.times(5),
         };
         Layout { bucket, shards: RESULT_SHARDS, is_packed: false }
+    }
+
+    /// Returns the layout of the results' second table, where one partition has a long stretch of each of its keys.
+    pub fn by_key(self) -> Layout {
+        let bucket = self.bucket.times(720).min(Span::from_seconds(12 * 3600)).max(self.bucket.times(12));
+        Layout { bucket, shards: BY_KEY_SHARDS, is_packed: false }
     }
 
     #[inline]
@@ -167,6 +174,16 @@ impl Rows {
         if id_in_item.is_none() {
             self.text.rest.push_str(address.id);
         }
+    }
+
+    /// Returns the same rows where another layout has them, sorted.
+    pub fn laid_out(&self, layout: Layout) -> Rows {
+        let mut rows = Rows { text: Buffers::with_capacity(0, self.text.rest.len()), ..Rows::default() };
+        for row @ Row { address: Address { index, time, id, .. }, .. } in self.iter() {
+            rows.push(Row { address: layout.address(index, time, id), ..row });
+        }
+        rows.sort();
+        rows
     }
 
     /// Keeps or drops the rows that were pushed since the last call.

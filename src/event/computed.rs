@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 use super::expression::Evaluator;
-use super::{Event, FieldExtractor, RecordParts, Slot};
+use super::{Event, FieldExtractor, Json, RecordParts, Slot};
 use crate::config::{ComputedFields, Field, Stream, TimeSettings};
 use crate::time::Time;
 
@@ -55,7 +55,13 @@ impl FieldExtractor {
     }
 }
 
-impl Event<'_> {
+impl<'a> Event<'a> {
+    /// Returns the value of the computed field with this index.
+    #[inline]
+    pub fn computed(&self, place: usize) -> Option<Json<'a>> {
+        self.get(self.extractor.computed[place].slot)
+    }
+
     /// Returns the event with each computed field as a member.
     pub fn with_computed_fields(&self) -> String {
         let mut members: IndexMap<String, &RawValue> = serde_json::from_str(self.text()).expect("it is a valid object");

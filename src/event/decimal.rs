@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::{Add, AddAssign};
+use std::ops::{Add, AddAssign, Neg};
+
+use serde::{Deserialize, Serialize};
 
 use super::Number;
 use super::number::MAX_INTEGER;
@@ -11,7 +13,7 @@ use super::number::MAX_INTEGER;
 const MAX_ZEROS: i64 = 400;
 
 /// An exact number with up to 18 places. Unlike the decimal crates' types, it has room for any sum of 64-bit values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[repr(C, packed(8))]
 pub struct Decimal {
     floor: i128,
@@ -102,11 +104,12 @@ impl Decimal {
             fraction += step;
         }
         let size = Decimal { floor: whole as i128, fraction: 0 } + Decimal { floor: 0, fraction };
-        (whole <= MAX_INTEGER).then_some(match (numeral.is_negative, size.parts()) {
-            (false, _) => size,
-            (true, (floor, 0)) => Decimal { floor: -floor, fraction: 0 },
-            (true, (floor, fraction)) => Decimal { floor: -floor - 1, fraction: Decimal::UNIT - fraction },
-        })
+        (whole <= MAX_INTEGER).then_some(if numeral.is_negative { -size } else { size })
+    }
+
+    #[inline]
+    pub fn power_of_ten(exponent: u32) -> u64 {
+        POWERS_OF_TEN[exponent as usize]
     }
 
     /// The decimal that a float stands for, to the 15 digits that every float keeps. A whole one keeps all of them.
@@ -164,6 +167,18 @@ impl Add for Decimal {
         let fraction = self.fraction + other.fraction;
         let carry = u64::from(fraction >= Decimal::UNIT);
         Decimal { floor: self.floor + other.floor + i128::from(carry), fraction: fraction - carry * Decimal::UNIT }
+    }
+}
+
+impl Neg for Decimal {
+    type Output = Decimal;
+
+    #[inline]
+    fn neg(self) -> Decimal {
+        match self.parts() {
+            (floor, 0) => Decimal { floor: -floor, fraction: 0 },
+            (floor, fraction) => Decimal { floor: -floor - 1, fraction: Decimal::UNIT - fraction },
+        }
     }
 }
 

@@ -73,6 +73,11 @@ impl<'a> Json<'a> {
         matches!(self.0.as_bytes()[0], b'-' | b'0'..=b'9')
     }
 
+    /// Unlike the other methods, this takes any text.
+    pub fn is_spelt_as_number(self) -> bool {
+        !self.0.is_empty() && self.is_number() && serde_json::from_str::<serde::de::IgnoredAny>(self.0).is_ok()
+    }
+
     /// Appends the key as a JSON string, spelt the same however the producer escaped it.
     #[inline(always)]
     pub fn write_key(self, to: &mut String) -> Result<(), String> {

@@ -51,11 +51,19 @@ struct Rules {
     retracts: bool,
     early: Option<Millis>,
     store: bool,
+    #[serde(skip_deserializing)]
+    ttl_formulas_and_alerts: (Option<Millis>, Vec<()>, Vec<()>),
 }
 
 #[derive(Serialize, Deserialize)]
 enum Shape {
-    Grid { size: Millis, every: Millis, zone: Option<String> },
+    Grid {
+        size: Millis,
+        every: Millis,
+        zone: Option<String>,
+        #[serde(skip_deserializing)]
+        offset_months_and_fill: (Option<Millis>, Option<u8>, Option<Millis>),
+    },
     Sliding(Millis),
     Session(Millis),
 }
@@ -117,6 +125,8 @@ struct Tracked {
     backfills: Map<String, ()>,
     #[serde(skip_deserializing)]
     held_tick: Option<Millis>,
+    #[serde(skip_deserializing)]
+    judged: (Option<Millis>, Option<Millis>),
     next_early: Option<Millis>,
     heard_at: Millis,
     windows: Windows,
@@ -174,6 +184,8 @@ struct Sent {
     revision: u32,
     values: String,
     is_published: bool,
+    #[serde(skip_deserializing)]
+    raised: Option<()>,
 }
 
 /// The nearest float, and the rest.

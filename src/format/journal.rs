@@ -10,10 +10,11 @@ use super::findings::Findings;
 use super::{JOURNAL_VERSION, too_new};
 use crate::config::Stream;
 use crate::position::{Offset, Partition, TopicMetadata};
-use crate::time::Time;
+use crate::time::{Span, Time};
 use crate::{Error, Result};
 
 const DROPPED_WINDOW_PREFIX: &str = "dropped-window/";
+const RESULTS_TTL: &str = "results-ttl";
 
 /// The next offset, and the newest event before it.
 pub type Ending = (Offset, Option<Time>);
@@ -178,6 +179,15 @@ impl Journal {
             Some((window.to_owned(), *ends.get(partition.number as usize)?))
         };
         self.0.iter().filter_map(dropped).collect()
+    }
+
+    /// Returns the `ttl` by which the results topic has been made to delete, if it has.
+    pub fn results_ttl(&self) -> Option<Span> {
+        self.parsed(RESULTS_TTL)
+    }
+
+    pub fn results_ttl_entry(ttl: Option<Span>) -> JournalEntry {
+        (RESULTS_TTL.into(), serde_json::json!(ttl).to_string())
     }
 
     pub fn resets(&self, analyzer: &str) -> Vec<Reset> {

@@ -28,7 +28,7 @@ pub use history::{Digest, History, Milestone};
 pub use journal::{Ending, Journal, JournalEntry, Reset, reset_prefix};
 pub use packed_block::{FULL_BLOCK_BYTES, PackedEntry, decode_block, encode_block};
 pub use partials::{Message, MessageHeader, PARTIAL_PARTITIONS, Progress};
-pub use publish_state::{MemoryPressure, PublishState};
+pub use publish_state::{Judged, MemoryPressure, PublishCommit, PublishState};
 
 pub const CHECKPOINT_VERSION: u32 = 2;
 pub const CURSOR_VERSION: &str = "1";

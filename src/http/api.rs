@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::http::HeaderName;
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
@@ -12,12 +13,17 @@ use super::load::AnswerMemory;
 use super::parameters::{Name, Options};
 use super::refusal::Refusal;
 use crate::Error;
-use crate::query::{AnalyzerQuery, Listing, Queries, SeriesQuery, WindowQuery, write_item};
+use crate::analyzer::Answer;
+use crate::query::{AnalyzerQuery, Format, Listing, Page, Queries, SeriesQuery, WindowQuery, write_item};
 use crate::series::Item;
+use crate::sheet::csv_record;
 
 const DEFAULT_PAGE_ITEMS: u64 = 1000;
 const MAX_PAGE_ITEMS: u64 = 10_000;
 const MAX_PAGE_BYTES: usize = 8 << 20;
+const MAX_CSV_BYTES: usize = 32 << 20;
+const JSON: &str = "application/json";
+const CSV: &str = "text/csv; charset=utf-8";
 
 type Shared = State<Arc<Queries>>;
 type Reply = Result<Response, Refusal>;
@@ -40,8 +46,8 @@ async fn series(
     Name(name): Name,
     Options(mut query): Options<SeriesQuery>,
 ) -> Reply {
-    let limit = one_more(&mut query.page.limit)?;
-    page(queries.series(&name, &query).await?, limit, write_item, &room).await
+    let paging = Paging::of(&mut query.page)?;
+    paging.answer(queries.series(&name, &query).await?, write_item, &room).await
 }
 
 async fn window(
@@ -50,8 +56,8 @@ async fn window(
     Name(name): Name,
     Options(mut query): Options<WindowQuery>,
 ) -> Reply {
-    let limit = one_more(&mut query.page.limit)?;
-    page(queries.window(&name, &query).await?, limit, |item, to| to.push_str(&item.json), &room).await
+    let paging = Paging::of(&mut query.page)?;
+    paging.answer(queries.window(&name, &query).await?, |item, to| to.push_str(&item.json), &room).await
 }
 
 async fn analyzer(
@@ -60,13 +66,80 @@ async fn analyzer(
     Name(name): Name,
     Options(query): Options<AnalyzerQuery>,
 ) -> Reply {
-    whole(&queries.analyzer(&name, &query).await?, &room)
+    let (is_csv, answers) = (wants_csv(query.format)?, queries.analyzer(&name, &query).await?);
+    match &answers[..] {
+        _ if is_csv => text(CSV, queries.analyzer_named(&name)?.to_csv(&answers), &room),
+        [answer] if query.has_one_answer() => whole(answer, &room),
+        items => whole(&OnlyPage { items, next: () }, &room),
+    }
+}
+
+#[derive(serde::Serialize)]
+struct OnlyPage<'a> {
+    items: &'a [Answer],
+    next: (),
 }
 
 fn whole(answer: &impl serde::Serialize, room: &AnswerMemory) -> Reply {
-    let (body, mut claim) = (serde_json::to_string(answer).expect("an answer has a JSON form"), room.claim());
+    text(JSON, serde_json::to_string(answer).expect("an answer has a JSON form"), room)
+}
+
+fn text(content_type: &'static str, body: String, room: &AnswerMemory) -> Reply {
+    let mut claim = room.claim();
     claim.grow_to(body.len())?;
-    Ok(claim.respond(body))
+    Ok(claim.respond(content_type, body))
+}
+
+fn wants_csv(format: Option<Format>) -> Result<bool, Error> {
+    match format {
+        Some(Format::Table) => Err(Error::Invalid("a table is for a terminal; set `format` to json or csv".into())),
+        _ => Ok(format == Some(Format::Csv)),
+    }
+}
+
+enum Paging {
+    Json(u64),
+    /// A spreadsheet reads no cursor, so with no limit it gets everything or an error.
+    Csv(Option<u64>),
+}
+
+impl Paging {
+    fn of(Page { limit, format, .. }: &mut Page) -> Result<Paging, Error> {
+        Ok(match wants_csv(*format)? {
+            true => Paging::Csv(limit.is_some().then(|| one_more(limit)).transpose()?),
+            false => Paging::Json(one_more(limit)?),
+        })
+    }
+
+    async fn answer(self, listing: Listing, write_json: fn(&Item, &mut String), room: &AnswerMemory) -> Reply {
+        match self {
+            Paging::Json(limit) => page(listing, limit, write_json, room).await,
+            Paging::Csv(limit) => csv(listing, limit, room).await,
+        }
+    }
+}
+
+async fn csv(Listing { mut items, warning, .. }: Listing, limit: Option<u64>, room: &AnswerMemory) -> Reply {
+    let (mut body, mut claim) = (csv_record(items.columns.header()) + "\n", room.claim());
+    let (mut count, mut last, mut next) = (0, None::<Item>, None);
+    while let Some(item) = items.try_next().await? {
+        if Some(count) == limit || body.len() > MAX_CSV_BYTES {
+            let cause =
+                format!("the CSV is larger than {} MiB; ask for a shorter range, or give `limit`", MAX_CSV_BYTES >> 20);
+            next = Some(limit.and(last).ok_or(Error::Invalid(cause))?.cursor().to_string());
+            break;
+        }
+        body.extend([&csv_record(items.columns.row(&item)?), "\n"]);
+        claim.grow_to(body.len())?;
+        (count, last) = (count + 1, Some(item));
+    }
+    let mut response = claim.respond(CSV, body);
+    for (name, value) in [("tidemark-next", next), ("tidemark-warning", warning)] {
+        response
+            .headers_mut()
+            .extend(value.and_then(|value| Some((HeaderName::from_static(name), value.try_into().ok()?))));
+    }
+    Ok(response)
 }
 
 /// Returns the page's size, and has the read fetch one item more, which tells whether there is a next page.
@@ -109,5 +182,5 @@ async fn page(listing: Listing, limit: u64, write: fn(&Item, &mut String), room:
         body.extend([r#","warning":"#, &serde_json::json!(warning).to_string()]);
     }
     body.push('}');
-    Ok(claim.respond(body))
+    Ok(claim.respond(JSON, body))
 }

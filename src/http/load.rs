@@ -65,13 +65,13 @@ pub struct Reservation(OwnedSemaphorePermit);
 
 /// The server drops this once the last byte is written, or the connection is closed.
 struct Unsent {
-    json: Box<str>,
+    text: Box<str>,
     _claim: Reservation,
 }
 
 impl AsRef<[u8]> for Unsent {
     fn as_ref(&self) -> &[u8] {
-        self.json.as_bytes()
+        self.text.as_bytes()
     }
 }
 
@@ -93,9 +93,9 @@ impl Reservation {
         Ok(())
     }
 
-    pub fn respond(self, json: String) -> Response {
-        let body = Bytes::from_owner(Unsent { json: json.into(), _claim: self });
-        ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+    pub fn respond(self, content_type: &'static str, text: String) -> Response {
+        let body = Bytes::from_owner(Unsent { text: text.into(), _claim: self });
+        ([(header::CONTENT_TYPE, content_type)], body).into_response()
     }
 }
 

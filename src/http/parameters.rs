@@ -51,7 +51,7 @@ fn explain<T: Args + DeserializeOwned>(query: &str) -> String {
     let mut seen = Vec::new();
     for pair in query.split('&') {
         let Some((name, value)) = form_urlencoded::parse(pair.as_bytes()).next() else { continue };
-        let Some(flag) = command.get_arguments().find(|flag| flag.get_id() == &*name) else {
+        let Some(flag) = command.get_arguments().find(|flag| flag.get_id() == &*name.replace('-', "_")) else {
             return unknown(&name, &known);
         };
         if seen.contains(&name) {

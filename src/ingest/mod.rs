@@ -17,6 +17,7 @@ mod event_time;
 mod findings;
 mod flow;
 mod log_throttle;
+mod operands;
 mod past;
 mod recovery;
 mod report;

@@ -57,7 +57,7 @@ impl Ingest {
             && self
                 .windows
                 .iter()
-                .any(|window| window.assigner.end_after(reached) <= due.min(window.assigner.extent(newest).to))
+                .any(|window| window.assigner.end_after(reached) <= due.min(window.assigner.last_end(newest)))
     }
 
     fn tick(&mut self, at: Time) {

@@ -10,8 +10,9 @@ use hashbrown::hash_table::Entry;
 use smallvec::SmallVec;
 
 use super::batch_index::{BatchIndex, Hashes, IndexEntry, LOOKUP_GROUP_SIZE, is_same};
-use crate::aggregate::{Accumulator, Bins, Operand};
-use crate::config::{Function, Stream, Value, Window};
+use super::operands::OperandReader;
+use crate::aggregate::{Accumulator, Operand};
+use crate::config::{Stream, Window};
 use crate::effect::next_capacity;
 use crate::event::{Event, FieldExtractor, IssueKind, MAX_KEY_BYTES, Predicate, Slot};
 use crate::format::{Message, MessageHeader, Progress};
@@ -20,29 +21,12 @@ use crate::window::{Assigner, Extent, Partial, WindowRules};
 
 /// A partial that has grown this much is followed by a fresh one, so that each fits a message.
 const MAX_PARTIAL_BYTES: usize = 128 << 10;
-/// What the `top` items of one result may weigh, so that a record with its `previous` fits the topic.
-const MAX_TOP_BYTES: usize = 2 << 20;
 
 /// An event that is folded in with the next few.
 struct BufferedEvent {
     key: Range<usize>,
     extent: Extent,
-}
-
-/// How one of the window's values is read from an event.
-#[derive(Clone, Copy)]
-struct ValueField {
-    function: Function,
-    field: Option<Slot>,
-    sketch: Option<Bins>,
-}
-
-impl ValueField {
-    fn new(&Value { function, ref field }: &Value, extractor: &mut FieldExtractor) -> ValueField {
-        let error = if let Function::Quantile { sketch, .. } = function { sketch } else { None };
-        let field = field.as_ref().map(|field| extractor.want(field));
-        ValueField { function, field, sketch: error.map(|error| Bins::new(Some(error))) }
-    }
+    time: Time,
 }
 
 /// What the events of one partial have in common.
@@ -60,8 +44,9 @@ pub struct WindowPreAggregator {
     header: Arc<MessageHeader>,
     predicate: Predicate,
     key_fields: Vec<Slot>,
-    value_fields: Vec<ValueField>,
-    max_top_item_bytes: usize,
+    value_fields: Vec<OperandReader>,
+    /// The last event had this extent. A calendar's boundaries are slow to find.
+    recent: Extent,
 
     // The next two fields belong to the event at hand.
     passes: bool,
@@ -92,15 +77,13 @@ impl WindowPreAggregator {
         topics: &[(String, u32)],
         extractor: &mut FieldExtractor,
     ) -> WindowPreAggregator {
-        let values = || window.values.values();
-        let top_items: u32 = values().map(|value| if let Function::Top { k } = value.function { k } else { 0 }).sum();
         WindowPreAggregator {
             assigner: Assigner::new(&window.shape),
             header: Arc::new(MessageHeader { rules: WindowRules::new(window, stream), topics: topics.to_vec() }),
             predicate: Predicate::new(&window.filter, &stream.time_settings(), extractor),
             key_fields: window.key.iter().map(|field| extractor.want(field)).collect(),
-            value_fields: values().map(|value| ValueField::new(value, extractor)).collect(),
-            max_top_item_bytes: MAX_KEY_BYTES.min(MAX_TOP_BYTES / top_items.max(1) as usize),
+            value_fields: OperandReader::all(window, stream, extractor),
+            recent: Extent { from: Time::MIN, to: Time::MIN },
             passes: false,
             key_start: 0,
             waiting: Vec::new(),
@@ -145,20 +128,8 @@ impl WindowPreAggregator {
         }
         self.read_key(event);
         self.operands.truncate(self.waiting.len() * self.value_fields.len());
-        for &ValueField { function, field, sketch } in &self.value_fields {
-            let operand = field.map_or(Some(Operand::Present), |slot| {
-                event.usable(slot, |value| match function {
-                    Function::Count => Ok(Operand::Present),
-                    Function::Sum | Function::Mean => value.amount().map(Operand::Amount),
-                    Function::Distinct { .. } => Ok(Operand::Text(value.key()?.as_ref().into())),
-                    Function::Top { .. } => {
-                        Ok(Operand::Text(value.key_within(self.max_top_item_bytes)?.as_ref().into()))
-                    }
-                    Function::Min | Function::Max => value.quantity().map(Operand::Number),
-                    Function::Quantile { .. } => value.quantity().map(|number| Operand::sample(number, sketch)),
-                })
-            });
-            self.operands.push(operand.unwrap_or(Operand::Missing));
+        for reader in &self.value_fields {
+            self.operands.push(reader.read(event));
         }
     }
 
@@ -200,22 +171,25 @@ impl WindowPreAggregator {
         if !self.passes {
             return None;
         }
-        let extent = self.assigner.extent(time);
+        if !(matches!(self.assigner, Assigner::Tumbling(_)) && (self.recent.from..self.recent.to).contains(&time)) {
+            self.recent = self.assigner.extent(time);
+        }
+        let extent = self.recent;
         self.earliest_end = Some(self.assigner.earliest_end(extent));
         let closed = watermark.map(|watermark| watermark - self.header.rules.allowed_lateness);
         let Some(closed) = closed.filter(|closed| self.assigner.is_too_late(extent, *closed)) else {
-            self.fold(extent);
+            self.fold(extent, time);
             return None;
         };
         if let Some(open) = self.assigner.still_open(extent, closed) {
-            self.fold(open);
+            self.fold(open, time);
         }
         watermark
     }
 
     #[inline]
-    fn fold(&mut self, extent: Extent) {
-        self.waiting.push(BufferedEvent { key: self.key_start..self.keys.len(), extent });
+    fn fold(&mut self, extent: Extent, time: Time) {
+        self.waiting.push(BufferedEvent { key: self.key_start..self.keys.len(), extent, time });
     }
 
     fn fold_waiting(&mut self) {
@@ -229,12 +203,12 @@ impl WindowPreAggregator {
         let guessed = guesses.iter().flatten().map(|index| &partials[*index as usize]);
         black_box(
             guessed
-                .map(|partial| partial.key.len() + partial.values.len() + partial.extent.to.millis() as usize)
+                .map(|partial| (partial.key.len() + partial.values.len()) ^ partial.extent.to.millis() as usize)
                 .reduce(usize::wrapping_add),
         );
 
         let mut operands = self.operands.iter();
-        for (BufferedEvent { key, extent }, hash) in self.waiting.drain(..).zip(hashes) {
+        for (BufferedEvent { key, extent, time }, hash) in self.waiting.drain(..).zip(hashes) {
             let key = &keys[key];
             self.last_hash = hash;
             let wanted = slot(assigner, extent);
@@ -249,7 +223,7 @@ impl WindowPreAggregator {
             partial.extent =
                 Extent { from: partial.extent.from.min(extent.from), to: partial.extent.to.max(extent.to) };
             let grown: usize =
-                partial.values.iter_mut().zip(&mut operands).map(|(value, operand)| value.add(operand)).sum();
+                partial.values.iter_mut().zip(&mut operands).map(|(value, operand)| value.add(operand, time)).sum();
             if grown > 0 {
                 self.bytes += 3 * grown;
                 self.growth.resize(partials.len(), 0);

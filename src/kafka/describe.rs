@@ -1,4 +1,4 @@
-//! Topic ids, which the `rdkafka` crate does not wrap, and topic settings, whose error codes it drops.
+//! Topic ids, which the `rdkafka` crate does not wrap, and topic settings, which it cannot change one by one.
 
 use std::ffi::{CStr, CString, c_char};
 
@@ -48,6 +48,37 @@ pub fn setting(client: &NativeClient, topic: &str, name: &str) -> KafkaResult<Re
         );
         c::rd_kafka_ConfigResource_destroy(resource);
         found
+    }
+}
+
+/// Leaves the topic's other settings as they are.
+pub fn change_settings(client: &NativeClient, topic: &str, settings: &[(&str, String)]) -> KafkaResult<Code> {
+    // SAFETY: the resource is destroyed once, after its last use, and the event is the result of this request. Adding a
+    // setting copies it, and fails only without a name or a value.
+    unsafe {
+        let mut resource =
+            c::rd_kafka_ConfigResource_new(RDKafkaResourceType::RD_KAFKA_RESOURCE_TOPIC, c_name(topic).as_ptr());
+        for (name, value) in settings {
+            let set = c::rd_kafka_AlterConfigOpType_t::RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET;
+            c::rd_kafka_ConfigResource_add_incremental_config(
+                resource,
+                c_name(name).as_ptr(),
+                set,
+                c_name(value).as_ptr(),
+            );
+        }
+        let outcome = request(
+            client,
+            RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_INCREMENTALALTERCONFIGS,
+            |options, queue| c::rd_kafka_IncrementalAlterConfigs(client.ptr(), &mut resource, 1, options, queue),
+            |event| {
+                let (result, mut count) = (c::rd_kafka_event_IncrementalAlterConfigs_result(event), 0);
+                let resources = c::rd_kafka_IncrementalAlterConfigs_result_resources(result, &mut count);
+                if count == 0 { Code::Fail } else { c::rd_kafka_ConfigResource_error(*resources).into() }
+            },
+        );
+        c::rd_kafka_ConfigResource_destroy(resource);
+        outcome
     }
 }
 

@@ -14,6 +14,7 @@ mod member;
 mod newest;
 mod producer;
 mod reader;
+mod retention;
 mod topics;
 mod trim;
 mod truncation;

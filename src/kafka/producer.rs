@@ -112,10 +112,11 @@ impl Sender {
     }
 
     fn enqueue_all(&self, outbox: &Outbox) -> Result<()> {
-        let [results, late, dead, partials, journal, claims, verdicts] = [
+        let [results, late, dead, alerts, partials, journal, claims, verdicts] = [
             Topic::Results,
             Topic::Late,
             Topic::Dead,
+            Topic::Alerts,
             Topic::Partials(0),
             Topic::Journal,
             Topic::Claims(0),
@@ -127,6 +128,7 @@ impl Sender {
                 Topic::Results => BaseRecord::to(&results),
                 Topic::Late => BaseRecord::to(&late),
                 Topic::Dead => BaseRecord::to(&dead),
+                Topic::Alerts => BaseRecord::to(&alerts).partition(0),
                 Topic::Partials(partition) => BaseRecord::to(&partials).partition(partition),
                 Topic::Journal => BaseRecord::to(&journal).partition(0),
                 Topic::Claims(judge) => BaseRecord::to(&claims).partition(judge),

@@ -6,6 +6,7 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::{MAX_RECORD_BYTES, REQUEST_TIMEOUT};
 use super::failure::SEE_PROVISION;
+use super::retention::results_settings;
 use super::{Broker, Cluster, OffsetSpec, describe};
 use crate::config::{Config, Stream};
 use crate::effect::Topic;
@@ -60,14 +61,17 @@ impl TopicPlan {
                 },
             )
         };
+        let mut results = plan(Topic::Results, OUTPUT_PARTITIONS, &[large]);
+        results.settings.extend(results_settings(config.longest_ttl()));
+        let alerts = (!config.alerts.is_empty()).then(|| plan(Topic::Alerts, 1, &[large, month]));
         let shared = [
-            plan(Topic::Results, OUTPUT_PARTITIONS, &[large, compact]),
+            results,
             plan(Topic::Late, OUTPUT_PARTITIONS, &[large, month]),
             plan(Topic::Dead, OUTPUT_PARTITIONS, &[large, month]),
             plan(Topic::Partials(0), PARTIAL_PARTITIONS, &partials),
             plan(Topic::Journal, 1, &[compact]),
         ];
-        shared.into_iter().chain(deduped.flat_map(of_stream)).collect()
+        shared.into_iter().chain(alerts).chain(deduped.flat_map(of_stream)).collect()
     }
 
     pub fn all(config: &Config) -> Vec<TopicPlan> {
@@ -154,7 +158,7 @@ impl Cluster {
         }
     }
 
-    async fn setting(&self, topic: &str, name: &str) -> Result<String> {
+    pub(super) async fn setting(&self, topic: &str, name: &str) -> Result<String> {
         self.setting_if_told(topic, name).await?.ok_or_else(|| {
             self.settings.failed(Failure::Lasting(format!(
                 "it does not tell the {name} of {topic}, which takes the right to DescribeConfigs; {SEE_PROVISION}"
@@ -184,6 +188,9 @@ impl Cluster {
         self.ensure_setting(journal, "cleanup.policy", "compact").await?;
         self.check_log(partials, PARTIAL_PARTITIONS).await?;
         self.record_limit(results).await?;
+        if !config.alerts.is_empty() {
+            self.record_limit(&Topic::Alerts.name(&config.name)).await?;
+        }
         for stream in config.streams.values().filter(|stream| stream.dedupe.is_some()) {
             self.check_log(&Topic::Claims(0).of_stream(&config.name, &stream.name), CLAIM_PARTITIONS).await?;
             let verdicts = Topic::Verdicts.of_stream(&config.name, &stream.name);

@@ -105,7 +105,8 @@ impl Advisor {
         // Only the windows' bounds matter here, and each once.
         for window in config.windows.values_mut() {
             (window.allowed_lateness, window.early) = (Span::ZERO, None);
-            window.values = [(String::new(), Value { function: Function::Count, field: None })].into();
+            window.values = [(String::new(), Value::of(Function::Count, None))].into();
+            window.alerts.clear();
         }
         let stream = &config.streams[stream];
         let windows = config

@@ -28,13 +28,14 @@ impl ResultBatch {
         let ResultBatch { writer, outbox, rows, sent } = self;
         let (_, rows) = rows.entry((rules.name.clone(), rules.identity)).or_insert_with(|| (layout, Rows::default()));
         let mut sent = config.windows.get_index_of(&rules.name).map(|window| &mut sent[window]);
+        let ttl_seconds = rules.ttl.map_or(0, |ttl| ttl.millis().unsigned_abs().div_ceil(1000) as u32);
         move |output: ResultRecord<'_>, written_micros: i64| {
             sent.iter_mut().for_each(|counts| counts[output.kind as usize] += 1);
             let record = writer.send(&output, outbox);
             if output.rules.store && output.kind != RecordKind::TooLatePartial {
                 let item = (output.kind != RecordKind::Retraction).then_some(record);
                 let address = layout.address("", output.start, output.key);
-                rows.push(Row { address, item, written_micros, ttl_seconds: 0 });
+                rows.push(Row { address, item, written_micros, ttl_seconds });
             }
         }
     }

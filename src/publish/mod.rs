@@ -18,7 +18,7 @@ use bytesize::ByteSize;
 
 use crate::config::Config;
 use crate::effect::{BatchState, Layout, Outbox, Rows};
-use crate::format::{MemoryPressure, Message, PublishState};
+use crate::format::{MemoryPressure, Message, PublishCommit, PublishState};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 use crate::window::RecordKind;
@@ -40,7 +40,7 @@ pub struct Publish {
 /// A batch's effects, other than its rows.
 pub struct SealedResults {
     pub outbox: Outbox,
-    pub offsets: Vec<(Partition, Offset, PublishState)>,
+    pub offsets: Vec<(Partition, Offset, PublishCommit)>,
     /// For each window of the configuration, how many records of each kind the batch has.
     pub counts: Vec<[u64; RecordKind::ALL.len()]>,
     /// The snapshot is to be saved once the offsets are committed.
@@ -138,7 +138,10 @@ impl Publish {
             let OutputPlace { offset, results } = partition.seal();
             let (state_bytes, heard_at) = (partition.state_bytes, partition.publisher.heard_at());
             let state = PublishState { state_bytes, heard_at, results, ..PublishState::under(self.pressure) };
-            offsets.push((partition.partition.clone(), offset, state));
+            // In the middle of a message, some of the windows that are due have not been judged yet.
+            let is_told = |window: &str| !partition.is_busy() && self.config.windows.contains_key(window);
+            let judged = partition.publisher.judged().filter(|(window, _)| is_told(window));
+            offsets.push((partition.partition.clone(), offset, PublishCommit::new(state, judged)));
             // A batch takes one snapshot at most, so that only one is in memory.
             snapshot = snapshot.or_else(|| partition.snapshot(|window| self.config.windows.contains_key(window)));
         }

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Message, Progress, SNAPSHOT, Unreadable};
+use crate::format::{Judged, Message, Progress, SNAPSHOT, Unreadable};
 use crate::position::Offset;
 use crate::time::{Span, Time};
 use crate::window::{
-    Among, Assigner, EventTimes, FiringWatermarks, Missed, PartitionWatermark, RecordKind, Sink, Step, WindowRules,
-    Windows,
+    Among, Assigner, Derived, EventTimes, FiringWatermarks, Missed, PartitionWatermark, RecordKind, Sink, Step,
+    WindowRules, Windows,
 };
 
 /// Longer than a rolling restart, in which a window may be unknown to this worker and alive in others.
@@ -34,11 +34,12 @@ struct WindowState {
     backfills: BTreeMap<(String, usize), (Offset, Option<Time>)>,
     /// Ingest does not repeat a tick, so one that comes during a backfill is kept for its end.
     held_tick: Option<Time>,
+    judged: Judged,
     next_early: Option<Time>,
     heard_at: Time,
     windows: Windows,
     #[serde(skip)]
-    assigner: Option<Assigner>,
+    compiled: Option<Box<(Assigner, Derived)>>,
 }
 
 impl Publisher {
@@ -64,11 +65,12 @@ impl Publisher {
 
     /// Sends more of the message that has these rules, and returns whether it is finished.
     pub fn carry_on(&mut self, rules: &WindowRules, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
-        let Some(WindowState { windows, missed, assigner: Some(assigner), .. }) = self.windows.get_mut(&rules.name)
+        let Some(WindowState { windows, missed, compiled: Some(compiled), .. }) = self.windows.get_mut(&rules.name)
         else {
             return true;
         };
-        windows.carry_on(Step { rules, assigner, missed, room_bytes, sink })
+        let (assigner, derived) = &mut **compiled;
+        windows.carry_on(Step { rules, assigner, derived, missed, room_bytes, sink })
     }
 
     /// The Cassandra write timestamp to which each of a message's results adds its [`RecordKind::write_order`]. It rises with
@@ -87,6 +89,12 @@ impl Publisher {
     /// Returns when the publisher's newest message was sent.
     pub fn heard_at(&self) -> Option<Time> {
         self.windows.values().map(|tracked| tracked.heard_at).max()
+    }
+
+    /// Returns how far the alerts of each window are judged, for those that have any.
+    pub fn judged(&self) -> impl Iterator<Item = (&str, Judged)> {
+        let all = self.windows.iter().map(|(name, tracked)| (name.as_str(), tracked.judged));
+        all.filter(|(_, judged)| *judged != Judged::default())
     }
 
     pub fn forget(&mut self, window: &str) {
@@ -127,10 +135,11 @@ impl WindowState {
             missed: Missed::default(),
             backfills: BTreeMap::new(),
             held_tick: None,
+            judged: Judged::default(),
             next_early: None,
             heard_at: at,
             windows: Windows::new(&Assigner::new(&rules.shape)),
-            assigner: None,
+            compiled: None,
         }
     }
 
@@ -156,8 +165,17 @@ impl WindowState {
                 (marks.early, self.next_early) = (true, Some(at + early));
             }
         }
-        let assigner = self.assigner.get_or_insert_with(|| Assigner::new(&rules.shape));
-        self.windows.begin(partials, marks, Step { rules, assigner, missed: &self.missed, room_bytes, sink })
+        // With no lateness allowed, only final records are judged.
+        let until = if rules.allowed_lateness == Span::ZERO { marks.closed } else { marks.due };
+        self.judged = if rules.alerts.is_empty() {
+            Judged::default()
+        } else {
+            self.judged.and(Judged { until, ticked: marks.tick })
+        };
+        self.compiled.take_if(|compiled| !compiled.1.is_for(rules));
+        let compile = || Box::new((Assigner::new(&rules.shape), Derived::new(rules)));
+        let (assigner, derived) = &mut **self.compiled.get_or_insert_with(compile);
+        self.windows.begin(partials, marks, Step { rules, assigner, derived, missed: &self.missed, room_bytes, sink })
     }
 
     fn hear(&mut self, topic: &str, mut progress: Progress) {

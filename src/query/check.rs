@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Queries;
+use crate::alertmanager::Alertmanager;
 use crate::kafka::TopicPlan;
 use crate::registry::Registry;
 use crate::{Error, Result};
@@ -50,6 +51,13 @@ impl Queries {
                 .expect("a request does not panic")
                 .map(|formats| (format!("formats: {}", formats.join(", ")), Vec::new()));
             results.push(finding("registry", address, report));
+        }
+        if let Some(settings) = self.config.alertmanager.clone() {
+            let address = settings.address();
+            let version = tokio::task::spawn_blocking(move || Alertmanager::new(&settings)?.version()).await;
+            let report =
+                version.expect("a request does not panic").map(|version| (format!("version {version}"), Vec::new()));
+            results.push(finding("alertmanager", address, report));
         }
         results
     }

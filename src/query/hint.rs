@@ -1,7 +1,12 @@
 //! Says why a query found nothing, or may have found too little.
 
+use futures::TryStreamExt;
+
+use crate::Result;
 use crate::config::Shape;
 use crate::format::Coverage;
+use crate::results::Results;
+use crate::series::Range;
 use crate::time::{Span, Time};
 use crate::window::Assigner;
 
@@ -40,13 +45,37 @@ pub fn about_coverage(
     ))
 }
 
+/// Says why a window that `fill` finds absent may have had events.
+pub async fn about_gaps(results: &Results, shape: &Shape, range: &Range) -> Result<Option<String>> {
+    let (assigner, now) = (Assigner::new(shape), Time::now());
+    if let Some(until) =
+        results.expired_until(now).filter(|until| range.from.map(|from| assigner.extent(from).to) <= Some(*until))
+    {
+        return Ok(Some(format!("windows that ended by {until} may have expired, so none of those is shown as empty")));
+    }
+    let newest = results.read(None, Range::all().reversed().limit(1))?.try_next().await?.map(|item| item.time);
+    let next_end = newest.map(|start| assigner.end_after(assigner.extent(start).to));
+    let is_in_doubt = |end: Time| end <= now - results.watermark_delay && Some(assigner.start_of(end)) < range.to;
+    let after = newest.map_or(String::new(), |start| format!(" that starts after {start}"));
+    Ok(next_end.is_none_or(is_in_doubt).then(|| {
+        format!(
+            "no key has a window{after}, so those shown as empty may be waiting for a worker; see `tidemark status`"
+        )
+    }))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::GridShape;
 
     fn hint(size: &str, every: &str, from: &str) -> Option<String> {
         let time = |clock: &str| Time::from(format!("2026-09-30T{clock}Z").parse::<jiff::Timestamp>().unwrap());
-        let shape = Shape::Grid { size: size.parse().unwrap(), every: every.parse().unwrap(), zone: None };
+        let shape = Shape::Grid(GridShape {
+            size: size.parse().unwrap(),
+            every: every.parse().unwrap(),
+            ..GridShape::default()
+        });
         about_start(&shape, time(from), time("12:00:30")).map(|hint| hint.replace("2026-09-30T", ""))
     }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OnceCell};
 
-pub use options::{AnalyzerQuery, SeriesQuery, WindowQuery};
+pub use options::{AnalyzerQuery, Format, Page, SeriesQuery, WindowQuery};
 pub use past::{BackfillStatus, DedupeStatus, TableStatus};
 pub use status::Status;
 
@@ -96,12 +96,17 @@ impl Queries {
         let hint_if_empty = from.and_then(|from| hint::about_start(&window.shape, from, Time::now()));
         let results = self.results_named(name).await?;
         let warning = hint::about_coverage(&results.table.name.label, results.coverage().await?, range.from);
-        Ok(Listing { items: results.read(query.key.as_deref(), range)?, hint_if_empty, warning })
+        let items = query.read(&results, window, range.clone())?;
+        let warning = match warning {
+            None if query.fill => hint::about_gaps(&results, &window.shape, &range).await?,
+            warning => warning,
+        };
+        Ok(Listing { items, hint_if_empty, warning })
     }
 
-    pub async fn analyzer(&self, name: &str, query: &AnalyzerQuery) -> Result<Answer> {
+    pub async fn analyzer(&self, name: &str, query: &AnalyzerQuery) -> Result<Vec<Answer>> {
         let analyzer = self.analyzer_named(name)?;
-        analyzer.query(&query.question(&self.config.streams[&self.config.analyzers[name].stream])?).await
+        analyzer.query_each(&query.question(&self.config.streams[&self.config.analyzers[name].stream])?).await
     }
 }
 

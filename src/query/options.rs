@@ -5,9 +5,10 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
 use crate::analyzer::Question;
-use crate::config::{Shape, Stream, TimeSettings, TimeUnit};
+use crate::config::{GridShape, Shape, Stream, TimeSettings, TimeUnit, Window};
 use crate::event::read_time;
-use crate::series::Range;
+use crate::results::Results;
+use crate::series::{Items, Range};
 use crate::time::{Span, Time};
 use crate::{Error, Result};
 
@@ -25,7 +26,7 @@ impl TimeReader {
     }
 
     fn of_window(stream: &Stream, shape: &Shape) -> TimeReader {
-        let Shape::Grid { zone: Some(name), .. } = shape else { return TimeReader::in_utc(stream) };
+        let Shape::Grid(GridShape { zone: Some(name), .. }) = shape else { return TimeReader::in_utc(stream) };
         TimeReader { zone: TimeZone::get(name).expect("checked with the shape"), ..TimeReader::in_utc(stream) }
     }
 
@@ -80,8 +81,8 @@ fn quantile(text: &str) -> Result<f64> {
 }
 
 /// Flattened URL parameters all arrive as text.
-fn limit<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    String::deserialize(from)?.parse().map(Some).map_err(|_| serde::de::Error::custom("`limit` is a whole number"))
+fn whole_number<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    String::deserialize(from)?.parse().map(Some).map_err(|_| serde::de::Error::custom("expected a whole number"))
 }
 
 fn flag<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
@@ -90,6 +91,14 @@ fn flag<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
         "false" | "0" => Ok(false),
         _ => Err(serde::de::Error::custom("expected true or false")),
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Csv,
+    Json,
+    Table,
 }
 
 #[derive(Args, Default, Deserialize)]
@@ -106,8 +115,11 @@ pub struct Page {
     after: Option<String>,
     /// Print at most this many
     #[arg(long, value_name = "N")]
-    #[serde(deserialize_with = "limit")]
+    #[serde(deserialize_with = "whole_number")]
     pub limit: Option<u64>,
+    /// How to print it [default: a table on a terminal, and otherwise JSON Lines]
+    #[arg(long)]
+    pub format: Option<Format>,
 }
 
 impl Page {
@@ -151,6 +163,21 @@ pub struct WindowQuery {
     /// One key: its text, `null`, or a JSON list for a compound key
     #[arg(long, value_name = "K", allow_hyphen_values = true)]
     pub key: Option<String>,
+    /// Only each key's newest window
+    #[arg(long)]
+    #[serde(deserialize_with = "flag")]
+    pub latest: bool,
+    /// Only this many keys of each window: those with the greatest value
+    #[arg(long, value_name = "N")]
+    #[serde(deserialize_with = "whole_number")]
+    pub top: Option<u64>,
+    /// The value that --top ranks by, if the window has several
+    #[arg(long, value_name = "VALUE")]
+    pub by: Option<String>,
+    /// Also the windows with no events; it needs --key, --from and --to
+    #[arg(long)]
+    #[serde(deserialize_with = "flag")]
+    pub fill: bool,
     #[command(flatten)]
     #[serde(flatten)]
     pub page: Page,
@@ -159,6 +186,24 @@ pub struct WindowQuery {
 impl WindowQuery {
     pub(super) fn range(&self, stream: &Stream, shape: &Shape) -> Result<Range> {
         self.page.range(&TimeReader::of_window(stream, shape))
+    }
+
+    pub(super) fn read(&self, results: &Results, window: &Window, range: Range) -> Result<Items> {
+        let (key, wrong) = (self.key.as_deref(), |message: &str| Err(Error::Invalid(message.into())));
+        let only_value = window.values.keys().next().filter(|_| window.values.len() == 1);
+        match (self.top, self.by.as_ref().or(only_value)) {
+            _ if self.fill && (self.latest || self.top.is_some()) => {
+                wrong("`fill` goes with neither `latest` nor `top`; leave one out")
+            }
+            (None, _) if self.by.is_some() => wrong("`by` names the value that `top` ranks by; give `top` too"),
+            (None, _) if self.fill => results.filled(key, range),
+            (None, _) if self.latest => results.latest(key, range),
+            (None, _) => results.read(key, range),
+            (Some(_), _) if key.is_some() => wrong("`top` ranks all keys; leave `key` out"),
+            (Some(_), None) => wrong("the window has several values; name the one to rank by with `by`"),
+            (Some(count), Some(value)) if self.latest => results.top_of_latest(count, value, range),
+            (Some(count), Some(value)) => results.top(count, value, range),
+        }
     }
 }
 
@@ -183,9 +228,23 @@ pub struct AnalyzerQuery {
     /// One top-K item's score and rank
     #[arg(long, value_name = "I", allow_hyphen_values = true)]
     item: Option<String>,
+    /// One answer for each step of the range, such as 1m
+    #[arg(long, value_name = "D")]
+    step: Option<String>,
+    /// One answer for each key
+    #[arg(long)]
+    #[serde(default, alias = "by-key", deserialize_with = "flag")]
+    by_key: bool,
+    /// How to print it [default: a table on a terminal, and otherwise JSON Lines]
+    #[arg(long)]
+    pub format: Option<Format>,
 }
 
 impl AnalyzerQuery {
+    pub fn has_one_answer(&self) -> bool {
+        self.step.is_none() && !self.by_key
+    }
+
     pub(super) fn question(&self, stream: &Stream) -> Result<Question> {
         let times = TimeReader::in_utc(stream);
         let mut question = match (self.at.as_deref(), times.bounds(self.from.as_deref(), self.to.as_deref())?) {
@@ -197,6 +256,9 @@ impl AnalyzerQuery {
         };
         question.q = self.q.as_deref().map(quantile).transpose()?;
         (question.key, question.item) = (self.key.clone(), self.item.clone());
+        let step = self.step.as_deref().map(str::parse).transpose();
+        question.step = step.map_err(|cause| Error::Invalid(format!("`step` cannot be used: {cause}")))?;
+        question.is_by_key = self.by_key;
         Ok(question)
     }
 }

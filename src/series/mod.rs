@@ -46,12 +46,14 @@ pub use item::Item;
 pub(crate) use range::OneId;
 pub use range::Range;
 pub use read::Items;
+pub(crate) use read::{Newest, Runs, keep_newest, newest_of_each_id, scan};
 pub(crate) use right_of_way::RightOfWay;
 pub(crate) use table::Table;
 
 use crate::cassandra::{Cassandra, TableName};
 use crate::config::{self, Config};
 use crate::effect::Layout;
+use crate::sheet::Columns;
 use crate::{Error, Result};
 
 /// One `[series.*]` of a configuration. Clones share their connections.
@@ -96,7 +98,10 @@ impl Series {
                 Err(Error::Invalid(format!("the {label} is stored by index value; name one, as in --index VALUE")))
             }
             (false, Some(_)) => Err(Error::Invalid(format!("the {label} has no `index`; leave the index value out"))),
-            _ => Ok(Items::new(self.table.clone(), range)),
+            _ => {
+                let table = self.table.clone();
+                Ok(Items::new(range, Columns::Series, Arc::new(move |range| scan(table.clone(), range))))
+            }
         }
     }
 }

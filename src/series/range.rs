@@ -12,7 +12,7 @@ pub struct Range {
     pub(crate) is_reversed: bool,
     pub(crate) after: Option<Cursor>,
     pub(crate) limit: Option<u64>,
-    /// A read with an id gives only its rows, and goes forwards.
+    /// A read with an id gives only its rows. It can be reversed only in a table that is in order of id.
     pub(crate) id: Option<OneId>,
 }
 

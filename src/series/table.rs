@@ -55,7 +55,10 @@ impl Table {
         let list_buckets =
             format!("SELECT bucket FROM {buckets} WHERE name = ? AND idx = ? AND bucket >= ? AND bucket < ?");
         let select = format!("SELECT time, id, item FROM {rows} {partition}");
-        let list_rows = format!("{select} AND (time, id) >= (?, ?) AND (time, id) < (?, ?)");
+        let (list_rows, backwards) = match name.is_by_id {
+            true => (format!("{select} AND id = ? AND time >= ? AND time < ?"), "id DESC, time DESC"),
+            false => (format!("{select} AND (time, id) >= (?, ?) AND (time, id) < (?, ?)"), "time DESC, id DESC"),
+        };
         let statements = [
             // Unlike an insert, an update writes no marker for the row beside its cell.
             format!("UPDATE {rows} USING TIMESTAMP ? AND TTL ? SET item = ? {partition} AND time = ? AND id = ?"),
@@ -63,7 +66,7 @@ impl Table {
             format!("INSERT INTO {buckets} (name, idx, bucket) VALUES (?, ?, ?) USING TIMESTAMP ? AND TTL ?"),
             format!("{list_buckets} ORDER BY bucket DESC"),
             list_buckets,
-            format!("{list_rows} ORDER BY time DESC, id DESC"),
+            format!("{list_rows} ORDER BY {backwards}"),
             list_rows,
             format!("{select} AND time IN ? AND id = ?"),
         ];

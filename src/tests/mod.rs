@@ -1,5 +1,6 @@
 //! Both stages together, in memory.
 
+mod calendars;
 mod change_feeds;
 mod explode;
 mod expressions;
@@ -17,6 +18,7 @@ mod skew;
 mod snapshots;
 mod stored;
 mod timelines;
+mod values;
 mod wrong_clocks;
 
 use serde_json::{Value, json};
@@ -46,6 +48,7 @@ struct Pipeline {
     publishers: Vec<Publisher>,
     results: Vec<Value>,
     late: Vec<Value>,
+    alerts: Vec<Value>,
     /// Each partition's entry.
     journal: Vec<Findings>,
     now: Time,
@@ -64,6 +67,7 @@ impl Pipeline {
             publishers,
             results: Vec::new(),
             late: Vec::new(),
+            alerts: Vec::new(),
             journal: Vec::new(),
             now: NOW,
             room_bytes: usize::MAX,
@@ -120,6 +124,7 @@ impl Pipeline {
             match record.topic {
                 Topic::Results => self.results.push(serde_json::from_slice(record.value).unwrap()),
                 Topic::Late => self.late.push(serde_json::from_slice(record.value).unwrap()),
+                Topic::Alerts => self.alerts.push(serde_json::from_slice(record.value).unwrap()),
                 Topic::Journal => self.journal[partition] = serde_json::from_slice(record.value).unwrap(),
                 _ => {}
             }

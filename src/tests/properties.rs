@@ -16,11 +16,14 @@ fn random_case(random: &mut Rng, partitions: usize) -> (Config, Window, i64, Vec
         _ => Shape::Session(size / 3 + 1),
     };
     let window = Window {
-        name: "w".into(),
-        shape,
-        lateness: random.choice([0, 5, 30, 200]).unwrap(),
         least_amount: random.bool().then_some(200),
         more: random.choice(["", "corrections = 'retract'", "early = '7ms'"]).unwrap(),
+        fill: if matches!(shape, Shape::Tumbling(_) | Shape::Hopping { .. }) && random.bool() {
+            random.i64(size..4 * size)
+        } else {
+            0
+        },
+        ..Window::new("w", shape, random.choice([0, 5, 30, 200]).unwrap())
     };
     let (count, pages, start) = (random.usize(1..120), random.usize(1..4), random.i64(-200..100));
     let events = Traffic { count, partitions, pages, start, spacing: random.i64(0..6), disorder: random.i64(0..80) }
@@ -80,7 +83,11 @@ fn no_record_depends_on_where_the_steps_of_a_firing_end() {
     for seed in 0..200 {
         let room_bytes = Rng::with_seed(seed).usize(1..1500);
         let [(whole, ..), (stepped, ..)] = [usize::MAX, room_bytes].map(|room_bytes| random_run(seed, room_bytes));
-        assert_eq!((whole.results, whole.late), (stepped.results, stepped.late), "seed {seed}");
+        assert_eq!(
+            (whole.results, whole.late, whole.alerts),
+            (stepped.results, stepped.late, stepped.alerts),
+            "seed {seed}"
+        );
     }
 }
 
@@ -90,6 +97,7 @@ fn final_values_and_the_too_late_set_follow_from_the_log_alone() {
         let (pipeline, window, delay, events) = random_run(seed, usize::MAX);
         window
             .judge(&events, delay, &pipeline.results, &pipeline.late)
+            .and_then(|()| window.judge_alerts(&pipeline.results, &pipeline.alerts))
             .unwrap_or_else(|error| panic!("seed {seed}, {window:?}: {error}"));
         let open = pipeline
             .publishers

@@ -1,7 +1,5 @@
 //! Which windows an instant belongs to, and whether it comes too late for them.
 
-use jiff::tz::TimeZone;
-
 use super::Extent;
 use super::grid::Grid;
 use crate::config::Shape;
@@ -10,6 +8,7 @@ use crate::time::{Span, Time};
 #[derive(Clone, Debug)]
 pub enum Assigner {
     Tumbling(Grid),
+    /// A tumbling window with `fill` is one of these, since an event then reaches several windows too.
     Hopping(Grid),
     Sliding(Span),
     Session(Span),
@@ -19,11 +18,10 @@ impl Assigner {
     /// The shape must have passed its check.
     pub fn new(shape: &Shape) -> Assigner {
         match *shape {
-            Shape::Grid { size, every, ref zone } => {
-                let zone = zone.as_ref().map(|name| TimeZone::get(name).expect("checked with the shape"));
-                let grid = Grid::new(size, every, zone);
-                if size == every { Assigner::Tumbling(grid) } else { Assigner::Hopping(grid) }
+            Shape::Grid(ref grid) if grid.size == grid.every && grid.fill.is_none() => {
+                Assigner::Tumbling(Grid::new(grid))
             }
+            Shape::Grid(ref grid) => Assigner::Hopping(Grid::new(grid)),
             Shape::Sliding(size) => Assigner::Sliding(size),
             Shape::Session(gap) => Assigner::Session(gap),
         }
@@ -41,6 +39,21 @@ impl Assigner {
             Assigner::Sliding(size) => Extent { from: time.next(), to: time + *size },
             Assigner::Session(gap) => Extent { from: time, to: time + *gap },
         }
+    }
+
+    /// Returns the end of the last window that is sent for an event at `time`, even an empty one.
+    pub fn last_end(&self, time: Time) -> Time {
+        self.filled_until(self.extent(time).to)
+    }
+
+    /// An event before this is in no window that holds `time`, and is not why one of those is sent.
+    pub fn first_cause(&self, time: Time) -> Time {
+        let fill = if let Assigner::Hopping(grid) = self { grid.fill.unwrap_or_default() } else { Span::ZERO };
+        self.start_of(self.end_after(time - fill))
+    }
+
+    pub fn filled_until(&self, end: Time) -> Time {
+        if let Assigner::Hopping(grid) = self { grid.filled_until(end) } else { end }
     }
 
     /// Whether a window that `extent` would change may be final, given that all which end by `closed` are.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::emitter::LastEmitted;
-use super::{Assigner, Extent, KeyWindows, WindowRules};
+use super::{Assigner, Derived, Extent, KeyWindows, WindowRules};
 use crate::aggregate::{Accumulator, Accumulators};
 use crate::time::Time;
 
@@ -90,9 +90,9 @@ impl KeyWindows for Disjoint {
         self.0[self.index_from(end)].start
     }
 
-    fn write_values(&mut self, end: Time, rules: &WindowRules, _: &Assigner, to: &mut String) {
+    fn write_values(&mut self, end: Time, rules: &WindowRules, _: &Assigner, derived: &mut Derived, to: &mut String) {
         let values = &mut self.at(end).values;
-        rules.write_values(to, |index, function, to| values[index].write(function, to));
+        derived.write_values(rules, to, |index, function, to| values[index].write(function, to));
     }
 
     fn sent(&self, end: Time) -> Option<&LastEmitted> {

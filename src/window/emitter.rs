@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assigner, Extent, KeyWindows, Missed, Partial, Step, WindowRules};
+use super::derived::Raised;
+use super::{AlertChange, Assigner, Derived, Extent, KeyWindows, Missed, Partial, Step, WindowRules};
 use crate::config::Corrections;
 use crate::time::{Span, Time};
 
@@ -66,6 +67,8 @@ pub struct ResultRecord<'a> {
     pub revision: u32,
     pub values: &'a str,
     pub previous: Option<&'a str>,
+    /// The record raises or withdraws these.
+    pub alerts: &'a [AlertChange],
 }
 
 pub type Sink<'a> = dyn FnMut(ResultRecord<'_>) + 'a;
@@ -77,17 +80,19 @@ pub struct LastEmitted {
     values: Box<str>,
     /// From then on every change is sent at once, so `values` is current.
     pub is_published: bool,
+    raised: Raised,
 }
 
 impl LastEmitted {
     pub fn heap_bytes(&self) -> usize {
-        size_of::<LastEmitted>() + self.values.len()
+        size_of::<LastEmitted>() + self.values.len() + self.raised.as_ref().map_or(0, |names| 32 * names.len())
     }
 }
 
 pub struct Emitter<'a, 'b> {
     pub rules: &'a WindowRules,
     pub assigner: &'a Assigner,
+    derived: &'a mut Derived,
     missed: &'a Missed,
     sink: &'a mut Sink<'b>,
     values: &'a mut String,
@@ -96,8 +101,8 @@ pub struct Emitter<'a, 'b> {
 
 impl<'a, 'b> Emitter<'a, 'b> {
     pub fn new(step: Step<'a, 'b>, values: &'a mut String) -> Self {
-        let Step { rules, assigner, missed, room_bytes, sink } = step;
-        Emitter { rules, assigner, missed, sink, values, room_bytes }
+        let Step { rules, assigner, derived, missed, room_bytes, sink } = step;
+        Emitter { rules, assigner, derived, missed, sink, values, room_bytes }
     }
 
     /// Returns whether there is room for one more window.
@@ -122,7 +127,15 @@ impl<'a, 'b> Emitter<'a, 'b> {
             && self.is_left_out(self.first_window(extent))
     }
 
-    fn emit(&mut self, kind: RecordKind, key: &str, (start, end): (Time, Time), revision: u32, old: Option<&str>) {
+    /// If the record is to be judged, `raised` has the alerts that stand for its window.
+    fn emit(
+        &mut self,
+        kind: RecordKind,
+        key: &str,
+        (start, end): (Time, Time),
+        (revision, old): (u32, Option<&str>),
+        raised: Option<&mut Raised>,
+    ) {
         if self.is_left_out((start, end)) {
             return;
         }
@@ -130,13 +143,31 @@ impl<'a, 'b> Emitter<'a, 'b> {
             (RecordKind::Retraction | RecordKind::Final, Some(old)) => (old, None),
             _ => (self.values.as_str(), old),
         };
-        self.room_bytes = self.room_bytes.saturating_sub(key.len() + values.len() + previous.map_or(0, str::len));
-        (self.sink)(ResultRecord { rules: self.rules, kind, key, start, end, revision, values, previous });
+        let mut alerts = Vec::new();
+        match (kind, raised) {
+            (RecordKind::Early, _) | (_, None) => {}
+            (RecordKind::Retraction, Some(raised)) => alerts.extend(
+                raised.take().into_iter().flat_map(|names| *names).map(|alert| AlertChange { alert, is_raised: false }),
+            ),
+            (_, Some(raised)) => self.derived.judge(values, raised, &mut alerts),
+        }
+        let bytes = (key.len() + values.len()) * (1 + alerts.len()) + previous.map_or(0, str::len);
+        self.room_bytes = self.room_bytes.saturating_sub(bytes);
+        (self.sink)(ResultRecord {
+            rules: self.rules,
+            kind,
+            key,
+            start,
+            end,
+            revision,
+            values,
+            previous,
+            alerts: &alerts,
+        });
     }
 
     fn read(&mut self, windows: &mut impl KeyWindows, end: Time) {
-        self.values.clear();
-        windows.write_values(end, self.rules, self.assigner, self.values);
+        windows.write_values(end, self.rules, self.assigner, self.derived, self.values);
     }
 
     /// Sends the window's present values as `kind`: early, on time, or a correction.
@@ -156,13 +187,14 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let mut revision = last.map_or(0, |sent| sent.revision + 1);
         let previous = last.filter(|_| kind == RecordKind::Correction).map(|sent| &*sent.values);
         if previous.is_some() && self.rules.corrections == Corrections::Retract {
-            self.emit(RecordKind::Retraction, key, bounds, revision, previous);
+            self.emit(RecordKind::Retraction, key, bounds, (revision, previous), None);
             revision += 1;
         }
-        self.emit(kind, key, bounds, revision, previous);
+        let mut raised = last.and_then(|sent| sent.raised.clone());
+        self.emit(kind, key, bounds, (revision, previous), Some(&mut raised));
         windows.set_sent(
             end,
-            LastEmitted { revision, values: self.values.as_str().into(), is_published },
+            LastEmitted { revision, values: self.values.as_str().into(), is_published, raised },
             self.assigner,
         );
     }
@@ -174,16 +206,19 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let sent = windows.sent(end);
         let current = sent.filter(|sent| sent.is_published).map(|sent| &*sent.values);
         let revision = sent.map_or(0, |sent| sent.revision + 1);
-        self.emit(RecordKind::Final, key, (windows.start(end, self.assigner), end), revision, current);
+        let (bounds, mut raised) =
+            ((windows.start(end, self.assigner), end), sent.and_then(|sent| sent.raised.clone()));
+        self.emit(RecordKind::Final, key, bounds, (revision, current), Some(&mut raised));
     }
 
     pub fn retract(&mut self, key: &str, start: Time, end: Time, sent: &LastEmitted) {
-        self.emit(RecordKind::Retraction, key, (start, end), sent.revision + 1, Some(&sent.values));
+        let (last, mut raised) = ((sent.revision + 1, Some(&*sent.values)), sent.raised.clone());
+        self.emit(RecordKind::Retraction, key, (start, end), last, Some(&mut raised));
     }
 
     pub fn refuse(&mut self, partial: &mut Partial) {
-        self.values.clear();
-        self.rules.write_values(self.values, |index, function, to| partial.values[index].write(function, to));
+        self.derived
+            .write_values(self.rules, self.values, |index, function, to| partial.values[index].write(function, to));
         let (start, end) = self.first_window(partial.extent);
         let (rules, key, values) = (self.rules, partial.key.as_str(), self.values.as_str());
         (self.sink)(ResultRecord {
@@ -195,6 +230,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             revision: 0,
             values,
             previous: None,
+            alerts: &[],
         });
     }
 }

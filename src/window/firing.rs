@@ -12,6 +12,7 @@ use super::emitter::Emitter;
 use super::keys::KeyId;
 use super::keys::Keys;
 use super::{Assigner, Extent, Key, KeyWindows, Partial, RecordKind, Step};
+use crate::aggregate::Accumulators;
 use crate::time::Time;
 
 /// The number is low, because a publisher may hold many windows in each of its partitions.
@@ -144,10 +145,17 @@ impl<W: KeyWindows> Firing<W> {
         let Partial { key, extent, values } = partial;
         let id = self.keys.find_or_add(key);
         let (key, windows) = self.keys.get_mut(id).expect("it was just found");
-        let (ends, is_new) = windows.add(extent, values, |start, end, sent| emitter.retract(key, start, end, sent));
+        let (mut ends, is_new) = windows.add(extent, values, |start, end, sent| emitter.retract(key, start, end, sent));
         if emitter.rules.early.is_some() {
             let changed = self.changed.entry(key.clone()).or_insert(ends);
             *changed = Extent { from: changed.from.min(ends.from), to: changed.to.max(ends.to) };
+        }
+        if is_new
+            && let last = emitter.assigner.filled_until(ends.to)
+            && last > ends.to
+        {
+            ends.to = last;
+            windows.add(ends, Accumulators::new(), |_, _, _| {});
         }
         if Some(ends.from) <= self.frontier {
             revised.push((id, ends));

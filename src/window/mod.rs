@@ -4,6 +4,7 @@
 //! how far time has come and answers with [`ResultRecord`]s.
 
 mod assign;
+mod derived;
 mod disjoint;
 mod emitter;
 mod event_times;
@@ -19,14 +20,15 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 pub use assign::Assigner;
+pub use derived::{AlertChange, Derived};
 pub use emitter::{RecordKind, ResultRecord, Sink};
 pub use event_times::{EventTimes, Missed};
 pub use extent::Extent;
 pub use firing::FiringWatermarks;
 pub use watermark::{Among, PartitionWatermark, Silence};
 
-use crate::aggregate::Accumulators;
-use crate::config::{self, Corrections, Function, Shape};
+use crate::aggregate::{Accumulator, Accumulators};
+use crate::config::{self, Corrections, Field, Function, PortableExpression, Shape};
 use crate::time::{Span, Time};
 use disjoint::Disjoint;
 use emitter::LastEmitted;
@@ -49,6 +51,10 @@ pub struct WindowRules {
     pub corrections: Corrections,
     pub early: Option<Span>,
     pub store: bool,
+    pub ttl: Option<Span>,
+    /// These are in the file's order, since each can use those above it.
+    pub formulas: Vec<(Field, PortableExpression)>,
+    pub alerts: Vec<(String, PortableExpression)>,
 }
 
 /// A short stand-in for a window's definition.
@@ -59,6 +65,12 @@ pub fn identity(definition: &str) -> u64 {
 impl WindowRules {
     pub fn new(window: &config::Window, stream: &config::Stream) -> WindowRules {
         let quoted = |name: &str| serde_json::Value::from(name).to_string();
+        let formula = |(name, value): (&str, &config::Value)| {
+            value
+                .formula
+                .clone()
+                .map(|formula| (name.to_owned().try_into().expect("checked with the formula"), formula))
+        };
         WindowRules {
             name: window.name.clone(),
             identity: identity(&window.definition(stream).to_string()),
@@ -68,16 +80,18 @@ impl WindowRules {
             corrections: window.corrections,
             early: window.early,
             store: window.store,
+            ttl: window.ttl,
+            formulas: window.values_as_written().into_iter().filter_map(formula).collect(),
+            alerts: window.alerts.clone(),
         }
     }
 
-    /// Appends the JSON object of values; `write` appends each by its index.
-    fn write_values(&self, to: &mut String, mut write: impl FnMut(usize, Function, &mut String)) {
-        for (index, (name, function)) in self.values.iter().enumerate() {
-            to.extend([if index == 0 { "{" } else { "," }, name, ":"]);
-            write(index, *function, to);
-        }
-        to.push('}');
+    /// Returns the JSON object of the values of no events.
+    pub fn empty_values(&self) -> String {
+        let mut json = String::new();
+        Derived::new(self)
+            .write_values(self, &mut json, |_, function, to| Accumulator::new(function).write(function, to));
+        json
     }
 }
 
@@ -105,7 +119,14 @@ trait KeyWindows: Default {
 
     fn start(&self, end: Time, assigner: &Assigner) -> Time;
 
-    fn write_values(&mut self, end: Time, rules: &WindowRules, assigner: &Assigner, to: &mut String);
+    fn write_values(
+        &mut self,
+        end: Time,
+        rules: &WindowRules,
+        assigner: &Assigner,
+        derived: &mut Derived,
+        to: &mut String,
+    );
 
     /// What was last sent for the window.
     fn sent(&self, end: Time) -> Option<&LastEmitted>;
@@ -139,6 +160,7 @@ enum Store {
 pub struct Step<'a, 'b> {
     pub rules: &'a WindowRules,
     pub assigner: &'a Assigner,
+    pub derived: &'a mut Derived,
     pub missed: &'a Missed,
     /// The step ends once its results weigh about this much.
     pub room_bytes: usize,

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::emitter::LastEmitted;
 use super::runs::Runs;
-use super::{Assigner, Extent, KeyWindows, WindowRules};
+use super::{Assigner, Derived, Extent, KeyWindows, WindowRules};
 use crate::aggregate::{Accumulator, Accumulators, Rolling};
 use crate::time::{Span, Time};
 
-/// A pane is in the windows that end from its `first` to its `last`.
+/// A pane is in the windows that end from its `first` to its `last`. One with no values only makes `fill`'s windows exist.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Overlapping {
     /// The panes are by their last window and then their first, which is the order in which they leave.
@@ -41,7 +41,7 @@ impl RollingWindow {
 
 impl Overlapping {
     fn covering<'a>(&'a self, end: Time, assigner: &Assigner) -> impl Iterator<Item = &'a [Accumulator]> + use<'a> {
-        let latest = assigner.extent(end - Span::MILLISECOND).to;
+        let latest = assigner.last_end(end - Span::MILLISECOND);
         let candidates = self.panes.range((end, Time::MIN)..=(latest.max(end), Time::MAX));
         candidates.filter(move |((_, first), _)| *first <= end).map(|(_, pane)| &**pane)
     }
@@ -79,6 +79,11 @@ impl KeyWindows for Overlapping {
                 self.entries.insert((first, last));
                 return (extent, true);
             }
+            (Entry::Occupied(mut pane), cursor) if pane.get().is_empty() => {
+                cursor.into_iter().for_each(|cursor| cursor.apply(Rolling::enter, &values));
+                pane.insert(values.into_boxed_slice());
+                return (extent, true);
+            }
             (Entry::Occupied(pane), Some(cursor)) => {
                 let pairs = pane.into_mut().iter_mut().zip(values);
                 cursor.values.iter_mut().zip(pairs).for_each(|(rolling, (own, more))| rolling.grow(own, more));
@@ -104,7 +109,14 @@ impl KeyWindows for Overlapping {
         assigner.start_of(end)
     }
 
-    fn write_values(&mut self, end: Time, rules: &WindowRules, assigner: &Assigner, to: &mut String) {
+    fn write_values(
+        &mut self,
+        end: Time,
+        rules: &WindowRules,
+        assigner: &Assigner,
+        derived: &mut Derived,
+        to: &mut String,
+    ) {
         let mut cursor = self.cursor.take().unwrap_or_else(|| {
             let mut cursor = RollingWindow {
                 end,
@@ -114,8 +126,12 @@ impl KeyWindows for Overlapping {
             cursor
         });
         self.move_cursor(&mut cursor, end);
-        rules.write_values(to, |index, function, to| {
-            cursor.values[index].write(function, || self.covering(end, assigner).map(|pane| &pane[index]), to);
+        derived.write_values(rules, to, |index, function, to| {
+            cursor.values[index].write(
+                function,
+                || self.covering(end, assigner).filter_map(|pane| pane.get(index)),
+                to,
+            );
         });
         self.cursor = Some(cursor);
     }

@@ -21,6 +21,7 @@ mod lookup;
 mod membership;
 mod metrics;
 mod names;
+mod notify;
 mod publish;
 mod recovery;
 mod reports;

@@ -25,11 +25,15 @@ pub fn backfill_group(config: &Config, stream: &str) -> String {
 pub fn all_groups(config: &Config) -> Vec<String> {
     let of_stream =
         |stream: &String| [ingest_group, claim_group, judge_group, backfill_group].map(|name| name(config, stream));
-    config.streams.keys().flat_map(of_stream).chain([publish_group(config)]).collect()
+    config.streams.keys().flat_map(of_stream).chain([publish_group(config), notify_group(config)]).collect()
 }
 
 pub fn publish_group(config: &Config) -> String {
     format!("{}.publish", config.name)
+}
+
+pub fn notify_group(config: &Config) -> String {
+    format!("{}.notify", config.name)
 }
 
 pub fn partial_partitions(config: &Config) -> Vec<Partition> {

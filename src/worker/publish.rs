@@ -11,7 +11,7 @@ use super::services::{Services, TargetTable};
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::cassandra::TableName;
 use crate::effect::{BatchState, Topic};
-use crate::format::{JournalEntry, MemoryPressure, PARTIAL_PARTITIONS, PublishState, START_AFRESH, Unreadable};
+use crate::format::{JournalEntry, MemoryPressure, PARTIAL_PARTITIONS, PublishCommit, START_AFRESH, Unreadable};
 use crate::kafka::{ConsumerRecord, ConsumerSpec, OffsetSpec};
 use crate::position::Offset;
 use crate::publish::{
@@ -97,7 +97,7 @@ impl Stage for PublishStage {
 
     async fn resume(
         &mut self,
-        Assignment { topics, partitions, committed }: Assignment<'_, PublishState>,
+        Assignment { topics, partitions, committed }: Assignment<'_, PublishCommit>,
     ) -> Result<PublishTask> {
         let (broker, group) = (&*self.services.broker, self.group());
         let (journal, starts) =
@@ -109,7 +109,8 @@ impl Stage for PublishStage {
                 journal.ensure_never_begun(&group, topics, partition)?;
             }
             let log = format!("{}:{}", topics[0].id, partition.number);
-            let place = committed.map(|commit| OutputPlace { offset: commit.next, results: commit.state.results });
+            let place =
+                committed.map(|commit| OutputPlace { offset: commit.next, results: commit.state.state.results });
             let committed = place.unwrap_or_default();
             let kept = retired.extract_if(.., |owned| owned.log == log && owned.place() == committed).next();
             let stage = &*self;
@@ -165,7 +166,7 @@ impl PublishTask {
 }
 
 impl StageTask for PublishTask {
-    type State = PublishState;
+    type State = PublishCommit;
 
     /// A message may need further steps before the next can begin.
     const RECORDS_A_TURN: usize = 1;
@@ -205,7 +206,7 @@ impl StageTask for PublishTask {
         Box::pin(self.services.clone().store_rows(tables.collect()))
     }
 
-    fn seal(&mut self, _: Time) -> Result<Flush<PublishState>> {
+    fn seal(&mut self, _: Time) -> Result<Flush<PublishCommit>> {
         let SealedResults { outbox, offsets, counts, snapshot } = self.publish.seal();
         let (services, beginnings) = (self.services.clone(), std::mem::take(&mut self.beginnings));
         Ok(Flush {

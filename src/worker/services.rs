@@ -20,6 +20,7 @@ use crate::format::{Committed, Coverage, Journal, JournalEntry};
 use crate::kafka::{Broker, RecordLimits};
 use crate::position::{Offset, Partition};
 use crate::registry::SchemaSource;
+use crate::results::ByKey;
 use crate::series::{RightOfWay, Table};
 use crate::time::Time;
 
@@ -129,12 +130,18 @@ pub trait TableStore: Send + Sync {
 pub struct CassandraTables {
     cassandra: Arc<Cassandra>,
     attached: Mutex<HashMap<TargetTable, Arc<Table>>>,
+    by_key: Mutex<HashMap<TargetTable, Arc<Table>>>,
     right_of_way: Arc<RightOfWay>,
 }
 
 impl CassandraTables {
     pub fn new(cassandra: Cassandra) -> CassandraTables {
-        CassandraTables { cassandra: cassandra.into(), attached: Mutex::default(), right_of_way: Arc::default() }
+        CassandraTables {
+            cassandra: cassandra.into(),
+            attached: Mutex::default(),
+            by_key: Mutex::default(),
+            right_of_way: Arc::default(),
+        }
     }
 
     /// In a rolling restart, results come for windows that only other workers have in their configuration. They may
@@ -153,6 +160,19 @@ impl CassandraTables {
         }
         Ok(attached.get(to).cloned())
     }
+
+    /// A window lacks that table until a worker that has it in its configuration has made it.
+    async fn write_by_key(&self, to: &TargetTable, rows: &Rows) -> Result<()> {
+        let mut attached = self.by_key.lock().await;
+        if !attached.contains_key(to) {
+            attached.extend(
+                ByKey::attach(&self.cassandra, &to.table, to.layout).await?.map(|copy| (to.clone(), copy.table)),
+            );
+        }
+        let Some(table) = attached.get(to).cloned() else { return Ok(()) };
+        drop(attached);
+        table.write(&rows.laid_out(table.layout)).await
+    }
 }
 
 #[async_trait]
@@ -160,7 +180,9 @@ impl TableStore for CassandraTables {
     async fn write(&self, to: &TargetTable, rows: &Rows) -> Result<()> {
         let Some(table) = self.attach(to).await? else { return Ok(()) };
         let _live = (!to.is_backfill).then(|| self.right_of_way.begin_live_write());
-        table.write(rows).await
+        let is_window = to.identity.is_some();
+        let by_key = async { if is_window { self.write_by_key(to, rows).await } else { Ok(()) } };
+        tokio::try_join!(table.write(rows), by_key).map(drop)
     }
 
     async fn set_coverage(&self, table: &TableName, coverage: Coverage, version: Offset) -> Result<()> {

@@ -19,11 +19,13 @@ use super::input::FETCH_BYTES;
 use super::judge::JudgeStage;
 use super::metrics::Metrics;
 use super::names::ingest_group;
+use super::notify::NotifyStage;
 use super::publish::PublishStage;
 use super::services::{CassandraTables, Options, Services};
 use super::stage::Stage;
 use super::throttles::LogThrottles;
 use super::watchdog::watch;
+use crate::alertmanager::Alertmanager;
 use crate::analyzer::{Analyzer, FencedStore};
 use crate::backfill::has_unfilled_gaps;
 use crate::cassandra::{Cassandra, TableName};
@@ -85,6 +87,10 @@ async fn run_stages(
         for stage in PublishStage::all(&services, consumers(&services.config)) {
             spawn("publish", stage, &services, report.clone())?;
         }
+    }
+    if let Some(settings) = services.config.alertmanager.as_ref().filter(|_| !services.config.alerts.is_empty()) {
+        let notify = NotifyStage { services: services.clone(), alertmanager: Alertmanager::new(settings)?.into() };
+        spawn("notify", notify, &services, report.clone())?;
     }
     drop(report);
     services.metrics.resumed();
@@ -219,7 +225,8 @@ async fn connect(
 async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits> {
     kafka.create_topics(&TopicPlan::all(config)).await?;
     kafka.outgrown(config).await?.inspect(|advice| tracing::warn!("{advice}"));
-    kafka.check_own_topics(config).await
+    let limits = kafka.check_own_topics(config).await?;
+    kafka.follow_ttl(config).await.map(|()| limits)
 }
 
 async fn prepare_cassandra(config: &Config) -> Result<Option<Cassandra>> {

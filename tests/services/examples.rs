@@ -150,3 +150,64 @@ fn debezium_orders() {
     let kept: Value = orders.iter().map(|line| json!([line["item"]["price"], line["item"]["quantity"]])).collect();
     assert_eq!(kept, json!([[0.1, 7], [0.2, 1]]));
 }
+
+fn alerts_of(deployment: &Deployment) -> Value {
+    let alerts = deployment.lines(&["watch", "alerts", "--from-start", "--until-end"]);
+    alerts.iter().map(|alert| json!([alert["kind"], alert["key"], alert["start"]])).collect()
+}
+
+#[test]
+fn error_rate() {
+    let request = |service, status| json!({ "time": "2019-09-30T10:04:00Z", "service": service, "status": status });
+    let twenty = |service, errors| (0..20).map(move |number| request(service, if number < errors { 503 } else { 200 }));
+    let services = run(include_str!("../../config/error-rate.toml"), twenty("checkout", 2).chain(twenty("search", 1)));
+    let raised = json!(["raised", "checkout", "2019-09-30T10:04:00Z"]);
+    assert_eq!(alerts_of(&services), json!([raised]));
+    services.send_all(twenty("checkout", 0));
+    services.catch_up();
+    assert_eq!(alerts_of(&services), json!([raised, ["withdrawn", "checkout", "2019-09-30T10:04:00Z"]]));
+}
+
+#[test]
+fn quiet_sensors() {
+    let reading = json!({ "at": "2019-09-30T10:04:00Z", "sensor": "boiler", "celsius": 61.5 });
+    let plant = run(include_str!("../../config/quiet-sensors.toml"), [reading]);
+    let alerts = alerts_of(&plant);
+    assert_eq!(
+        json!([alerts[0], alerts.as_array().unwrap().len()]),
+        json!([["raised", "boiler", "2019-09-30T10:05:00Z"], 288])
+    );
+    assert_eq!(
+        plant.lines(&["query", "window", "readings", "--latest"])[0]["values"],
+        json!({ "readings": 0, "celsius": null })
+    );
+}
+
+#[test]
+fn monthly_revenue() {
+    let sale = |(placed, sku, total)| json!({ "placed": placed, "country": "IN", "sku": sku, "total": total });
+    let sales = [
+        ("2019-09-30T18:29:59Z", "tea", 0.1),
+        ("2019-09-30T18:30:00Z", "tea", 0.1),
+        ("2019-10-31T18:29:59Z", "pot", 0.2),
+    ];
+    let shop = run(include_str!("../../config/monthly-revenue.toml"), sales.map(sale));
+    let october = shop.lines(&["query", "window", "monthly", "--from", "2019-10-01"]).remove(0);
+    let sellers = json!([{ "item": "pot", "score": 0.2 }, { "item": "tea", "score": 0.1 }]);
+    assert_eq!(
+        json!([october["start"], october["end"], october["values"]]),
+        json!(["2019-09-30T18:30:00Z", "2019-10-31T18:30:00Z", { "orders": 2, "revenue": 0.3, "basket": 0.15, "sellers": sellers }])
+    );
+}
+
+#[test]
+fn price_candles() {
+    let trade = |(second, price, size): (u8, u8, u8)| json!({ "ts": format!("2019-09-30T10:04:0{second}Z"), "symbol": "ABC", "price": price, "size": size });
+    let market = run(include_str!("../../config/price-candles.toml"), [(2, 14, 1), (3, 10, 2), (1, 12, 1)].map(trade));
+    let csv = market.call(&["query", "window", "candles", "--key", "ABC", "--format", "csv"]).stdout;
+    assert_eq!(
+        str::from_utf8(&csv).unwrap(),
+        "start,end,key,kind,revision,open,high,low,close,volume,turnover,average,spread\n\
+         2019-09-30T10:04:00Z,2019-09-30T10:05:00Z,ABC,on_time,0,12,14,10,10,4,46,11.5,2\n"
+    );
+}

@@ -48,7 +48,7 @@ impl Job {
 
     pub fn backfilled_tables(&self) -> String {
         let tables = self.windows.iter().map(Window::toml).chain([PACKED.into()]);
-        self.tables_with(&tables.map(|table| table.replacen("]\n", "]\nbackfill = 'all'\n", 1)).collect::<String>())
+        self.tables_with(&tables.map(|table| table + "backfill = 'all'\n").collect::<String>())
     }
 
     /// Dormancy is put off, because it lets the wall clock decide what is too late.
@@ -85,14 +85,20 @@ impl Job {
         let (results, late) = (deployment.records("results"), deployment.records("late"));
         for window in &self.windows {
             window.judge(&all, DELAY, &results, &late).unwrap();
+            if !window.is_plain {
+                window.judge_alerts(&results, &deployment.records("alerts")).unwrap();
+            }
             let own = results.iter().filter(|record| record["window"] == window.name.as_str());
             let latest =
                 naive::fold(own, false).unwrap().into_iter().map(|(bounds, record)| (bounds, record.clone())).collect();
-            let stored = deployment
-                .lines(&["query", "window", &window.name])
-                .into_iter()
-                .map(|record| (naive::bounds(&record), record));
-            naive::same("stored results", &stored.collect(), &latest).unwrap();
+            let stored = deployment.lines(&["query", "window", &window.name]);
+            let by_bounds = stored.iter().map(|record| (naive::bounds(record), record.clone()));
+            naive::same("stored results", &by_bounds.collect(), &latest).unwrap();
+            let history = deployment.lines(&["query", "window", &window.name, "--key", "/p:1"]);
+            assert!(history.iter().eq(stored.iter().filter(|record| record["key"] == "/p:1")), "{}", window.name);
+            let newest: BTreeMap<_, _> = stored.iter().map(|record| (record["key"].to_string(), record)).collect();
+            let found = deployment.lines(&["query", "window", &window.name, "--latest"]);
+            assert!(found.iter().eq(newest.into_values()), "{}", window.name);
         }
 
         let mut events: Vec<_> = all.iter().filter(|event| !event.is_duplicate).collect();

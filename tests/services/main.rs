@@ -1,5 +1,6 @@
 //! The built binary and the library against real Kafka, Cassandra and Redis. `ops/test` starts them and runs this.
 
+mod alerts;
 mod analyzers;
 mod backfill;
 mod changes;
@@ -28,6 +29,7 @@ mod reading;
 mod rebuilds;
 mod records;
 mod removed_windows;
+mod results;
 mod sampling;
 mod schemas;
 mod secured;

@@ -35,6 +35,7 @@ fn every_answer(deployment: &Deployment, job: &Job) -> Vec<Vec<Value>> {
 #[test]
 fn open_windows_of_every_kind_end_exact_through_a_rolling_upgrade() {
     let (mut job, mut deployment) = (Job::new(4000, 3, 1), Deployment::new(3, ""));
+    job.windows.iter_mut().for_each(|window| (window.is_plain, window.fill) = (true, 0));
     // The first release makes a dead letter of a dash, and adds exactly only what a float can hold.
     for event in &mut job.events[..3000] {
         (event.amount, event.has_dash) = (event.amount.map(|cents| cents / 25 * 25), false);

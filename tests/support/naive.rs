@@ -133,6 +133,9 @@ pub struct Window {
     pub least_amount: Option<i64>,
     /// Further lines of configuration, which must not change any final value.
     pub more: &'static str,
+    pub fill: i64,
+    /// Whether it has only the values that the first release has, and no alert.
+    pub is_plain: bool,
 }
 
 /// The key as JSON, the start and the end.
@@ -141,27 +144,20 @@ pub type Bounds = (String, i64, i64);
 impl Window {
     /// One of each kind, with lengths in proportion to `unit`.
     pub fn all_kinds(unit: i64) -> Vec<Window> {
-        let window = |name: &str, shape, lateness, least_amount, more| Window {
-            name: name.into(),
-            shape,
-            lateness,
-            least_amount,
-            more,
-        };
+        let hopping = Shape::Hopping { size: 25 * unit, every: 10 * unit };
         vec![
-            window("tumbling", Shape::Tumbling(10 * unit), 3 * unit, None, ""),
-            window(
-                "hopping",
-                Shape::Hopping { size: 25 * unit, every: 10 * unit },
-                2 * unit,
-                None,
-                "corrections = 'retract'",
-            ),
-            window("sliding", Shape::Sliding(4 * unit), 2 * unit, Some(900), ""),
-            window("session", Shape::Session(unit), 3 * unit, Some(500), ""),
+            Window::new("tumbling", Shape::Tumbling(10 * unit), 3 * unit),
+            Window { more: "corrections = 'retract'", fill: 25 * unit, ..Window::new("hopping", hopping, 2 * unit) },
+            Window { least_amount: Some(900), ..Window::new("sliding", Shape::Sliding(4 * unit), 2 * unit) },
+            Window { least_amount: Some(500), ..Window::new("session", Shape::Session(unit), 3 * unit) },
         ]
     }
 
+    pub fn new(name: &str, shape: Shape, lateness: i64) -> Window {
+        Window { name: name.into(), shape, lateness, least_amount: None, more: "", fill: 0, is_plain: false }
+    }
+
+    /// The window's own table comes last, so that keys can be added to it.
     pub fn toml(&self) -> String {
         let shape = match self.shape {
             Shape::Tumbling(size) => format!("tumbling = '{size}ms'"),
@@ -170,8 +166,20 @@ impl Window {
             Shape::Session(gap) => format!("session = '{gap}ms'"),
         };
         let filter = self.least_amount.map(|least| format!("where.amount.gte = {least}")).unwrap_or_default();
+        let alert = format!("[alert.{0}]\nwindow = '{0}'\nwhen = 'count % 2 = 1 AND a_share >= 0.5'\n", self.name);
+        let newer = format!(
+            "fill = '{}ms'
+             values.large = {{ count = '*', where = 'amount >= 500' }}
+             values.a_share.formula = 'large / count'
+             values.open.first = 'price'
+             values.close.last = 'user'
+             values.spread.stddev = 'amount'
+             values.buyers = {{ top = 'user', weight = 'price', k = 2, where.amount.lt = 950 }}\n",
+            self.fill
+        );
+        let (alert, newer) = if self.is_plain { Default::default() } else { (alert, newer) };
         format!(
-            "[window.{}]\n{shape}\n{filter}\nkey = 'page'\nallowed_lateness = '{}ms'\n{}
+            "{alert}[window.{}]\n{shape}\n{filter}\nkey = 'page'\nallowed_lateness = '{}ms'\n{}
              values.count = 'count'
              values.sum.sum = 'amount'
              values.revenue.sum = 'price'
@@ -180,7 +188,7 @@ impl Window {
              values.mean.mean = 'amount'
              values.users.distinct = 'user'
              values.top = {{ top = 'user', k = 2 }}
-             values.p90 = {{ quantile = 'amount', q = 0.9 }}\n",
+             values.p90 = {{ quantile = 'amount', q = 0.9 }}\n{newer}",
             self.name, self.lateness, self.more
         )
     }
@@ -232,7 +240,50 @@ impl Window {
                 }
             }
         }
-        (members.into_iter().map(|(bounds, events)| (bounds, values(&events))).collect(), too_late)
+        if let Shape::Tumbling(every) | Shape::Hopping { every, .. } = self.shape {
+            for (key, start, end) in members.keys().cloned().collect::<Vec<_>>() {
+                (1..=self.fill / every).for_each(|step| {
+                    _ = members.entry((key.clone(), start + step * every, end + step * every)).or_default()
+                });
+            }
+        }
+        let all_values = |events: &[&Event]| {
+            let mut all = values(events);
+            all.as_object_mut().unwrap().extend(
+                newer_values(events).into_iter().filter(|_| !self.is_plain).map(|(name, value)| (name.into(), value)),
+            );
+            all
+        };
+        (members.into_iter().map(|(bounds, events)| (bounds, all_values(&events))).collect(), too_late)
+    }
+
+    /// Checks that the alerts are exactly those that the result records call for, in their order.
+    pub fn judge_alerts(&self, results: &[Value], alerts: &[Value]) -> Result<(), String> {
+        let by_bounds = |records: &'_ [Value]| {
+            let mut all = BTreeMap::<Bounds, Vec<(Value, Value)>>::new();
+            for record in records.iter().filter(|record| record["window"] == self.name.as_str()) {
+                all.entry(bounds(record)).or_default().push((record["kind"].clone(), record["values"].clone()));
+            }
+            all
+        };
+        let mut expected = BTreeMap::<Bounds, Vec<(Value, Value)>>::new();
+        for (bounds, records) in by_bounds(results) {
+            let mut stands = false;
+            for (place, (kind, values)) in records.iter().enumerate() {
+                let [count, large] = ["count", "large"].map(|name| values[name].as_u64().unwrap());
+                let holds = match kind.as_str().unwrap() {
+                    // A retraction that nothing follows is a session's merge.
+                    "retraction" if place + 1 == records.len() => false,
+                    "retraction" | "early" => continue,
+                    _ => count % 2 == 1 && 2 * large >= count,
+                };
+                if std::mem::replace(&mut stands, holds) != holds {
+                    let kind = json!(if holds { "raised" } else { "withdrawn" });
+                    expected.entry(bounds.clone()).or_default().push((kind, values.clone()));
+                }
+            }
+        }
+        same("alerts", &by_bounds(alerts), &expected)
     }
 
     /// Checks a deployment's result records and too-late records, which may be of other windows too.
@@ -329,6 +380,39 @@ fn values(events: &[&Event]) -> Value {
         "top": users.iter().take(2).map(|(item, count)| json!({ "item": item, "count": count })).collect::<Value>(),
         "p90": amounts.get(amounts.len().saturating_sub(1) * 9 / 10),
     })
+}
+
+fn newer_values(events: &[&Event]) -> [(&'static str, Value); 6] {
+    let priced: Vec<_> =
+        events.iter().filter_map(|event| Some((event.time, event.amount?, event.user.as_str()))).collect();
+    let (count, large) = (priced.len() as i64, priced.iter().filter(|(_, amount, _)| *amount >= 500).count() as i64);
+    let [sum, squares] = [1, 2].map(|power| priced.iter().map(|(_, amount, _)| amount.pow(power)).sum::<i64>());
+    let spread = (count > 1).then(|| ((count * squares - sum * sum) as f64 / (count * (count - 1)) as f64).sqrt());
+    let mut spent = BTreeMap::<&str, i64>::new();
+    priced
+        .iter()
+        .filter(|(_, cents, _)| *cents < 950)
+        .for_each(|(_, cents, user)| *spent.entry(user).or_default() += cents);
+    let mut buyers = Vec::from_iter(spent);
+    buyers.sort_by_key(|(_, cents)| -cents);
+    [
+        ("large", json!(large)),
+        ("a_share", json!((!events.is_empty()).then(|| quotient(large, events.len() as i64)))),
+        ("open", json!(priced.iter().min().map(|(_, cents, _)| quotient(*cents, 100)))),
+        ("close", json!(events.iter().map(|event| (event.time, &event.user)).max().map(|(_, user)| user))),
+        (
+            "spread",
+            json!(spread.map(|spread| if spread.fract() == 0.0 { json!(spread as i64) } else { json!(spread) })),
+        ),
+        (
+            "buyers",
+            buyers
+                .iter()
+                .take(2)
+                .map(|(item, cents)| json!({ "item": item, "score": quotient(*cents, 100) }))
+                .collect(),
+        ),
+    ]
 }
 
 pub fn millis(time: &Value) -> i64 {

@@ -4,6 +4,7 @@ mod check;
 mod lexer;
 mod operation;
 mod parser;
+mod portable;
 
 use std::fmt;
 
@@ -12,6 +13,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use operation::Operation;
+pub use portable::PortableExpression;
 
 use super::{Field, TimeFormat};
 

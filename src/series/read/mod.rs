@@ -1,6 +1,7 @@
 //! Reading a series. `scan` merges buckets and shards, which `request` reads a page at a time.
 
 mod buckets;
+mod newest;
 mod pager;
 mod request;
 mod scan;
@@ -18,21 +19,40 @@ use super::range::Range;
 use super::table::Table;
 use crate::Result;
 use crate::format::Cursor;
-use scan::Scan;
+use crate::sheet::{Columns, csv_record};
+pub(crate) use newest::{Newest, keep_newest, newest_of_each_id};
+
+/// Items in order, some at a time.
+pub(crate) type Runs = BoxStream<'static, Result<Vec<Item>>>;
+
+type Source = Arc<dyn Fn(&Range) -> Runs + Send + Sync>;
+
+pub(crate) fn scan(table: Arc<Table>, range: &Range) -> Runs {
+    scan::Scan::start(table, range)
+}
 
 /// A stream of items. It holds a few pages at a time, and ends after its first error.
 pub struct Items {
-    table: Arc<Table>,
+    source: Source,
     range: Range,
-    runs: BoxStream<'static, Result<Vec<Item>>>,
+    pub(crate) columns: Columns,
+    runs: Runs,
     run: std::vec::IntoIter<Item>,
+    left: u64,
     last: Option<Cursor>,
 }
 
 impl Items {
-    pub(crate) fn new(table: Arc<Table>, range: Range) -> Items {
-        let runs = Scan::start(table.clone(), &range);
-        Items { last: range.after.clone(), table, range, runs, run: Vec::new().into_iter() }
+    pub(crate) fn new(range: Range, columns: Columns, source: Source) -> Items {
+        let (runs, left, last) = (source(&range), range.limit.unwrap_or(u64::MAX), range.after.clone());
+        Items { source, range, columns, runs, run: Vec::new().into_iter(), left, last }
+    }
+
+    /// Gives the items as lines of CSV, after a header. A window's results have a column for each value.
+    pub fn into_csv(self) -> impl Stream<Item = Result<String>> + Unpin {
+        let columns = self.columns.clone();
+        let rows = futures::stream::iter([Ok(columns.header())]).chain(self.map(move |item| columns.row(&item?)));
+        rows.map(|row| Ok(csv_record(row?) + "\n"))
     }
 
     /// Names the last item that was returned. Pass it to [`Range::after`] to go on from there.
@@ -42,7 +62,7 @@ impl Items {
 
     /// Starts again, and reads afresh.
     pub fn rewind(&mut self) {
-        *self = Items::new(self.table.clone(), self.range.clone());
+        *self = Items::new(self.range.clone(), self.columns.clone(), self.source.clone());
     }
 
     /// Deserializes each item.
@@ -55,8 +75,9 @@ impl Stream for Items {
     type Item = Result<Item>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Item>>> {
-        loop {
+        while self.left > 0 {
             if let Some(item) = self.run.next() {
+                self.left -= 1;
                 let last = self.last.get_or_insert_with(|| item.cursor());
                 last.time = item.time;
                 last.id.clone_from(&item.id);
@@ -64,9 +85,12 @@ impl Stream for Items {
             }
             match ready!(self.runs.poll_next_unpin(context)) {
                 Some(Ok(run)) => self.run = run.into_iter(),
-                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
-                None => return Poll::Ready(None),
+                end => {
+                    self.left = 0;
+                    return Poll::Ready(end.and_then(Result::err).map(Err));
+                }
             }
         }
+        Poll::Ready(None)
     }
 }

@@ -90,7 +90,7 @@ impl ReadRequest {
             Some(one) => {
                 // With one id, the lower bound's own id only decides whether its time is in.
                 let earliest = if one.id < start.id { start.time.next() } else { start.time };
-                RangePager::new(Cursor::at(earliest)..Cursor::at(end.time), Bounds::Times, false)
+                RangePager::new(Cursor::at(earliest)..Cursor::at(end.time), Bounds::Times, self.is_reversed)
             }
         };
         PagePosition { bucket, shard, walk, slice: None, filters_here: false }
@@ -175,6 +175,10 @@ impl ReadRequest {
                 let statement = sized(&table.list_rows[usize::from(self.is_reversed)]);
                 let values = (index, bucket, shard, from, &start.id, to, &end.id);
                 session.execute_single_page(&statement, values, paging).await
+            }
+            Some(OneId { id, .. }) if table.name.is_by_id => {
+                let statement = sized(&table.list_rows[usize::from(self.is_reversed)]);
+                session.execute_single_page(&statement, (index, bucket, shard, id, from, to), paging).await
             }
             // A filter would meet the tombstones of all other ids, which a single millisecond may have too many of.
             Some(OneId { id, step: None }) if end.time == start.time.next() => {

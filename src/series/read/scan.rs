@@ -5,9 +5,9 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use futures::StreamExt;
-use futures::stream::BoxStream;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Runs;
 use super::buckets::{Bucket, Buckets};
 use super::request::{Page, PagePosition, PageSize, ReadRequest};
 use crate::Result;
@@ -18,6 +18,9 @@ use crate::series::sizes::unlisted_row_bytes;
 use crate::series::table::Table;
 
 const FIRST_PAGE_ROWS: usize = 128;
+/// One key's history starts with these, so that a day of minutes takes one round trip.
+const HISTORY_PAGE_ROWS: usize = 1024;
+const HISTORY_BUCKETS_AHEAD: usize = 2;
 const MAX_PAGE_ROWS: usize = 5000;
 const BLOCKS_A_PAGE: usize = 16;
 /// What a page should hold, judging by the rows before it.
@@ -65,17 +68,18 @@ pub struct Scan {
 
 impl Scan {
     /// Runs of items, in order.
-    pub fn start(table: Arc<Table>, range: &Range) -> BoxStream<'static, Result<Vec<Item>>> {
+    pub fn start(table: Arc<Table>, range: &Range) -> Runs {
         let query = ReadRequest::new(table, range);
+        let is_history = query.table.name.is_by_id && range.limit != Some(1);
         let scan = Scan {
             left: if query.range.is_empty() { 0 } else { range.limit.unwrap_or(u64::MAX) },
             buckets: Buckets::new(&query),
             query: query.into(),
             ahead: VecDeque::new(),
-            buckets_ahead: 0,
+            buckets_ahead: if is_history { HISTORY_BUCKETS_AHEAD } else { 0 },
             shards: Vec::new(),
             heads: BinaryHeap::new(),
-            page_rows: FIRST_PAGE_ROWS,
+            page_rows: if is_history { HISTORY_PAGE_ROWS } else { FIRST_PAGE_ROWS },
             bucket_bytes: 0,
             bucket_items: 0,
             largest_row_seen: None,

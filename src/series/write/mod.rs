@@ -236,6 +236,14 @@ impl Table {
     }
 
     fn too_large(&self, which: &str, bytes: u64) -> String {
+        if self.name.is_by_id {
+            return format!(
+                "in the copy by key of the {}, {which} has partitions of {}, and Cassandra handles them well up to \
+                 {LARGE_PARTITION}; give it fewer keys, or store = false",
+                self.name.label,
+                ByteSize(bytes),
+            );
+        }
         let factor = (4 * bytes).div_ceil(LARGE_PARTITION.as_u64()).next_power_of_two();
         let bucket = Span::from_seconds((self.layout.bucket.millis() / 1000 / factor as i64).max(1));
         format!(

@@ -37,8 +37,7 @@ impl Scenario {
         let window = Window::all_kinds(10).swap_remove(random.usize(0..4));
         let backfill =
             random.choice([None, Some("all"), Some("all"), Some("100ms")]).unwrap().filter(|_| changes_config);
-        let tumbling =
-            Window { name: String::new(), shape: Shape::Tumbling(30), lateness: 40, least_amount: None, more: "" };
+        let tumbling = Window::new("", Shape::Tumbling(30), 40);
         let kind = if backfill.is_some() { Window::all_kinds(6).swap_remove(random.usize(0..4)) } else { tumbling };
         let added_window = Window { name: "added".into(), ..kind };
         Scenario {

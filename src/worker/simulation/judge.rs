@@ -22,6 +22,7 @@ pub fn judge(world: &World, window: &Window, events: &[Event], records: &[usize]
     }
     let results = records_of(world, "sim.results", window);
     window.judge(events, DELAY, &results, &records_of(world, "sim.late", window))?;
+    window.judge_alerts(&results, &records_of(world, "sim.alerts", window))?;
 
     let latest = naive::fold(results.iter(), false)?
         .into_values()

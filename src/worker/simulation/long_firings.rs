@@ -18,7 +18,7 @@ fn a_worker_that_is_replaced_in_the_middle_of_each_message_loses_and_repeats_not
     for (seed, more) in [(1, ""), (2, "corrections = 'retract'"), (3, "early = '1ms'")] {
         in_simulated_time(async {
             let (random, shape) = (&mut Rng::with_seed(seed), Shape::Hopping { size: 200, every: 10 });
-            let window = Window { name: "wide".into(), shape, lateness: 100, least_amount: None, more };
+            let window = Window { more, ..Window::new("wide", shape, 100) };
             let traffic = Traffic { count: 30, partitions: PARTITIONS, pages: 2, start: 0, spacing: 10, disorder: 120 };
             let (config, events, world) = (config(&window), traffic.events(random), calm_world());
             let lock = || world.lock().unwrap();

@@ -1,0 +1,63 @@
+//! Reads from an event what each of a window's values needs.
+
+use crate::aggregate::{Bins, Operand};
+use crate::config::{Function, Stream, Value, Window};
+use crate::event::{Decimal, Event, FieldExtractor, Json, MAX_KEY_BYTES, Predicate, Slot};
+
+/// What the `top` items of one result may weigh, so that a record with its `previous` fits the topic.
+const MAX_TOP_BYTES: usize = 2 << 20;
+
+pub struct OperandReader {
+    pub function: Function,
+    predicate: Predicate,
+    field: Option<Slot>,
+    weight: Option<Slot>,
+    sketch: Option<Bins>,
+    max_top_item_bytes: usize,
+}
+
+impl OperandReader {
+    pub fn all(window: &Window, stream: &Stream, extractor: &mut FieldExtractor) -> Vec<OperandReader> {
+        let top_items: u32 = window.values.values().filter_map(|value| value.function.top_items()).sum();
+        let reader = |&Value { function, ref field, ref filter, ref weight, .. }: &Value| {
+            let error = if let Function::Quantile { sketch, .. } = function { sketch } else { None };
+            OperandReader {
+                function,
+                predicate: Predicate::new(&filter.clone().unwrap_or_default(), &stream.time_settings(), extractor),
+                field: field.as_ref().map(|field| extractor.want(field)),
+                weight: weight.as_ref().map(|field| extractor.want(field)),
+                sketch: error.map(|error| Bins::new(Some(error))),
+                max_top_item_bytes: MAX_KEY_BYTES.min(MAX_TOP_BYTES / top_items.max(1) as usize),
+            }
+        };
+        window.values.values().map(reader).collect()
+    }
+
+    #[inline(always)]
+    pub fn read(&self, event: &Event<'_>) -> Operand {
+        if !self.predicate.passes(event) {
+            return Operand::Missing;
+        }
+        let Some(slot) = self.field else { return Operand::Present };
+        let operand = event.usable(slot, |value| match self.function {
+            Function::Count | Function::Formula => Ok(Operand::Present),
+            Function::Sum | Function::Mean | Function::Stddev => value.amount().map(Operand::Amount),
+            Function::Distinct { .. } => Ok(Operand::Text(value.key()?.as_ref().into())),
+            Function::Top { .. } => Ok(Operand::Text(value.key_within(self.max_top_item_bytes)?.as_ref().into())),
+            Function::WeightedTop { .. } => self.weighted(value, event),
+            Function::Min | Function::Max => value.quantity().map(Operand::Number),
+            Function::Quantile { .. } => value.quantity().map(|number| Operand::sample(number, self.sketch)),
+            Function::First | Function::Last => Operand::scalar(value),
+        });
+        operand.unwrap_or(Operand::Missing)
+    }
+
+    fn weighted(&self, item: Json<'_>, event: &Event<'_>) -> Result<Operand, String> {
+        let item = item.key_within(self.max_top_item_bytes)?;
+        let exact = |weight: Json<'_>| {
+            weight.decimal(Decimal::PLACES)?.ok_or("which is a weight beyond 2^64; scale it down".into())
+        };
+        let weight = self.weight.and_then(|slot| event.usable(slot, exact));
+        Ok(weight.map_or(Operand::Missing, |weight| Operand::Weighted(item.as_ref().into(), weight)))
+    }
+}

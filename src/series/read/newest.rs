@@ -1,0 +1,75 @@
+//! Finds each id's newest row in a table that is in order of id, by hopping over the older ones.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use scylla::statement::prepared::PreparedStatement;
+use scylla::value::CqlTimestamp;
+
+use super::buckets::{Bucket, Buckets};
+use super::request::{ReadRequest, stamp};
+use crate::Result;
+use crate::series::{Item, Range, Table};
+use crate::time::Time;
+
+const PARTITIONS_AT_ONCE: usize = 32;
+const MAX_PAGE_ROWS: usize = 2048;
+const MAX_PAGE_BYTES: usize = 8 << 20;
+/// A request costs about as much as this many rows.
+const ROWS_WORTH_A_HOP: usize = 32;
+
+/// The items are by their id.
+pub type Newest = BTreeMap<String, Item>;
+
+pub fn keep_newest(newest: &mut Newest, item: Item) {
+    if newest.get(&item.id).is_none_or(|known| known.time < item.time) {
+        newest.insert(item.id.clone(), item);
+    }
+}
+
+pub async fn newest_of_each_id(table: &Arc<Table>, range: &Range) -> Result<Newest> {
+    let cql = format!(
+        "SELECT time, id, item FROM {} WHERE idx = '' AND bucket = ? AND shard = ? AND (id, time) < (?, ?) \
+         ORDER BY id DESC, time DESC LIMIT ?",
+        table.cassandra.qualified(&table.name.rows)
+    );
+    let (query, before) = (ReadRequest::new(table.clone(), range), table.cassandra.prepare(cql).await?);
+    let (mut buckets, mut newest) = (Buckets::new(&query), Newest::new());
+    while let Some(bucket) = buckets.next(&query).await? {
+        let shards = futures::stream::iter(0..table.layout.shards as i16);
+        let mut found =
+            shards.map(|shard| hop_through(&query, &before, bucket, shard)).buffer_unordered(PARTITIONS_AT_ONCE);
+        while let Some(items) = found.try_next().await? {
+            items.into_iter().for_each(|item| keep_newest(&mut newest, item));
+        }
+    }
+    Ok(newest)
+}
+
+async fn hop_through(query: &ReadRequest, before: &PreparedStatement, bucket: Bucket, shard: i16) -> Result<Vec<Item>> {
+    let (cassandra, times) = (&query.table.cassandra, query.range.start.time..query.range.end.time);
+    let most_rows = (MAX_PAGE_BYTES / bucket.row_bytes).clamp(1, MAX_PAGE_ROWS);
+    // An id is JSON, so it starts with an ASCII character that is less than this.
+    let (mut place, mut rows, mut items) = (("~".to_owned(), Time::MIN), 4.min(most_rows), Vec::<Item>::new());
+    loop {
+        let _room = query.table.room_for_page(rows * bucket.row_bytes).await;
+        let values = (stamp(bucket.start), shard, &place.0, stamp(place.1), rows as i32);
+        let answer =
+            cassandra.session.execute_unpaged(before, values).await.map_err(|error| cassandra.failed(error))?;
+        let page = cassandra.rows::<(CqlTimestamp, String, String)>(answer)?;
+        let (is_last, longest_run) = (page.len() < rows, page.chunk_by(|a, b| a.1 == b.1).map(<[_]>::len).max());
+        for (time, id, json) in page {
+            let time = Time::from_millis(time.0);
+            if times.contains(&time) && items.last().is_none_or(|last| last.id != id) {
+                items.push(Item { time, id: id.clone(), json });
+            }
+            place = (id, if time >= times.end { times.end } else { Time::MIN });
+        }
+        if is_last {
+            return Ok(items);
+        }
+        let is_sparse = longest_run < Some(rows.min(ROWS_WORTH_A_HOP));
+        rows = if is_sparse { 2 * rows } else { 4 }.min(most_rows);
+    }
+}

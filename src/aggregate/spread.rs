@@ -134,7 +134,7 @@ impl Spread {
 
     /// Returns the sum of the squared differences of all pairs of values.
     fn narrow_differences(&self) -> Option<f64> {
-        let Sums { places, values, squares } = Some(self.narrow).filter(|_| self.wide.is_none())?;
+        let Sums { places, values, squares } = self.wide.is_none().then_some(self.narrow)?;
         let units = squares.checked_mul(self.count.into())?.checked_sub(values.checked_mul(values)?)?;
         if units < 1 << f64::MANTISSA_DIGITS && 2 * places <= MAX_EXACT_POWER {
             let unit = Decimal::power_of_ten(places) as f64;

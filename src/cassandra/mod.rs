@@ -2,6 +2,7 @@
 
 mod by_key;
 mod coverage;
+mod expiry;
 mod failure;
 mod schema;
 mod snapshots;

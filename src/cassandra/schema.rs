@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Cassandra, TableName, TablePlan};
+use super::{Cassandra, TableName, TablePlan, expiry};
 use crate::config::{Replication, Series, Stream, Window};
 use crate::effect::Layout;
 use crate::{Error, Result};
@@ -149,7 +149,8 @@ impl Cassandra {
         let table = TableName::window(&window.name);
         self.define_by_key(&table, Layout::of_results(&window.shape)).await?;
         self.create_tables(&table, &window.definition(stream), false).await?;
-        self.create_by_key(&table).await
+        self.create_by_key(&table).await?;
+        self.note_ttl(&table, window.ttl).await
     }
 
     /// Makes both tables, or refuses if they were made for another definition. That is stored first, so that no
@@ -202,6 +203,8 @@ impl Cassandra {
                 self.run(format!("DROP TABLE IF EXISTS {}", self.qualified(name)), ()).await?;
             }
         }
+        self.run(format!("DELETE FROM {} WHERE name = ?", self.qualified("definitions")), (expiry::row_name(table),))
+            .await?;
         for name in [&by_key, &table.rows] {
             self.run(format!("DELETE FROM {} WHERE name = ? IF EXISTS", self.qualified("definitions")), (name,))
                 .await?;

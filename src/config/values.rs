@@ -26,6 +26,10 @@ impl Value {
     pub fn of(function: Function, field: Option<Field>) -> Value {
         Value { function, field, filter: None, weight: None, formula: None, place: 0 }
     }
+
+    pub(super) fn counts_every_event(&self) -> bool {
+        self.function == Function::Count && self.field.is_none() && self.filter.is_none()
+    }
 }
 
 /// `sketch` is the relative error that is allowed; without it the result is exact.

@@ -66,13 +66,13 @@ impl Window {
 
     /// The error has the name of the value at fault.
     pub(super) fn check_formulas(&self) -> Result<(), (&str, String)> {
-        let (names, values): (Vec<_>, Vec<_>) = self.values_as_written().into_iter().unzip();
-        for (place, value) in values.into_iter().enumerate() {
+        let values = self.values_as_written();
+        for (place, &(name, value)) in values.iter().enumerate() {
             let check = |formula: &PortableExpression| {
-                Field::try_from(names[place].to_owned())?;
-                formula.ensure_reads_only(&names[..place], "the values above it")
+                Field::try_from(name.to_owned())?;
+                formula.ensure_reads_only(&values[..place], "the values above it")
             };
-            value.formula.iter().try_for_each(check).map_err(|cause| (names[place], cause))?;
+            value.formula.iter().try_for_each(check).map_err(|cause| (name, cause))?;
         }
         Ok(())
     }

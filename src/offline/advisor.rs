@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::replay::{Replay, Replayed};
-use crate::config::{Config, Fraction, Function, Value};
+use crate::config::{Config, Fraction, Function, Shape, Value};
 use crate::event::{Rejection, whole_events};
 use crate::time::{Span, Time};
 use crate::window::RecordKind;
@@ -107,6 +107,9 @@ impl Advisor {
             (window.allowed_lateness, window.early) = (Span::ZERO, None);
             window.values = [(String::new(), Value::of(Function::Count, None))].into();
             window.alerts.clear();
+            if let Shape::Grid(grid) = &mut window.shape {
+                grid.fill = None;
+            }
         }
         let stream = &config.streams[stream];
         let windows = config

@@ -48,8 +48,10 @@ pub fn about_coverage(
 /// Says why a window that `fill` finds absent may have had events.
 pub async fn about_gaps(results: &Results, shape: &Shape, range: &Range) -> Result<Option<String>> {
     let (assigner, now) = (Assigner::new(shape), Time::now());
-    if let Some(until) =
-        results.expired_until(now).filter(|until| range.from.map(|from| assigner.extent(from).to) <= Some(*until))
+    if let Some(until) = results
+        .expired_until(now)
+        .await?
+        .filter(|until| range.from.map(|from| assigner.extent(from).to) <= Some(*until))
     {
         return Ok(Some(format!("windows that ended by {until} may have expired, so none of those is shown as empty")));
     }

@@ -28,8 +28,8 @@ struct Gaps {
 
 impl Results {
     /// An absent window may have expired if it ends by this.
-    pub(crate) fn expired_until(&self, now: Time) -> Option<Time> {
-        self.rules.ttl.map(|ttl| now - ttl)
+    pub(crate) async fn expired_until(&self, now: Time) -> Result<Option<Time>> {
+        Ok(self.table.cassandra.expiry(&self.table.name).await?.until(now))
     }
 
     /// `key` is JSON, and the range has both its times.
@@ -41,7 +41,7 @@ impl Results {
         let gaps = Gaps {
             stored: self.history(&key, &range).fuse(),
             waiting: Vec::new(),
-            end: self.expired_until(now).map_or(first_end, |until| first_end.max(assigner.end_after(until))),
+            end: self.expired_until(now).await?.map_or(first_end, |until| first_end.max(assigner.end_after(until))),
             assigner,
             limits: (range.to.unwrap_or(Time::MAX), now - self.watermark_delay),
             window: self.rules.name.clone(),

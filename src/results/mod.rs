@@ -157,7 +157,7 @@ impl Results {
     /// Streams the `count` keys with the greatest `value` in each window that starts in the range, by start and then by
     /// rank. Ties go by key, and a null has no rank.
     pub fn top(&self, count: u64, value: &str, range: Range) -> Result<Items> {
-        self.ensure_grid("a ranking of each window")?;
+        self.ensure_grid("`top` without `latest`")?;
         let ranking = self.ranking(count, value, true, &range)?;
         self.items(range, move |results, range| {
             let from = range.from.max(range.after.as_ref().map(|cursor| cursor.time));
@@ -178,7 +178,7 @@ impl Results {
     /// The range needs both its times. Windows that are not due yet, that may have expired, or that start before the
     /// [coverage](Results::coverage) does, are not known to be empty and get no such record.
     pub fn filled(&self, key: Option<&str>, range: Range) -> Result<Items> {
-        self.ensure_grid("filling in empty windows")?;
+        self.ensure_grid("`fill`")?;
         let Some(key) = self.only_key(key)?.filter(|_| range.from.and(range.to).is_some()) else {
             return Err(Error::Invalid(
                 "filling in empty windows needs one key and both times; give `key`, `from` and `to`".into(),

@@ -19,7 +19,7 @@ const MAX_BYTES_IN_FLIGHT: usize = 96 << 20;
 const COVERAGE_LASTS: Duration = Duration::from_secs(1);
 
 pub struct Table {
-    pub(super) cassandra: Arc<Cassandra>,
+    pub cassandra: Arc<Cassandra>,
     pub name: TableName,
     pub layout: Layout,
     /// Only a backfill's table has one.

@@ -8,9 +8,11 @@ use super::*;
 
 const STEP_MINUTES: i64 = 30;
 
+type IsStart = fn(DateTime) -> bool;
+
 #[test]
 fn a_window_begins_when_the_local_clock_first_reaches_its_start() {
-    let periods: [(&str, fn(DateTime) -> bool); 5] = [
+    let periods: [(&str, IsStart); _] = [
         ("1d", |_| true),
         ("week", |day| day.weekday() == Weekday::Monday),
         ("month", |day| day.day() == 1),

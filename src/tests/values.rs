@@ -34,6 +34,9 @@ fn a_mistake_names_its_cause() {
         ("ttl = '0s'", "`ttl` must be at least"),
         ("[alert.a]\nwhen = 'views > 1'", "`views` is not among the values of the window `w`, which are `count`"),
         ("[alert.a]\nwhen = 'count + 1'", "this needs a condition"),
+        ("[alert.a]\nwhen = 'count'", "compare it, as in count > 0"),
+        ("[alert.a]\nwhen = 'count = 0'", "sent only with `fill`"),
+        ("values.t.top = 'k'\n[alert.a]\nwhen = 'NOT t > 0'", "`t` is a list"),
         ("[alert.a]\nwindow = 'x'\nwhen = 'count > 1'", "set `window` to one of `w`"),
     ] {
         let text = format!("name = 'n'\nstream.s.topics = 't'\n[window.w]\ntumbling = '1m'\n{tables}");

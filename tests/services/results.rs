@@ -194,7 +194,10 @@ fn results_expire_in_both_tables_and_the_topic_follows_the_longest_ttl() {
         said.split_once("still holds its results, until about ").expect(&said).1.split_once('\n').unwrap();
     assert!((naive::millis(&json!(until_text)) - now() - 172_800_000).abs() < 600_000, "{said}");
 
-    shop.tables = tables.into();
+    shop.tables = tables.replace("ttl = '1h'", "");
     shop.catch_up();
+    // What was written under the old `ttl` may be gone, so no gap passes for a window with no events.
+    let output = shop.call(&["query", "window", "a", "--fill", "--from", "-3h", "--to", "-2h"]);
+    assert!(output.stdout.is_empty() && str::from_utf8(&output.stderr).unwrap().contains("may have expired"));
     until("the topic keeps results again", || settings(&shop)[0] == "compact");
 }

@@ -124,7 +124,7 @@ impl Protobuf {
             };
             if let Some(at) = at {
                 // A field that comes twice is merged.
-                met = Some(1 << at).filter(|bit| met & bit == 0)? | met;
+                met |= Some(1 << at).filter(|bit| met & bit == 0)?;
             }
         }
         let mut absent = picks.defaulted & !met;

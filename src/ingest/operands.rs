@@ -2,7 +2,7 @@
 
 use crate::aggregate::{Bins, Operand};
 use crate::config::{Function, Stream, Value, Window};
-use crate::event::{Decimal, Event, FieldExtractor, Json, MAX_KEY_BYTES, Predicate, Slot};
+use crate::event::{Amount, Decimal, Event, FieldExtractor, Json, MAX_KEY_BYTES, Predicate, Slot};
 
 /// What the `top` items of one result may weigh, so that a record with its `previous` fits the topic.
 const MAX_TOP_BYTES: usize = 2 << 20;
@@ -33,12 +33,23 @@ impl OperandReader {
         window.values.values().map(reader).collect()
     }
 
+    /// Counts and sums are written straight to their place, since an operand is large to hand back.
     #[inline(always)]
-    pub fn read(&self, event: &Event<'_>) -> Operand {
-        if !self.predicate.passes(event) {
-            return Operand::Missing;
+    pub fn read(&self, event: &Event<'_>, to: &mut Vec<Operand>) {
+        let operand = to.push_mut(Operand::Missing);
+        match (self.field, self.function) {
+            _ if !self.predicate.passes(event) => {}
+            (None, _) => *operand = Operand::Present,
+            (Some(slot), Function::Sum)
+                if let Some(Ok(integer)) = event.get(slot).map(|value| value.0.parse::<i64>()) =>
+            {
+                *operand = Operand::Amount(Amount::Exact(Decimal::whole(integer.into())));
+            }
+            (Some(slot), _) => *operand = self.read_field(slot, event),
         }
-        let Some(slot) = self.field else { return Operand::Present };
+    }
+
+    fn read_field(&self, slot: Slot, event: &Event<'_>) -> Operand {
         let operand = event.usable(slot, |value| match self.function {
             Function::Count | Function::Formula => Ok(Operand::Present),
             Function::Sum | Function::Mean | Function::Stddev => value.amount().map(Operand::Amount),

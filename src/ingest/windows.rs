@@ -129,7 +129,7 @@ impl WindowPreAggregator {
         self.read_key(event);
         self.operands.truncate(self.waiting.len() * self.value_fields.len());
         for reader in &self.value_fields {
-            self.operands.push(reader.read(event));
+            reader.read(event, &mut self.operands);
         }
     }
 

@@ -78,14 +78,13 @@ fn window_after_window_is_one_incident_and_old_windows_page_nobody() {
     let labels = json!({ "alertname": "failing", "deployment": shop.name, "window": "traffic", "key": "check\"out" });
     assert_eq!(incident["labels"], labels);
     let began = now();
-    until("five more windows have passed", || {
+    let (resolved, firing) = eventually("five more windows have passed", || {
         send(500);
-        now() > began + 5000
+        let (resolved, firing) = (alertmanager.received("resolved"), alertmanager.firing());
+        (!firing.is_empty() && now() > began + 5000).then_some((resolved, firing))
     });
-    assert!(shop.records("alerts").iter().filter(|alert| alert["key"] == "old").count() == 390);
-    let firing = alertmanager.firing();
+    assert_eq!(shop.records("alerts").iter().filter(|alert| alert["key"] == "old").count(), 390);
     assert_eq!(Vec::from_iter(firing.iter().map(|alert| &alert["labels"])), [&labels]);
-    let resolved = alertmanager.received("resolved");
     // A starved test may have left a window with no request, which ends an incident.
     let starts: Vec<_> = shop.records("alerts")[390..].iter().map(|alert| crate::naive::bounds(alert).1).collect();
     let gaps = starts.array_windows().filter(|[one, next]| next - one > 1000).count() as u64;

@@ -67,10 +67,10 @@ fn explain<T: Args + DeserializeOwned>(query: &str) -> String {
 
 fn unknown(name: &str, known: &[&str]) -> String {
     let plain = name.trim_start_matches('-').to_lowercase();
-    let likeness = |other: &&&str| strsim::jaro_winkler(&plain, other);
-    let advice = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(&nearest) > MIN_LIKENESS => format!("did you mean `{nearest}`? This path takes"),
-        _ => "leave it out, because this path takes only".into(),
+    let alike = known.iter().filter(|other| strsim::jaro_winkler(&plain, other) > MIN_LIKENESS);
+    let advice = match alike.min_by_key(|other| strsim::damerau_levenshtein(&plain, other)) {
+        Some(nearest) => format!("did you mean `{nearest}`? This path takes"),
+        None => "leave it out, because this path takes only".into(),
     };
     format!("there is no parameter `{}`; {advice} {}", name.escape_debug(), list(known))
 }

@@ -140,7 +140,11 @@ fn a_redis_that_restarts_empty_or_from_an_old_dump_is_rebuilt_on_a_quiet_stream(
     deployment.await_read(1000);
     redis.run::<()>(&["SAVE"]);
     deployment.send_events(&job.events[1000..]);
-    deployment.await_read(job.events.len());
+    // The windows must stand still while they are judged.
+    worker.stop();
+    deployment.catch_up();
+    let worker = deployment.start();
+    worker.await_log("ingest.s has resumed");
     let views = Some(json!(job.events.iter().filter(|event| event.page.is_some()).count()));
     for loss in ["kill", "wipe"] {
         let rebuilds = worker.log().matches("rebuilding").count();

@@ -88,6 +88,11 @@ impl Span {
     pub const fn times(self, factor: i64) -> Span {
         Span(self.0.saturating_mul(factor))
     }
+
+    /// It is rounded up, so that nothing expires early.
+    pub(crate) fn ttl_seconds(self) -> u32 {
+        self.0.unsigned_abs().div_ceil(1000) as u32
+    }
 }
 
 impl From<jiff::Timestamp> for Time {
@@ -107,6 +112,13 @@ impl Add<Span> for Time {
     type Output = Time;
     fn add(self, span: Span) -> Time {
         Time(self.0.saturating_add(span.0))
+    }
+}
+
+impl Add for Span {
+    type Output = Span;
+    fn add(self, other: Span) -> Span {
+        Span(self.0.saturating_add(other.0))
     }
 }
 

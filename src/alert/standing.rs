@@ -20,15 +20,10 @@ pub struct Standing {
     judged: Vec<Judged>,
 }
 
-fn sum(one: Span, other: Span) -> Span {
-    Span::from_millis(one.millis() + other.millis())
-}
-
 impl Standing {
     pub fn new(window: &Window, stream: &Stream) -> Standing {
-        let idle_wait = sum(stream.idle_after, TICK_SLACK);
-        let delay = stream.watermark_delay;
-        let (assigner, usual_wait) = (Assigner::new(&window.shape), sum(delay, idle_wait));
+        let idle_wait = stream.idle_after + TICK_SLACK;
+        let (assigner, usual_wait) = (Assigner::new(&window.shape), stream.watermark_delay + idle_wait);
         Standing { assigner, idle_wait, usual_wait, max_skew: stream.max_skew, judged: Vec::new() }
     }
 

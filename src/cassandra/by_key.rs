@@ -1,8 +1,8 @@
-//! Makes the table that has a window's results by key, and remembers from when it is complete.
+//! Remembers from when the table that has a window's results by key is complete.
 
 use scylla::value::CqlTimestamp;
 
-use super::{Cassandra, TableName, TablePlan};
+use super::{Cassandra, TableName};
 use crate::Result;
 use crate::effect::Layout;
 use crate::time::{Span, Time};
@@ -29,10 +29,6 @@ impl Cassandra {
                 .max(Some(Time::now() + UPGRADE_MARGIN));
         }
         self.define(&table.rows, &serde_json::json!(complete_from).to_string()).await.map(drop)
-    }
-
-    pub(super) async fn create_by_key(&self, window: &TableName) -> Result<()> {
-        self.create_table(&TablePlan::by_key(window)).await
     }
 
     /// Returns `None` if there is no such table. Otherwise it returns the start before which it may lack windows, if it may.

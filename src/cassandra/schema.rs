@@ -85,7 +85,7 @@ impl Cassandra {
         Ok(())
     }
 
-    pub(super) async fn create_table(&self, plan: &TablePlan) -> Result<()> {
+    async fn create_table(&self, plan: &TablePlan) -> Result<()> {
         // Nodes can disagree for long, as in an upgrade, and a start that creates nothing need not wait for them.
         if self.has_table(&plan.name).await? {
             return self.await_loaded(&plan.name).await;
@@ -149,7 +149,7 @@ impl Cassandra {
         let table = TableName::window(&window.name);
         self.define_by_key(&table, Layout::of_results(&window.shape)).await?;
         self.create_tables(&table, &window.definition(stream), false).await?;
-        self.create_by_key(&table).await?;
+        self.create_table(&TablePlan::by_key(&table)).await?;
         self.note_ttl(&table, window.ttl).await
     }
 

@@ -61,7 +61,7 @@ impl TryFrom<Form<PerItem>> for Ttl {
 
     fn try_from(form: Form<PerItem>) -> Result<Ttl, String> {
         match form {
-            Form::Text(text) => Ok(Ttl::Seconds(text.parse::<Span>()?.millis().unsigned_abs().div_ceil(1000) as u32)),
+            Form::Text(text) => Ok(Ttl::Seconds(text.parse::<Span>()?.ttl_seconds())),
             Form::Long(PerItem { field }) => Ok(Ttl::Field(field)),
             _ => Err("`ttl` is a duration such as \"30d\", or { field = \"ttl_seconds\" }".into()),
         }

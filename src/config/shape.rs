@@ -72,7 +72,7 @@ impl GridShape {
         if offset >= limit {
             return Err(format!("`offset` must be less than {limit}, which is how far apart two windows can begin"));
         }
-        self.offset = Some(Span::from_millis(self.offset.unwrap_or_default().millis() + offset.millis()));
+        self.offset = Some(self.offset.unwrap_or_default() + offset);
         Ok(())
     }
 

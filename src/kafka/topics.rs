@@ -140,7 +140,7 @@ impl Cluster {
 
     /// A new partition is listed a moment before its leader answers for it.
     async fn ensure_leaders(&self, names: &[String]) -> Result<()> {
-        let partitions = Vec::from_iter(TopicMetadata::all_partitions(&self.topics(names).await?));
+        let partitions = TopicMetadata::all_partitions(&self.topics(names).await?);
         self.offsets(&partitions, OffsetSpec::End).await.map(drop)
     }
 

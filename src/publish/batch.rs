@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::partition::NewResults;
 use crate::config::Config;
 use crate::effect::{Layout, Outbox, RecordWriter, Row, Rows};
+use crate::time::Span;
 use crate::window::{RecordKind, ResultRecord, WindowRules};
 
 /// The results since the last flush.
@@ -28,7 +29,7 @@ impl ResultBatch {
         let ResultBatch { writer, outbox, rows, sent } = self;
         let (_, rows) = rows.entry((rules.name.clone(), rules.identity)).or_insert_with(|| (layout, Rows::default()));
         let mut sent = config.windows.get_index_of(&rules.name).map(|window| &mut sent[window]);
-        let ttl_seconds = rules.ttl.map_or(0, |ttl| ttl.millis().unsigned_abs().div_ceil(1000) as u32);
+        let ttl_seconds = rules.ttl.map_or(0, Span::ttl_seconds);
         move |output: ResultRecord<'_>, written_micros: i64| {
             sent.iter_mut().for_each(|counts| counts[output.kind as usize] += 1);
             let record = writer.send(&output, outbox);

@@ -13,7 +13,7 @@ use crate::window::Assigner;
 /// A range selects windows by their start, which people who ask for "the last five minutes" do not expect.
 pub fn about_start(shape: &Shape, from: Time, now: Time) -> Option<String> {
     let assigner = Assigner::new(shape);
-    let first_selected_end = assigner.end_after(assigner.extent(from - Span::MILLISECOND).to);
+    let first_selected_end = assigner.end_of_first_after(from - Span::MILLISECOND);
     let first_overlapping_start = assigner.start_of(assigner.end_after(from));
     let why = if first_selected_end > now {
         format!("and none that starts at {from} or later ends before {first_selected_end}")
@@ -56,7 +56,7 @@ pub async fn about_gaps(results: &Results, shape: &Shape, range: &Range) -> Resu
         return Ok(Some(format!("windows that ended by {until} may have expired, so none of those is shown as empty")));
     }
     let newest = results.read(None, Range::all().reversed().limit(1))?.try_next().await?.map(|item| item.time);
-    let next_end = newest.map(|start| assigner.end_after(assigner.extent(start).to));
+    let next_end = newest.map(|start| assigner.end_of_first_after(start));
     let is_in_doubt = |end: Time| end <= now - results.watermark_delay && Some(assigner.start_of(end)) < range.to;
     let after = newest.map_or(String::new(), |start| format!(" that starts after {start}"));
     Ok(next_end.is_none_or(is_in_doubt).then(|| {

@@ -37,7 +37,7 @@ impl Results {
         let (assigner, now) = (Assigner::new(&self.rules.shape), Time::now());
         let after = range.after.as_ref().map(|cursor| cursor.time.next());
         let from = range.from.max(after).max(self.coverage().await?.complete_from).unwrap_or(Time::MIN);
-        let first_end = assigner.end_after(assigner.extent(from - Span::MILLISECOND).to);
+        let first_end = assigner.end_of_first_after(from - Span::MILLISECOND);
         let gaps = Gaps {
             stored: self.history(&key, &range).fuse(),
             waiting: Vec::new(),

@@ -92,6 +92,11 @@ impl Assigner {
         }
     }
 
+    /// Returns the end of the first window that starts after `time`.
+    pub fn end_of_first_after(&self, time: Time) -> Time {
+        self.end_after(self.extent(time).to)
+    }
+
     /// The start of the window with this end; for a session, of one with a single event.
     pub fn start_of(&self, end: Time) -> Time {
         match self {

@@ -16,8 +16,8 @@ const REPEAT_EVERY: Span = Span::from_seconds(15);
 /// Alertmanager ends an incident by itself if no worker has spoken of it for this long.
 const VALID_FOR: Span = Span::from_seconds(120);
 
-#[derive(Deserialize)]
-struct AlertRecord {
+#[derive(Deserialize, serde::Serialize)]
+pub struct AlertRecord {
     kind: String,
     alert: String,
     window: String,
@@ -74,6 +74,11 @@ impl Incidents {
 
     pub fn is_empty(&self) -> bool {
         self.incidents.is_empty()
+    }
+
+    /// Returns the newest record of each incident. None is over if the commits were heard before the records were taken.
+    pub fn standing(&self) -> impl Iterator<Item = &AlertRecord> {
+        self.incidents.values().filter_map(|incident| incident.raised.values().next_back())
     }
 
     /// Takes a record of the alerts topic. One of an alert that the configuration lacks is passed over.

@@ -18,6 +18,7 @@ mod backend;
 mod breakdown;
 mod fence;
 mod kinds;
+mod progress;
 mod query;
 mod question;
 mod reset;

@@ -51,6 +51,7 @@ pub fn send_dead_letter(
         header("partition", &from.0.number),
         header("offset", &from.1),
         header("stream", &stream),
+        header("code", &rejection.reason.name()),
     ];
     ours.extend(element.as_ref().map(|(index, _)| header("element", index)));
     let weigh = |key: Option<&[u8]>, headers: &[Header]| {

@@ -34,6 +34,26 @@ pub fn routes() -> Router<Arc<Queries>> {
         .route("/series/{name}", get(series))
         .route("/window/{name}", get(window))
         .route("/analyzer/{name}", get(analyzer))
+        .route("/deployment", get(deployment))
+        .route("/lateness/{name}", get(lateness))
+        .route("/left-out/{name}", get(left_out))
+        .route("/alerts", get(alerts))
+}
+
+async fn deployment(queries: Shared, room: Extension<AnswerMemory>) -> Reply {
+    whole(&queries.outline(), &room)
+}
+
+async fn lateness(queries: Shared, room: Extension<AnswerMemory>, Name(stream): Name) -> Reply {
+    whole(&queries.lateness(&stream).await?, &room)
+}
+
+async fn left_out(queries: Shared, room: Extension<AnswerMemory>, Name(stream): Name) -> Reply {
+    whole(&queries.left_out(&stream).await?, &room)
+}
+
+async fn alerts(queries: Shared, room: Extension<AnswerMemory>) -> Reply {
+    whole(&queries.alerts().await?, &room)
 }
 
 async fn status(queries: Shared, room: Extension<AnswerMemory>) -> Reply {

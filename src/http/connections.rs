@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use futures::FutureExt;
+use axum::http::header::CONTENT_TYPE;
+use futures::TryFutureExt;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
@@ -100,7 +101,10 @@ async fn converse(stream: TcpStream, router: Router, activity: Arc<LastActivity>
     let (router, activity) = (TowerToHyperService::new(router), &activity);
     let service = service_fn(|request| {
         activity.begin_request();
-        router.call(request).inspect(|_| activity.await_client())
+        router.call(request).inspect_ok(|response| match response.headers().get(CONTENT_TYPE) {
+            Some(kind) if kind == super::live::CONTENT_TYPE => activity.await_listener(),
+            _ => activity.await_client(),
+        })
     });
     let socket = TokioIo::new(Socket::new(stream, activity.clone()));
     let connection = http1::Builder::new().max_buf_size(MAX_REQUEST_BYTES).serve_connection(socket, service);

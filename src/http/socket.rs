@@ -17,7 +17,8 @@ const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 struct Wait {
-    began: Instant,
+    /// A stream of events has no end, and so no time by which it must be read.
+    read_by: Option<Instant>,
     /// Bytes of a request are no progress, or a client could send one now and then for ever.
     last_progress: Instant,
 }
@@ -38,7 +39,11 @@ impl LastActivity {
 
     pub fn await_client(&self) {
         let now = Instant::now();
-        *self.wait() = Some(Wait { began: now, last_progress: now });
+        *self.wait() = Some(Wait { read_by: Some(now + MAX_DOWNLOAD_TIME), last_progress: now });
+    }
+
+    pub fn await_listener(&self) {
+        *self.wait() = Some(Wait { read_by: None, last_progress: Instant::now() });
     }
 
     pub fn begin_request(&self) {
@@ -60,7 +65,8 @@ impl LastActivity {
         loop {
             let (now, wait) = (Instant::now(), *self.wait());
             let deadline = wait.map_or(now + MAX_SILENCE, |wait| {
-                (wait.last_progress + MAX_SILENCE).min(wait.began + MAX_DOWNLOAD_TIME)
+                let silence_ends = wait.last_progress + MAX_SILENCE;
+                wait.read_by.map_or(silence_ends, |read_by| read_by.min(silence_ends))
             });
             if deadline <= now {
                 return;
@@ -147,5 +153,16 @@ mod tests {
             activity.note_progress();
         }
         assert_eq!(began.elapsed(), MAX_DOWNLOAD_TIME);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listener_may_stay_for_as_long_as_it_reads() {
+        let activity = LastActivity::new();
+        activity.await_listener();
+        for _ in 0..100 {
+            assert!(timeout(Duration::from_secs(7), activity.overdue()).await.is_err());
+            activity.note_progress();
+        }
+        assert!(timeout(2 * MAX_SILENCE, activity.overdue()).await.is_ok());
     }
 }

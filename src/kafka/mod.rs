@@ -15,6 +15,7 @@ mod newest;
 mod producer;
 mod reader;
 mod retention;
+mod tail;
 mod topics;
 mod trim;
 mod truncation;
@@ -27,9 +28,11 @@ use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
 use tokio::sync::mpsc::Receiver;
 
+pub use client::blocking;
 pub use cluster::Cluster;
 pub use newest::SampledRecord;
 pub use producer::Sender;
+pub use reader::Reader;
 pub use topics::{RecordLimits, TopicPlan};
 
 use crate::Result;

@@ -60,7 +60,7 @@ impl Reader {
     }
 
     /// Makes each partition end where its first open transaction begins.
-    pub(super) fn until_open_transaction(self) -> Reader {
+    pub fn until_open_transaction(self) -> Reader {
         Reader { waits_for_transactions: false, ..self }
     }
 

@@ -22,18 +22,18 @@ const MIN_ADVISED_LATENESS: Span = Span::from_seconds(60);
 const MAX_AWAITED: Span = Span::from_seconds(30 * 86_400);
 
 #[derive(Default)]
-struct Distribution(BTreeMap<Span, u64>);
+pub(super) struct Distribution(BTreeMap<Span, u64>);
 
 impl Distribution {
-    fn add(&mut self, span: Span) {
+    pub fn add(&mut self, span: Span) {
         *self.0.entry(span).or_default() += 1;
     }
 
-    fn count(&self, range: impl std::ops::RangeBounds<Span>) -> u64 {
+    pub fn count(&self, range: impl std::ops::RangeBounds<Span>) -> u64 {
         self.0.range(range).map(|(_, count)| count).sum()
     }
 
-    fn quantile(&self, q: f64) -> Span {
+    pub fn quantile(&self, q: f64) -> Span {
         let (rank, mut seen) = (Fraction::new(q).rank(self.count(..)).unwrap_or(0), 0);
         let found = self.0.iter().find(|(_, count)| {
             seen += **count;
@@ -95,22 +95,27 @@ pub struct Advice {
     pub allowed_lateness: Span,
 }
 
-fn round_up(span: Span) -> Span {
+pub(super) fn round_up(span: Span) -> Span {
     let round = ROUND_MILLIS.into_iter().map(Span::from_millis).find(|round| *round >= span);
     round.unwrap_or(Span::DAY.times(span.millis() / Span::DAY.millis() + 1))
 }
 
-impl Advisor {
-    pub fn new(mut config: Config, stream: &str) -> Advisor {
-        // Only the windows' bounds matter here, and each once.
-        for window in config.windows.values_mut() {
-            (window.allowed_lateness, window.early) = (Span::ZERO, None);
-            window.values = [(String::new(), Value::of(Function::Count, None))].into();
-            window.alerts.clear();
-            if let Shape::Grid(grid) = &mut window.shape {
-                grid.fill = None;
-            }
+/// Only the windows' bounds matter to lateness, and each once.
+pub(super) fn only_bounds(mut config: Config) -> Config {
+    for window in config.windows.values_mut() {
+        (window.allowed_lateness, window.early) = (Span::ZERO, None);
+        window.values = [(String::new(), Value::of(Function::Count, None))].into();
+        window.alerts.clear();
+        if let Shape::Grid(grid) = &mut window.shape {
+            grid.fill = None;
         }
+    }
+    config
+}
+
+impl Advisor {
+    pub fn new(config: Config, stream: &str) -> Advisor {
+        let config = only_bounds(config);
         let stream = &config.streams[stream];
         let windows = config
             .windows_of(stream)

@@ -1,9 +1,12 @@
 //! The one query layer behind `tidemark query`, `tidemark status` and `/v1`. Each set of options is both flags and
 //! URL parameters.
 
+mod alerts;
 mod check;
 mod hint;
+mod lateness;
 mod options;
+mod outline;
 mod past;
 mod status;
 
@@ -106,7 +109,9 @@ impl Queries {
 
     pub async fn analyzer(&self, name: &str, query: &AnalyzerQuery) -> Result<Vec<Answer>> {
         let analyzer = self.analyzer_named(name)?;
-        analyzer.query_each(&query.question(&self.config.streams[&self.config.analyzers[name].stream])?).await
+        let question = query.question(&self.config.streams[&self.config.analyzers[name].stream])?;
+        query.ensure_it_can_rank(analyzer)?;
+        Ok(query.ranked(analyzer.query_each(&question).await?))
     }
 }
 

@@ -4,7 +4,7 @@ use clap::Args;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
-use crate::analyzer::Question;
+use crate::analyzer::{Analyzer, Answer, Question};
 use crate::config::{GridShape, Shape, Stream, TimeSettings, TimeUnit, Window};
 use crate::event::read_time;
 use crate::results::Results;
@@ -235,6 +235,10 @@ pub struct AnalyzerQuery {
     #[arg(long)]
     #[serde(default, alias = "by-key", deserialize_with = "flag")]
     by_key: bool,
+    /// With --by-key, only this many keys: those with the greatest value
+    #[arg(long, value_name = "N")]
+    #[serde(default, deserialize_with = "whole_number")]
+    top: Option<u64>,
     /// How to print it [default: a table on a terminal, and otherwise JSON Lines]
     #[arg(long)]
     pub format: Option<Format>,
@@ -243,6 +247,26 @@ pub struct AnalyzerQuery {
 impl AnalyzerQuery {
     pub fn has_one_answer(&self) -> bool {
         self.step.is_none() && !self.by_key
+    }
+
+    pub(super) fn ensure_it_can_rank(&self, analyzer: &Analyzer) -> Result<()> {
+        let wrong = match self.top {
+            Some(0) => "`top` is how many keys to give; make it 1 or more",
+            Some(_) if !self.by_key || self.step.is_some() => "`top` ranks keys; give `by_key` too, and no `step`",
+            Some(_) if analyzer.is_ranking() => "a topk has a list for each key, which has no rank; leave `top` out",
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(wrong.into()))
+    }
+
+    /// The answers come in order of key, which settles ties.
+    pub(super) fn ranked(&self, mut answers: Vec<Answer>) -> Vec<Answer> {
+        if let Some(count) = self.top {
+            let score = |answer: &Answer| answer.value.number().unwrap_or(f64::NEG_INFINITY);
+            answers.sort_by(|one, other| score(other).total_cmp(&score(one)));
+            answers.truncate(count.try_into().unwrap_or(usize::MAX));
+        }
+        answers
     }
 
     pub(super) fn question(&self, stream: &Stream) -> Result<Question> {

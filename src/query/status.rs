@@ -102,6 +102,8 @@ pub struct AnalyzerStatus {
     pub left_out: Option<u64>,
     /// The problem says why the analyzer cannot answer now, or not for all that it keeps.
     pub problem: Option<String>,
+    /// A rebuild has yet to replay this many records.
+    pub records_to_rebuild: Option<i64>,
 }
 
 impl PartitionStatus {
@@ -144,6 +146,10 @@ impl Queries {
         }
         for (name, analyzer) in &self.analyzers {
             let state = analyzer.state().await;
+            let records_to_rebuild = match state {
+                Err(crate::Error::Incomplete(_)) => analyzer.records_to_rebuild().await.ok().filter(|left| *left > 0),
+                _ => None,
+            };
             let (problem, state) = (state.as_ref().err().map(ToString::to_string), state.ok());
             let problem = problem.or_else(|| Some(format!("it {}", state?.gap()?)));
             status.analyzers.push(AnalyzerStatus {
@@ -152,6 +158,7 @@ impl Queries {
                 kept_from: state.and_then(|state| state.kept_from),
                 left_out: state.map(|state| state.left_out),
                 problem,
+                records_to_rebuild,
             });
         }
         Ok(status)

@@ -47,6 +47,7 @@ fn each_unusable_record_is_a_dead_letter_unchanged_and_the_partition_goes_on() {
             ("tidemark.partition", "0"),
             ("tidemark.offset", &offset.to_string()),
             ("tidemark.stream", "s"),
+            ("tidemark.code", if reason.contains("`ts`") { "unreadable_time" } else { "not_json" }),
         ];
         assert_eq!((headers[0], &headers[2..]), (("trace", "abc"), &place[..]));
     }

@@ -15,10 +15,30 @@ fn files(folder: &str) -> impl Iterator<Item = std::path::PathBuf> {
     std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(|entry| entry.unwrap().path())
 }
 
+fn manual() -> String {
+    files("docs").filter(|path| path.is_file()).map(read).chain([read("README.md")]).collect()
+}
+
+#[test]
+fn every_command_in_the_manual_has_only_words_and_flags_that_exist() {
+    let pages = manual();
+    let blocks = pages.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let commands = Vec::from_iter(blocks.flat_map(str::lines).filter_map(|line| line.strip_prefix("tidemark ")));
+    assert!(commands.len() > 20);
+    for command in commands {
+        let command = command.replace(" 2>", " >");
+        let words = command.split(['|', '>', '<', '&', '#']).next().unwrap().split_whitespace();
+        // The parser refuses what it does not know before it comes to this flag.
+        let output =
+            std::process::Command::new(env!("CARGO_BIN_EXE_tidemark")).args(words).arg("--help").output().unwrap();
+        assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
 #[test]
 fn every_configuration_in_the_manual_and_in_config_is_valid() {
     files("config").for_each(|file| drop(Config::load(file).unwrap()));
-    let pages: String = files("docs").map(read).chain([read("README.md")]).collect();
+    let pages = manual();
     let examples: Vec<_> = pages.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(examples.len() > 5);
     for example in examples {

@@ -21,8 +21,10 @@ mod hosted;
 mod http;
 mod judge;
 mod large_state;
+mod manual;
 #[path = "../support/naive.rs"]
 mod naive;
+mod page;
 mod proxy;
 mod queries;
 mod reading;

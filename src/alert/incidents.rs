@@ -92,7 +92,9 @@ impl Incidents {
     /// Takes what each publisher had committed. Every alert that they had sent by then must have been accepted.
     pub fn hear(&mut self, commits: &[Option<PublishCommit>]) {
         for (window, standing) in &mut self.standings {
-            for (partition, commit) in commits.iter().enumerate() {
+            // The other publishers never hear of the window.
+            let publishers = self.config.windows[window].publishers as usize;
+            for (partition, commit) in commits.iter().enumerate().take(publishers) {
                 standing.hear(partition, commit.as_ref().map(|commit| commit.judged(window)).unwrap_or_default());
             }
         }

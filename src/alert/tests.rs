@@ -54,6 +54,21 @@ fn an_hour_of_raised_windows_is_one_incident_that_ends_with_the_first_window_tha
 }
 
 #[test]
+fn it_waits_for_each_publisher_of_its_window_and_for_no_other() {
+    for (judging, told) in [(7, None), (8, Some((70, 131)))] {
+        let mut timeline = Timeline::new();
+        timeline.record(70, "raised", 60);
+        timeline.told(70);
+        timeline.told(130);
+        let judged = Judged { until: Some(at(120)), ticked: None };
+        let mut commits = vec![Some(PublishCommit::new(PublishState::default(), [("w", judged)].into_iter())); judging];
+        commits.resize(32, None);
+        timeline.0.hear(&commits);
+        assert_eq!(timeline.told(131), told);
+    }
+}
+
+#[test]
 fn a_withdrawal_ends_it_at_once() {
     let mut timeline = Timeline::new();
     timeline.record(70, "raised", 60);

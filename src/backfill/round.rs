@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::Table;
 use crate::effect::Outbox;
 use crate::format::{
-    BackfillProgress, Bookmark, Checkpoint, Feeding, Filled, FilledTables, GapEnd, History, Journal, Progress, TableId,
+    BackfillProgress, Bookmark, Checkpoint, Feeding, Filled, FilledTables, GapEnd, History, Journal, Message,
+    MessageHeader, Progress, TableId,
 };
 use crate::ingest::{Ingest, PartitionStart, Share};
 use crate::position::{Offset, Partition};
@@ -205,7 +206,7 @@ impl Backfill {
     pub fn seal(&mut self, ingest: &mut Ingest, now: Time) -> SealedBackfill {
         let mut sealed =
             SealedBackfill { outbox: ingest.outbox().take(), offsets: Vec::new(), changes_coverage: false };
-        let mut progress = vec![SmallVec::new(); ingest.windows.len()];
+        let mut progress = vec![SmallVec::<_, 1>::new(); ingest.windows.len()];
         for (index, round) in self.rounds.iter_mut().enumerate() {
             if !std::mem::take(&mut ingest.sources[index].is_changed) {
                 continue;
@@ -235,9 +236,17 @@ impl Backfill {
             sealed.offsets.push((source.partition.clone(), source.next, Checkpoint { silence, backfill, ..clock }));
             ingest.sources[index].checkpoint.silence = silence;
         }
-        for (window, progress) in ingest.windows.iter_mut().zip(progress).filter(|(_, progress)| !progress.is_empty()) {
-            sealed.outbox.push_message(window.take(progress, None, now));
+        // Windows that were added together have come equally far, so they share a message.
+        let mut messages = Vec::<Message>::new();
+        for (index, progress) in progress.into_iter().enumerate().filter(|(_, progress)| !progress.is_empty()) {
+            let news = ingest.windows[index].take(now);
+            match messages.iter_mut().find(|message| message.header.progress == progress) {
+                Some(message) => message.windows.push(news),
+                None => messages
+                    .push(Message { header: MessageHeader { progress, ..ingest.header(now) }, windows: [news].into() }),
+            }
         }
+        messages.into_iter().for_each(|message| sealed.outbox.push_message(message));
         sealed
     }
 }

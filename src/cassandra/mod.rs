@@ -4,6 +4,7 @@ mod by_key;
 mod coverage;
 mod expiry;
 mod failure;
+mod publishers;
 mod schema;
 mod snapshots;
 mod tables;

@@ -205,7 +205,7 @@ impl Cassandra {
         }
         self.run(format!("DELETE FROM {} WHERE name = ?", self.qualified("definitions")), (expiry::row_name(table),))
             .await?;
-        for name in [&by_key, &table.rows] {
+        for name in [&by_key, &super::publishers::row_name(table), &table.rows] {
             self.run(format!("DELETE FROM {} WHERE name = ? IF EXISTS", self.qualified("definitions")), (name,))
                 .await?;
         }

@@ -111,10 +111,11 @@ async fn has_run(queries: &Queries) -> Result<bool> {
 }
 
 async fn void_open_windows(queries: &Queries, window: &str) -> Result<()> {
-    let (kafka, partitions) = (&queries.kafka, partial_partitions(&queries.config));
     if !has_run(queries).await? {
         return Ok(());
     }
+    let kafka = &queries.kafka;
+    let partitions = partial_partitions(&queries.config, kafka.publishers().await?);
     let ends = kafka.offsets(&partitions, OffsetSpec::End).await?;
     kafka.write_journal(vec![Journal::window_dropped(window, &ends)]).await
 }

@@ -2,6 +2,7 @@
 
 use super::output::Output;
 use crate::cassandra::TablePlan;
+use crate::config::DEFAULT_PUBLISHERS;
 use crate::effect::Topic;
 use crate::kafka::TopicPlan;
 use crate::{Config, Result};
@@ -81,7 +82,11 @@ impl Provision {
         });
         let has_ttl = config.windows.values().any(|window| window.ttl.is_some());
         let ttl = has_ttl.then(|| grant(&["AlterConfigs"], format!("--topic {}", Topic::Results.name(&config.name))));
-        TopicPlan::own(config).into_iter().map(create).chain(inputs).chain(grants).chain(claims).chain(ttl).collect()
+        // A topic that exists keeps its partitions, so the worker adds those that it lacks.
+        let raise = (config.worker.publishers > DEFAULT_PUBLISHERS)
+            .then(|| grant(&["Alter"], format!("--topic {}", Topic::Partials(0).name(&config.name))));
+        let topics = TopicPlan::own(config).into_iter().map(create);
+        topics.chain(inputs).chain(grants).chain(claims).chain(ttl).chain(raise).collect()
     }
 
     fn cassandra(&self, config: &Config) -> Vec<String> {

@@ -200,10 +200,13 @@ pub struct Worker {
     pub state_budget: bytesize::ByteSize,
     /// How many consumers each stage runs. Each keeps about two cores busy.
     pub consumers: Option<NonZeroU8>,
+    /// The internal topic has at least this many partitions, and a new window is spread over this many.
+    #[serde(deserialize_with = "super::publishers::count")]
+    pub publishers: u32,
 }
 
 impl Default for Worker {
     fn default() -> Worker {
-        Worker { state_budget: bytesize::ByteSize::gib(1), consumers: None }
+        Worker { state_budget: bytesize::ByteSize::gib(1), consumers: None, publishers: super::DEFAULT_PUBLISHERS }
     }
 }

@@ -30,6 +30,8 @@ pub struct Window {
     pub values: IndexMap<String, Value>,
     /// Each alert on the window has its name and its condition here.
     pub alerts: Vec<(String, PortableExpression)>,
+    /// Its keys are spread over this many internal partitions. The file does not say it: a worker asks Cassandra.
+    pub publishers: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -176,6 +178,7 @@ impl TryFrom<Table> for Window {
             ttl: table.ttl,
             values,
             alerts: Vec::new(),
+            publishers: super::DEFAULT_PUBLISHERS,
         })
     }
 }

@@ -52,6 +52,18 @@ impl Envelope {
     pub fn seal(&self, head: &impl Serialize, tail: &[u8]) -> Vec<u8> {
         let mut bytes = vec![self.version(); FRAME_BYTES];
         postcard::to_io(head, &mut bytes).expect("a vector takes any bytes");
+        Envelope::finish(bytes, tail)
+    }
+
+    /// Does the same for a head that is encoded already.
+    pub fn seal_parts(&self, head: &[u8], tail: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(FRAME_BYTES + head.len() + tail.len());
+        bytes.resize(FRAME_BYTES, self.version());
+        bytes.extend_from_slice(head);
+        Envelope::finish(bytes, tail)
+    }
+
+    fn finish(mut bytes: Vec<u8>, tail: &[u8]) -> Vec<u8> {
         bytes.extend_from_slice(tail);
         let checksum = checksum(&bytes[FRAME_BYTES..]);
         bytes[1..FRAME_BYTES].copy_from_slice(&checksum);

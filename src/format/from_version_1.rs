@@ -12,13 +12,20 @@ use crate::event::Decimal;
 type Millis = i64;
 type Map<K, V> = Vec<(K, V)>;
 
+/// Version 1 spread every window over this many.
+const PUBLISHERS: u32 = 8;
+
+/// A message had one window. One with more partials to come had no progress, so each can count as complete.
 pub fn message(body: &[u8]) -> postcard::Result<Vec<u8>> {
-    let mut upgraded = Vec::new();
-    let mut rest = carry_over::<Message>(body, &mut upgraded)?;
+    let (Message { rules, topics, at, progress, tick }, mut rest) = postcard::take_from_bytes(body)?;
+    let opening = Entry::Window { rules, publishers: PUBLISHERS };
+    let mut upgraded = postcard::to_stdvec(&(topics, at, progress, tick, opening))?;
     while !rest.is_empty() {
-        rest = carry_over::<Partial>(rest, &mut upgraded)?;
+        let partial;
+        (partial, rest) = postcard::take_from_bytes(rest)?;
+        postcard::to_io(&Entry::Partial(partial), &mut upgraded)?;
     }
-    Ok(upgraded)
+    postcard::to_io(&Entry::Complete { debts: Vec::new() }, upgraded)
 }
 
 pub fn snapshot(body: &[u8]) -> postcard::Result<Vec<u8>> {
@@ -32,7 +39,14 @@ fn carry_over<'a, T: DeserializeOwned + Serialize>(from: &'a [u8], to: &mut Vec<
     postcard::to_io(&value, to).map(|_| rest)
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
+enum Entry {
+    Window { rules: Rules, publishers: u32 },
+    Partial(Partial),
+    Complete { debts: Vec<()> },
+}
+
+#[derive(Deserialize)]
 struct Message {
     rules: Rules,
     topics: Map<String, u32>,
@@ -112,9 +126,15 @@ struct Publisher {
     written_micros: i64,
 }
 
+fn publishers() -> u32 {
+    PUBLISHERS
+}
+
 #[derive(Serialize, Deserialize)]
 struct Tracked {
     identity: u64,
+    #[serde(skip_deserializing, default = "publishers")]
+    publishers: u32,
     sources: Map<String, Map<usize, Progress>>,
     missed_until: Option<Millis>,
     #[serde(skip_deserializing)]

@@ -27,7 +27,7 @@ pub use findings::{FieldPresence, Finding, Findings, FindingsDelta, Problem};
 pub use history::{Digest, History, Milestone};
 pub use journal::{Ending, Journal, JournalEntry, Reset, reset_prefix};
 pub use packed_block::{FULL_BLOCK_BYTES, PackedEntry, decode_block, encode_block};
-pub use partials::{Message, MessageHeader, PARTIAL_PARTITIONS, Progress};
+pub use partials::{Message, MessageHeader, Progress, WindowDebt, WindowNews};
 pub use publish_state::{Judged, MemoryPressure, PublishCommit, PublishState};
 
 pub const CHECKPOINT_VERSION: u32 = 2;

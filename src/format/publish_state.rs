@@ -29,7 +29,10 @@ pub struct PublishState {
     pub is_nearly_full: bool,
     /// The last message that the publisher read was sent at this time.
     pub heard_at: Option<Time>,
-    /// How many results of the message at the offset are committed already.
+    /// Of the message at the offset, all results of this many windows are committed already.
+    #[serde(default)]
+    pub windows: u32,
+    /// So are this many results of its next window.
     #[serde(default)]
     pub results: u64,
 }

@@ -1,12 +1,14 @@
 //! Ingest's open batch: when it is full, and sealing it.
 
+use smallvec::SmallVec;
+
 use super::Ingest;
 use super::analyzers::AnalyzerPreAggregator;
 use super::source::SourcePartition;
 use super::windows::WindowPreAggregator;
 use crate::config::{Config, Stream};
 use crate::effect::{BatchState, IncrementBatch, Outbox, Rows};
-use crate::format::{Checkpoint, Finding, Findings, Message};
+use crate::format::{Checkpoint, Finding, Findings, Message, MessageHeader, WindowNews};
 use crate::position::{Offset, Partition};
 use crate::time::{Span, Time};
 
@@ -25,7 +27,7 @@ const MAX_ROW_BYTES: usize = if cfg!(test) { 300 } else { 18 << 20 };
 pub struct Batch {
     /// Each analyzer has its own batches, which must be applied in order.
     pub increments: Vec<Vec<IncrementBatch>>,
-    pub messages: Vec<Message>,
+    pub message: Option<Message>,
     pub outbox: Outbox,
     pub checkpoints: Vec<(Partition, Offset, Checkpoint)>,
     /// If there is one, the partitions' last commits must be repeated with it before the batch's rows are sent.
@@ -84,20 +86,26 @@ impl Ingest {
         self.series.iter_mut().map(|(_, rows)| rows.take()).collect()
     }
 
-    /// Hands each window's news to `send`.
-    pub fn take_messages(&mut self, now: Time, mut send: impl FnMut(Message)) {
+    /// Returns the windows' news, if there is any.
+    pub fn take_message(&mut self, now: Time) -> Option<Message> {
         let news = |(index, source): (usize, &mut SourcePartition)| Some((index, source.take_progress(&self.topics)?));
-        let progress: Vec<_> = self.sources.iter_mut().enumerate().filter_map(news).collect();
-        let tick = self.tick.take();
+        let (changed, progress): (SmallVec<_, 1>, SmallVec<_, 1>) =
+            self.sources.iter_mut().enumerate().filter_map(news).unzip();
+        let (tick, mut windows) = (self.tick.take(), SmallVec::new());
         for (place, window) in self.windows.iter_mut().enumerate() {
             if !progress.is_empty() || tick.is_some() || window.wants_to_send(now) {
-                let own = progress.iter().cloned().map(|(index, mut progress)| {
-                    self.sources[index].debts.get_mut(place).into_iter().for_each(|debt| debt.tell(&mut progress));
-                    progress
+                let debts = changed.iter().zip(&progress).enumerate().filter_map(|(index, (source, progress))| {
+                    self.sources[*source].debts.get_mut(place)?.tell(index, progress)
                 });
-                send(window.take(own.collect(), tick, now));
+                windows.push(WindowNews { debts: debts.collect(), ..window.take(now) });
             }
         }
+        (!windows.is_empty()).then(|| Message { header: MessageHeader { progress, tick, ..self.header(now) }, windows })
+    }
+
+    /// Returns the header of a message that has no progress.
+    pub fn header(&self, now: Time) -> MessageHeader {
+        MessageHeader { topics: self.topics.clone(), at: now, progress: SmallVec::new(), tick: None }
     }
 
     /// Returns the limit that the batch's rows need, if some partition's is too low.
@@ -117,10 +125,9 @@ impl Ingest {
     pub fn seal(&mut self, now: Time) -> Batch {
         self.sealed_at = now;
         self.sources.iter_mut().for_each(|source| source.note_if_heard(now));
-        let mut messages = Vec::new();
-        self.take_messages(now, |message| messages.push(message));
+        let message = self.take_message(now);
         // A transaction with no offset in it would not be fenced by the group.
-        if let Some(source) = self.sources.first_mut().filter(|_| !messages.is_empty()) {
+        if let Some(source) = self.sources.first_mut().filter(|_| message.is_some()) {
             source.is_changed = true;
         }
         let write_limit = self.raise_write_limits(now);
@@ -139,7 +146,7 @@ impl Ingest {
         }
         Batch {
             increments: self.analyzers.iter_mut().map(|analyzer| analyzer.take(&self.sources)).collect(),
-            messages,
+            message,
             outbox: self.outbox.take(),
             checkpoints,
             write_limit,

@@ -36,6 +36,8 @@ pub use recovery::{Arrival, PartitionStart, complete_without};
 pub use report::{Locator, Notice, Report, by_line, by_offset};
 pub use series::RowMapper;
 
+use std::sync::Arc;
+
 use crate::config::{Config, Stream, TimeSettings};
 use crate::effect::{Outbox, Rows};
 use crate::event::{Exploder, FieldExtractor, Named, Predicate, Slot};
@@ -73,7 +75,7 @@ pub struct Ingest {
     pub event_time: Time,
     /// Whether the last record was a list.
     pub had_list: bool,
-    topics: Vec<(String, u32)>,
+    topics: Arc<[(String, u32)]>,
     /// Each source has its topic here too, where an event can borrow it while the source changes.
     source_topics: Vec<String>,
     decoding: Option<Decoding>,
@@ -113,7 +115,7 @@ impl Ingest {
             next_verdict: None,
             windows: config
                 .windows_of(stream)
-                .map(|window| WindowPreAggregator::new(window, stream, &topics, &mut extractor))
+                .map(|window| WindowPreAggregator::new(window, stream, &mut extractor))
                 .collect(),
             series: config
                 .series_of(stream)
@@ -147,7 +149,7 @@ impl Ingest {
             decoded: None,
             stream: stream.clone(),
             time_settings: stream.time_settings(),
-            topics,
+            topics: topics.into(),
             extractor,
             feeds_stores: true,
             outbox: Outbox::default(),

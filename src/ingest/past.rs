@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::format::{GapEnd, Progress};
+use crate::format::{GapEnd, Progress, WindowDebt};
 use crate::position::Offset;
 use crate::time::Time;
 use crate::window::EventTimes;
@@ -31,9 +31,13 @@ pub struct Debt {
 }
 
 impl Debt {
-    /// All but `until` is said only once.
-    pub(super) fn tell(&mut self, progress: &mut Progress) {
-        progress.accepted_before = self.accepted_before.take().unwrap_or(progress.accepted_before);
-        (progress.owed_until, progress.missed) = (self.until, std::mem::take(&mut self.missed));
+    /// Returns what the window must hear beside the progress with this index, if anything. All but `until` is said only once.
+    pub(super) fn tell(&mut self, index: usize, progress: &Progress) -> Option<WindowDebt> {
+        (self.until.is_some() || self.accepted_before.is_some() || !self.missed.is_empty()).then(|| WindowDebt {
+            progress: index,
+            accepted_before: self.accepted_before.take().unwrap_or(progress.accepted_before),
+            owed_until: self.until,
+            missed: std::mem::take(&mut self.missed),
+        })
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use hashbrown::hash_table::Entry;
-use smallvec::SmallVec;
 
 use super::batch_index::{BatchIndex, Hashes, IndexEntry, LOOKUP_GROUP_SIZE, is_same};
 use super::operands::OperandReader;
@@ -15,7 +14,7 @@ use crate::aggregate::{Accumulator, Operand};
 use crate::config::{Stream, Window};
 use crate::effect::next_capacity;
 use crate::event::{Event, FieldExtractor, IssueKind, MAX_KEY_BYTES, Predicate, Slot};
-use crate::format::{Message, MessageHeader, Progress};
+use crate::format::WindowNews;
 use crate::time::Time;
 use crate::window::{Assigner, Extent, Partial, WindowRules};
 
@@ -41,7 +40,8 @@ fn slot(assigner: &Assigner, extent: Extent) -> Extent {
 
 pub struct WindowPreAggregator {
     pub assigner: Assigner,
-    header: Arc<MessageHeader>,
+    rules: Arc<WindowRules>,
+    publishers: u32,
     predicate: Predicate,
     key_fields: Vec<Slot>,
     value_fields: Vec<OperandReader>,
@@ -71,15 +71,11 @@ pub struct WindowPreAggregator {
 }
 
 impl WindowPreAggregator {
-    pub fn new(
-        window: &Window,
-        stream: &Stream,
-        topics: &[(String, u32)],
-        extractor: &mut FieldExtractor,
-    ) -> WindowPreAggregator {
+    pub fn new(window: &Window, stream: &Stream, extractor: &mut FieldExtractor) -> WindowPreAggregator {
         WindowPreAggregator {
             assigner: Assigner::new(&window.shape),
-            header: Arc::new(MessageHeader { rules: WindowRules::new(window, stream), topics: topics.to_vec() }),
+            rules: WindowRules::new(window, stream).into(),
+            publishers: window.publishers,
             predicate: Predicate::new(&window.filter, &stream.time_settings(), extractor),
             key_fields: window.key.iter().map(|field| extractor.want(field)).collect(),
             value_fields: OperandReader::all(window, stream, extractor),
@@ -101,11 +97,11 @@ impl WindowPreAggregator {
     }
 
     pub fn rules(&self) -> &WindowRules {
-        &self.header.rules
+        &self.rules
     }
 
     pub fn name(&self) -> &str {
-        &self.header.rules.name
+        &self.rules.name
     }
 
     pub fn key(&self) -> &str {
@@ -161,7 +157,7 @@ impl WindowPreAggregator {
 
     /// Whether an event at `time` is too late for some window, at this watermark.
     pub fn is_too_late(&self, time: Time, watermark: Time) -> bool {
-        self.assigner.is_too_late(self.assigner.extent(time), watermark - self.header.rules.allowed_lateness)
+        self.assigner.is_too_late(self.assigner.extent(time), watermark - self.rules.allowed_lateness)
     }
 
     /// Folds in the event that was just read. Returns its partition's watermark if that made it too late for a window.
@@ -176,7 +172,7 @@ impl WindowPreAggregator {
         }
         let extent = self.recent;
         self.earliest_end = Some(self.assigner.earliest_end(extent));
-        let closed = watermark.map(|watermark| watermark - self.header.rules.allowed_lateness);
+        let closed = watermark.map(|watermark| watermark - self.rules.allowed_lateness);
         let Some(closed) = closed.filter(|closed| self.assigner.is_too_late(extent, *closed)) else {
             self.fold(extent, time);
             return None;
@@ -236,7 +232,7 @@ impl WindowPreAggregator {
     }
 
     /// Takes the last event's partial alone, if it is new and changes a window that ends by `due`.
-    pub fn take_correction(&mut self, due: Time) -> Option<Message> {
+    pub fn take_correction(&mut self, due: Time) -> Option<WindowNews> {
         self.earliest_end.filter(|end| *end <= due)?;
         self.fold_waiting();
         let partial = self.partials.pop_if(|partial| self.assigner.earliest_end(partial.extent) <= due)?;
@@ -244,23 +240,22 @@ impl WindowPreAggregator {
         if let Entry::Occupied(entry) = self.open.entry(self.last_hash, |index| index == self.partials.len()) {
             entry.remove();
         }
-        Some(Message {
-            header: self.header.clone(),
-            at: due,
-            partials: vec![partial],
-            progress: SmallVec::new(),
-            tick: None,
-        })
+        Some(self.news(vec![partial]))
+    }
+
+    fn news(&self, partials: Vec<Partial>) -> WindowNews {
+        let (rules, publishers) = (self.rules.clone(), self.publishers);
+        WindowNews { rules, publishers, partials, is_complete: true, debts: Vec::new() }
     }
 
     pub fn wants_to_send(&self, now: Time) -> bool {
         self.wake.is_some_and(|wake| wake <= now)
     }
 
-    pub fn take(&mut self, progress: SmallVec<Progress, 1>, tick: Option<Time>, now: Time) -> Message {
+    pub fn take(&mut self, now: Time) -> WindowNews {
         self.fold_waiting();
         if !self.partials.is_empty() {
-            self.wake = self.header.rules.early.map(|early| now + early);
+            self.wake = self.rules.early.map(|early| now + early);
         }
         self.wake.take_if(|wake| *wake <= now);
         self.growth.clear();
@@ -268,6 +263,6 @@ impl WindowPreAggregator {
         self.bytes = 0;
         let next = Vec::with_capacity(next_capacity(self.partials.len(), self.partials.capacity()));
         let partials = std::mem::replace(&mut self.partials, next);
-        Message { header: self.header.clone(), at: now, partials, progress, tick }
+        self.news(partials)
     }
 }

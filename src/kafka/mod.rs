@@ -13,6 +13,7 @@ mod inspect;
 mod member;
 mod newest;
 mod producer;
+mod publishers;
 mod reader;
 mod retention;
 mod topics;

@@ -11,7 +11,7 @@ use super::{Broker, Cluster, OffsetSpec, describe};
 use crate::config::{Config, Stream};
 use crate::effect::Topic;
 use crate::failure::Failure;
-use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
+use crate::format::CLAIM_PARTITIONS;
 use crate::position::TopicMetadata;
 use crate::{Error, Result};
 
@@ -68,7 +68,7 @@ impl TopicPlan {
             results,
             plan(Topic::Late, OUTPUT_PARTITIONS, &[large, month]),
             plan(Topic::Dead, OUTPUT_PARTITIONS, &[large, month]),
-            plan(Topic::Partials(0), PARTIAL_PARTITIONS, &partials),
+            plan(Topic::Partials(0), config.worker.publishers as i32, &partials),
             plan(Topic::Journal, 1, &[compact]),
         ];
         shared.into_iter().chain(alerts).chain(deduped.flat_map(of_stream)).collect()
@@ -126,9 +126,14 @@ impl Cluster {
                 }
             }
         }
-        let deadline = tokio::time::Instant::now() + REQUEST_TIMEOUT;
         let made: Vec<_> = missing.iter().map(|plan| plan.name.clone()).collect();
-        while let Err(error) = self.ensure_leaders(&made).await {
+        self.await_ready(&made, 1).await
+    }
+
+    /// Waits until each of the topics has at least so many partitions, and all of those can be used.
+    pub(super) async fn await_ready(&self, names: &[String], partitions: u32) -> Result<()> {
+        let deadline = tokio::time::Instant::now() + REQUEST_TIMEOUT;
+        while let Err(error) = self.ensure_leaders(names, partitions).await {
             if tokio::time::Instant::now() > deadline {
                 let is_missing = matches!(error, Error::Incomplete(_));
                 return Err(if is_missing { self.settings.failed("a new topic is not ready yet") } else { error });
@@ -139,9 +144,12 @@ impl Cluster {
     }
 
     /// A new partition is listed a moment before its leader answers for it.
-    async fn ensure_leaders(&self, names: &[String]) -> Result<()> {
-        let partitions = TopicMetadata::all_partitions(&self.topics(names).await?);
-        self.offsets(&partitions, OffsetSpec::End).await.map(drop)
+    async fn ensure_leaders(&self, names: &[String], partitions: u32) -> Result<()> {
+        let topics = self.topics(names).await?;
+        if topics.iter().any(|topic| topic.partitions < partitions) {
+            return Err(self.settings.failed("a new partition is not ready yet"));
+        }
+        self.offsets(&TopicMetadata::all_partitions(&topics), OffsetSpec::End).await.map(drop)
     }
 
     /// `None` if the broker has no such setting, or this user lacks the right to DescribeConfigs.
@@ -186,7 +194,8 @@ impl Cluster {
             )));
         }
         self.ensure_setting(journal, "cleanup.policy", "compact").await?;
-        self.check_log(partials, PARTIAL_PARTITIONS).await?;
+        // A worker adds the partitions that this topic lacks.
+        self.check_log(partials, 1).await?;
         self.record_limit(results).await?;
         if !config.alerts.is_empty() {
             self.record_limit(&Topic::Alerts.name(&config.name)).await?;

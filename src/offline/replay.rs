@@ -5,7 +5,7 @@
 
 use crate::config::{Config, Stream};
 use crate::effect::RejectedEvent;
-use crate::format::Checkpoint;
+use crate::format::{Checkpoint, Message};
 use crate::ingest::{Ingest, PartitionStart, Record, Report};
 use crate::position::{NO_HEADERS, Offset, Partition};
 use crate::publish::Publisher;
@@ -72,7 +72,9 @@ impl Replay {
         if is_visible || self.ingest.had_list {
             self.flush(print);
         } else if let Some(due) = watermark {
-            for message in self.ingest.windows.iter_mut().filter_map(|window| window.take_correction(due)) {
+            for index in 0..self.ingest.windows.len() {
+                let Some(news) = self.ingest.windows[index].take_correction(due) else { continue };
+                let message = Message { header: self.ingest.header(due), windows: [news].into() };
                 self.publisher.apply(message, &mut |output| print(Replayed::Result(output)));
             }
         }
@@ -95,9 +97,9 @@ impl Replay {
         let watermark = self.ingest.sources[0].checkpoint.watermark;
         // There is no wall clock to space running values by, so event time stands in for it.
         let now = watermark.unwrap_or(Time::MIN);
-        self.ingest.take_messages(now, |message| {
+        if let Some(message) = self.ingest.take_message(now) {
             self.publisher.apply(message, &mut |output| print(Replayed::Result(output)));
-        });
+        }
         let Some(watermark) = watermark else { return };
         for (window, next) in self.ingest.windows.iter().zip(&mut self.next_firing) {
             let rules = window.rules();

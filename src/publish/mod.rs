@@ -1,16 +1,19 @@
 //! The second stage. It merges the partials of its internal partitions, and fires windows by the lowest watermark.
 //!
 //! `publisher` is one partition's state, and `partition` tracks how far its output is committed and when it needs a
-//! snapshot. `budget` decides when the open windows take too much memory.
+//! snapshot. `shared_progress` lets the windows of a message hear its progress as one. `budget` decides when the open windows take too much memory.
 
 mod batch;
 mod budget;
 mod partition;
 mod publisher;
+mod shared_progress;
 
 pub use budget::{StateBudget, Weighing};
 pub use partition::{OutputPlace, PublishPartition, Snapshot};
 pub use publisher::Publisher;
+#[cfg(test)]
+pub use shared_progress::SharedProgress;
 
 use std::sync::Arc;
 
@@ -24,6 +27,7 @@ use crate::time::Time;
 use crate::window::RecordKind;
 use crate::{Error, Result};
 use batch::ResultBatch;
+use partition::STEP_BYTES;
 
 const MAX_BATCH_BYTES: usize = if cfg!(test) { 2 << 10 } else { 8 << 20 };
 
@@ -62,18 +66,28 @@ impl Publish {
         let message = Message::decode(bytes).map_err(|cause| {
             Error::Refused(format!("the message at offset {offset} of {} cannot be read: {cause}", partition.partition))
         })?;
-        let header = message.header.clone();
-        partition.begin(offset, message, bytes.len(), self.batch.for_window(&header.rules, &self.config));
+        partition.begin(offset, message, bytes.len())?;
+        self.step(index);
         Ok(())
     }
 
     /// Takes a further step of an unfinished message, and returns whether there was one.
     pub fn carry_on(&mut self) -> bool {
-        let busy = self.partitions.iter_mut().find_map(|partition| Some((partition.unfinished()?, partition)));
-        let Some((header, partition)) = busy else { return false };
-        self.replayed_steps += u64::from(partition.place() < partition.committed);
-        partition.carry_on(&header.rules, self.batch.for_window(&header.rules, &self.config));
+        let Some(index) = self.partitions.iter().position(PublishPartition::is_busy) else { return false };
+        self.replayed_steps += u64::from(self.partitions[index].place() < self.partitions[index].committed);
+        self.step(index);
         true
+    }
+
+    /// Windows that have little to send share a step.
+    fn step(&mut self, index: usize) {
+        let (partition, full_bytes) = (&mut self.partitions[index], self.batch.outbox.bytes() + STEP_BYTES);
+        while let Some(rules) = partition.unfinished() {
+            partition.carry_on(self.batch.for_window(&rules, &self.config));
+            if !partition.is_between_windows() || self.batch.outbox.bytes() >= full_bytes {
+                break;
+            }
+        }
     }
 
     pub fn pressure(&self) -> MemoryPressure {
@@ -135,9 +149,9 @@ impl Publish {
     pub fn seal(&mut self) -> SealedResults {
         let (mut offsets, mut snapshot) = (Vec::new(), None);
         for partition in self.partitions.iter_mut().filter(|partition| partition.is_changed) {
-            let OutputPlace { offset, results } = partition.seal();
+            let OutputPlace { offset, windows, results } = partition.seal();
             let (state_bytes, heard_at) = (partition.state_bytes, partition.publisher.heard_at());
-            let state = PublishState { state_bytes, heard_at, results, ..PublishState::under(self.pressure) };
+            let state = PublishState { state_bytes, heard_at, windows, results, ..PublishState::under(self.pressure) };
             // In the middle of a message, some of the windows that are due have not been judged yet.
             let is_told = |window: &str| !partition.is_busy() && self.config.windows.contains_key(window);
             let judged = partition.publisher.judged().filter(|(window, _)| is_told(window));

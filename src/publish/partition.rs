@@ -4,22 +4,34 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::publisher::Publisher;
-use crate::format::{Message, MessageHeader};
+use super::shared_progress::SharedProgress;
+use crate::format::{Message, PublishState, WindowNews};
 use crate::position::{Offset, Partition};
 use crate::window::{ResultRecord, WindowRules};
+use crate::{Error, Result};
 
 /// About how much output a message may cause before the worker looks up again.
-const STEP_BYTES: usize = if cfg!(test) { 300 } else { 1 << 20 };
+pub const STEP_BYTES: usize = if cfg!(test) { 300 } else { 1 << 20 };
 /// A snapshot is saved once a replay would read this much, and twice what the last snapshot weighs.
 const MIN_BYTES_BETWEEN_SNAPSHOTS: usize = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 /// Replaying a step takes about as long as reading this much of the log.
 const STEP_REPLAY_BYTES: usize = STEP_BYTES / 16;
 
-/// A place in a partition's output: after all messages before `offset`, and so many `results` of the one there.
+/// A place in a partition's output: after all messages before `offset`, so many `windows` of the one there, and so many
+/// `results` of its next window.
+///
+/// Each window's results are counted apart, so that a place keeps its meaning when another window is dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OutputPlace {
     pub offset: Offset,
+    pub windows: u32,
     pub results: u64,
+}
+
+impl OutputPlace {
+    pub fn committed(offset: Offset, PublishState { windows, results, .. }: PublishState) -> OutputPlace {
+        OutputPlace { offset, windows, results }
+    }
 }
 
 /// Takes a result that is not committed yet, with its Cassandra write timestamp.
@@ -29,12 +41,20 @@ impl<T: FnMut(ResultRecord<'_>, i64)> NewResults for T {}
 
 /// A message that has more to send.
 struct Unfinished {
-    header: Arc<MessageHeader>,
+    shared: SharedProgress,
+    /// This window has begun, and has more to send.
+    firing: Option<Arc<WindowRules>>,
+    /// These have not begun.
+    waiting: smallvec::IntoIter<WindowNews, 1>,
+    output: Output,
+}
+
+struct Output {
     place: OutputPlace,
     written_micros: i64,
 }
 
-impl Unfinished {
+impl Output {
     fn pass_on(&mut self, output: ResultRecord<'_>, committed: OutputPlace, send: &mut impl NewResults) {
         if self.place >= committed {
             let written_micros = self.written_micros + output.kind.write_order();
@@ -117,44 +137,75 @@ impl PublishPartition {
     }
 
     pub fn place(&self) -> OutputPlace {
-        self.unfinished.as_ref().map_or(OutputPlace { offset: self.position, results: 0 }, |message| message.place)
+        let between_messages = OutputPlace { offset: self.position, ..OutputPlace::default() };
+        self.unfinished.as_ref().map_or(between_messages, |message| message.output.place)
     }
 
-    /// The window whose message has more to send. No other message may begin meanwhile.
-    pub fn unfinished(&self) -> Option<Arc<MessageHeader>> {
-        self.unfinished.as_ref().map(|message| message.header.clone())
+    /// The window that the next step is for. No other message may begin while there is one.
+    pub fn unfinished(&self) -> Option<Arc<WindowRules>> {
+        let Unfinished { firing, waiting, .. } = self.unfinished.as_ref()?;
+        firing.as_ref().or(waiting.as_slice().first().map(|news| &news.rules)).cloned()
+    }
+
+    /// Whether the next step is a window's first.
+    pub fn is_between_windows(&self) -> bool {
+        self.unfinished.as_ref().is_some_and(|message| message.firing.is_none())
     }
 
     pub fn is_busy(&self) -> bool {
         self.unfinished.is_some()
     }
 
-    /// Takes the first step of the message at `offset`, which weighs `bytes`.
-    pub fn begin(&mut self, offset: Offset, message: Message, bytes: usize, mut send: impl NewResults) {
+    /// Takes on the message at `offset`, which weighs `bytes`. [`PublishPartition::carry_on`] takes all its steps.
+    pub fn begin(&mut self, offset: Offset, message: Message, bytes: usize) -> Result<()> {
         assert!(!self.is_busy(), "the last message is not finished");
-        let mut current = Unfinished {
-            header: message.header.clone(),
-            place: OutputPlace { offset, results: 0 },
-            written_micros: self.publisher.next_write_micros(&message),
-        };
-        let sink = &mut |output: ResultRecord<'_>| current.pass_on(output, self.committed, &mut send);
-        let is_void = self.dropped.get(&message.header.rules.name).is_some_and(|end| offset < *end);
-        let is_finished = is_void || self.publisher.begin(message, STEP_BYTES, sink);
-        self.unfinished = (!is_finished).then_some(current);
+        message.windows.iter().try_for_each(|news| self.ensure_same_spread(offset, news))?;
+        let place = OutputPlace { offset, ..OutputPlace::default() };
+        let output = Output { place, written_micros: self.publisher.next_write_micros(&message) };
+        let (shared, waiting) = SharedProgress::of(message);
+        self.unfinished = (waiting.len() > 0).then_some(Unfinished { shared, firing: None, waiting, output });
         self.bytes_since_snapshot += bytes;
         self.bytes_since_weighing += bytes;
         self.reach(offset.next());
+        Ok(())
+    }
+
+    fn is_void(&self, offset: Offset, window: &str) -> bool {
+        self.dropped.get(window).is_some_and(|end| offset < *end)
+    }
+
+    /// Two publishers would each have a part of one key, and send it as the whole.
+    fn ensure_same_spread(&self, offset: Offset, news: &WindowNews) -> Result<()> {
+        let (name, now) = (&news.rules.name, news.publishers);
+        let Some(before) = self.publisher.other_spread(news).filter(|_| !self.is_void(offset, name)) else {
+            return Ok(());
+        };
+        Err(Error::Refused(format!(
+            "the window `{name}` was spread over {before} publishers, and a worker has spread it over {now}, as when Cassandra \
+             has lost the table `definitions`; its results would be wrong, so run `tidemark drop window {name} --yes`"
+        )))
     }
 
     /// Takes the next step of the unfinished message.
-    pub fn carry_on(&mut self, rules: &WindowRules, mut send: impl NewResults) {
+    pub fn carry_on(&mut self, mut send: impl NewResults) {
         let Some(mut current) = self.unfinished.take() else { return };
-        let sink = &mut |output: ResultRecord<'_>| current.pass_on(output, self.committed, &mut send);
-        let is_finished = self.publisher.carry_on(rules, STEP_BYTES, sink);
-        self.unfinished = (!is_finished).then_some(current);
-        self.bytes_since_snapshot += STEP_REPLAY_BYTES;
-        // A published window is remembered until it is final, so results are state too.
-        self.bytes_since_weighing += STEP_BYTES / 2;
+        let offset = current.output.place.offset;
+        let sink = &mut |output: ResultRecord<'_>| current.output.pass_on(output, self.committed, &mut send);
+        let is_finished = if let Some(rules) = &current.firing {
+            self.bytes_since_snapshot += STEP_REPLAY_BYTES;
+            // A published window is remembered until it is final, so results are state too.
+            self.bytes_since_weighing += STEP_BYTES / 2;
+            self.publisher.carry_on(rules, STEP_BYTES, sink)
+        } else {
+            let news = current.waiting.next().expect("a message with no window left is finished");
+            let name = &current.firing.insert(news.rules.clone()).name;
+            self.is_void(offset, name) || self.publisher.begin(&mut current.shared, news, STEP_BYTES, sink)
+        };
+        if is_finished {
+            current.firing = None;
+            current.output.place = OutputPlace { offset, windows: current.output.place.windows + 1, results: 0 };
+        }
+        self.unfinished = (!is_finished || current.waiting.len() > 0).then_some(current);
         self.reach(self.position);
     }
 

@@ -3,10 +3,12 @@
 //! Its output is a pure function of its messages, revisions included, so a new owner can replay them in silence.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Judged, Message, Progress, SNAPSHOT, Unreadable};
+use super::shared_progress::{InputWatermarks, Outcome, SharedProgress, Sources};
+use crate::format::{Judged, Message, Progress, SNAPSHOT, Unreadable, WindowDebt, WindowNews};
 use crate::position::Offset;
 use crate::time::{Span, Time};
 use crate::window::{
@@ -27,8 +29,8 @@ pub struct Publisher {
 #[derive(Serialize, Deserialize)]
 struct WindowState {
     identity: u64,
-    /// This is the last word of each input partition, by topic and number.
-    sources: BTreeMap<String, BTreeMap<usize, Progress>>,
+    publishers: u32,
+    sources: Sources,
     missed: Missed,
     /// This is how far each partition's backfill has come, and its watermark there.
     backfills: BTreeMap<(String, usize), (Offset, Option<Time>)>,
@@ -45,25 +47,40 @@ struct WindowState {
 impl Publisher {
     /// Sends all that follows from the message at once.
     pub fn apply(&mut self, message: Message, sink: &mut Sink<'_>) {
-        self.begin(message, usize::MAX, sink);
+        let (mut shared, windows) = SharedProgress::of(message);
+        for news in windows {
+            self.begin(&mut shared, news, usize::MAX, sink);
+        }
     }
 
-    /// Sends about `room_bytes` of what follows from the message, and returns whether that is all. If it is not, only
+    /// Sends about `room_bytes` of what follows for one window of a message, and returns whether that is all. If it is not, only
     /// [`Publisher::carry_on`] may change the publisher, and no snapshot may be taken.
-    pub fn begin(&mut self, message: Message, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
-        let rules = &message.header.rules;
+    pub fn begin(
+        &mut self,
+        shared: &mut SharedProgress,
+        news: WindowNews,
+        room_bytes: usize,
+        sink: &mut Sink<'_>,
+    ) -> bool {
+        let rules = &news.rules;
         let is_current = |tracked: &&mut WindowState| tracked.identity == rules.identity;
         match self.windows.get_mut(&rules.name).filter(is_current) {
-            Some(tracked) => tracked.begin(message, room_bytes, sink),
+            Some(tracked) => tracked.begin(shared, news, room_bytes, sink),
             None => {
-                let tracked = WindowState::new(rules, message.at);
+                let tracked = WindowState::new(rules, news.publishers, shared.header.at);
                 self.windows.insert(rules.name.clone(), tracked);
-                self.begin(message, room_bytes, sink)
+                self.begin(shared, news, room_bytes, sink)
             }
         }
     }
 
-    /// Sends more of the message that has these rules, and returns whether it is finished.
+    /// Returns over how many publishers the window has been spread, if this news is spread over another number.
+    pub fn other_spread(&self, news: &WindowNews) -> Option<u32> {
+        let tracked = self.windows.get(&news.rules.name).filter(|tracked| tracked.identity == news.rules.identity)?;
+        (tracked.publishers != news.publishers).then_some(tracked.publishers)
+    }
+
+    /// Sends more for the window that has these rules, and returns whether it is finished.
     pub fn carry_on(&mut self, rules: &WindowRules, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
         let Some(WindowState { windows, missed, compiled: Some(compiled), .. }) = self.windows.get_mut(&rules.name)
         else {
@@ -77,7 +94,7 @@ impl Publisher {
     /// the log, so an old owner cannot overwrite a newer one. Call it once for each message.
     pub fn next_write_micros(&mut self, message: &Message) -> i64 {
         self.written_micros =
-            (self.written_micros + RecordKind::WRITE_ORDERS).max(message.at.millis().saturating_mul(1000));
+            (self.written_micros + RecordKind::WRITE_ORDERS).max(message.header.at.millis().saturating_mul(1000));
         self.written_micros
     }
 
@@ -128,10 +145,11 @@ impl Publisher {
 }
 
 impl WindowState {
-    fn new(rules: &WindowRules, at: Time) -> WindowState {
+    fn new(rules: &WindowRules, publishers: u32, at: Time) -> WindowState {
         WindowState {
             identity: rules.identity,
-            sources: BTreeMap::new(),
+            publishers,
+            sources: Sources::default(),
             missed: Missed::default(),
             backfills: BTreeMap::new(),
             held_tick: None,
@@ -143,23 +161,18 @@ impl WindowState {
         }
     }
 
-    fn begin(&mut self, message: Message, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
-        let Message { header, at, progress, tick, partials } = message;
-        let rules = &header.rules;
+    fn begin(&mut self, shared: &mut SharedProgress, news: WindowNews, room_bytes: usize, sink: &mut Sink<'_>) -> bool {
+        let WindowNews { ref rules, partials, is_complete, debts, .. } = news;
+        let (at, tick) = (shared.header.at, shared.header.tick.filter(|_| is_complete));
         self.heard_at = self.heard_at.max(at);
-        for progress in progress {
-            if let Some((topic, _)) = header.topics.get(progress.topic) {
-                self.hear(topic, progress);
-            }
-        }
+        let input = if is_complete { self.hear_all(shared, debts) } else { self.watermarks(&shared.header.topics) };
         let mut marks = FiringWatermarks::default();
-        let lowest = |partitions| [Among::All, Among::Publishing].map(|among| among.lowest(Clone::clone(&partitions)));
-        if let Some([all, active]) = self.all_heard_from(&header.topics).map(lowest) {
-            let all = all.map_or(Some(Time::MAX), |lowest| lowest.watermark);
+        if let Some(InputWatermarks { all, publishing, is_backfilling }) = input {
+            let all = all.unwrap_or(Some(Time::MAX));
             marks.closed = all.map(|watermark| watermark - rules.allowed_lateness);
-            marks.due = active.and_then(|lowest| lowest.watermark).max(all);
-            let (tick, is_backfilling) = (tick.max(self.held_tick.take()), self.is_backfilling());
-            marks.tick = tick.filter(|_| active.is_none());
+            marks.due = publishing.flatten().max(all);
+            let tick = tick.max(self.held_tick.take());
+            marks.tick = tick.filter(|_| publishing.is_none());
             self.held_tick = tick.filter(|_| is_backfilling);
             if let Some(early) = rules.early.filter(|_| self.next_early <= Some(at)) {
                 (marks.early, self.next_early) = (true, Some(at + early));
@@ -178,8 +191,31 @@ impl WindowState {
         self.windows.begin(partials, marks, Step { rules, assigner, derived, missed: &self.missed, room_bytes, sink })
     }
 
-    fn hear(&mut self, topic: &str, mut progress: Progress) {
-        if !progress.missed.is_empty() {
+    fn hear_all(&mut self, shared: &mut SharedProgress, debts: Vec<WindowDebt>) -> Option<InputWatermarks> {
+        let may_share = shared.has_several_windows && debts.is_empty() && self.held_tick.is_none();
+        if may_share && let Some(outcome) = shared.outcome_for(&self.sources) {
+            self.sources = outcome.after.clone();
+            return outcome.watermarks;
+        }
+        let mut before = may_share.then(|| self.sources.clone());
+        for (topic, progress) in shared.header.progress_with(debts) {
+            if !self.hear(topic, progress) {
+                before = None;
+            }
+        }
+        let watermarks = self.watermarks(&shared.header.topics);
+        // What a partition owes counts against the window's own backfills.
+        let is_owed = || self.sources.values().flat_map(BTreeMap::values).any(|source| source.owed_until.is_some());
+        if let Some(before) = before.filter(|_| !is_owed()) {
+            shared.last_outcome = Some(Outcome { before, after: self.sources.clone(), watermarks });
+        }
+        watermarks
+    }
+
+    /// Returns whether the progress concerned only the sources, and neither what was missed nor a backfill.
+    fn hear(&mut self, topic: &str, mut progress: Progress) -> bool {
+        let has_missed = !progress.missed.is_empty();
+        if has_missed {
             let before = self.missed.times.clone();
             self.missed.times.add_all(&std::mem::take(&mut progress.missed));
             if self.missed.times != before {
@@ -189,15 +225,17 @@ impl WindowState {
         if let Some(offset) = progress.backfilled_until {
             let backfill = self.backfills.entry((topic.to_owned(), progress.partition)).or_default();
             *backfill = (backfill.0.max(offset), backfill.1.max(progress.watermark));
-            return;
+            return false;
         }
         self.held_tick.take_if(|_| !progress.is_idle);
-        let partitions = match self.sources.get_mut(topic) {
+        let sources = Arc::make_mut(&mut self.sources);
+        let partitions = match sources.get_mut(topic) {
             Some(partitions) => partitions,
-            None => self.sources.entry(topic.to_owned()).or_default(),
+            None => sources.entry(topic.to_owned()).or_default(),
         };
         let known = partitions.get(&progress.partition);
-        if known.map_or(0, |known| known.accepted) != progress.accepted_before {
+        let has_gap = known.map_or(0, |known| known.accepted) != progress.accepted_before;
+        if has_gap {
             self.missed.times.add_all(&progress.times_before);
             self.missed.published_until = self.windows.frontier();
         }
@@ -209,6 +247,14 @@ impl WindowState {
             self.sources.values().flat_map(BTreeMap::values).for_each(|source| all.add_all(&source.times_before));
             self.missed.times.narrow_to(&all);
         }
+        !(has_missed || has_gap || is_narrower)
+    }
+
+    fn watermarks(&self, topics: &[(String, u32)]) -> Option<InputWatermarks> {
+        let partitions = self.all_heard_from(topics)?;
+        let lowest = |among: Among| among.lowest(partitions.clone()).map(|lowest| lowest.watermark);
+        let [all, publishing] = [Among::All, Among::Publishing].map(lowest);
+        Some(InputWatermarks { all, publishing, is_backfilling: self.is_backfilling() })
     }
 
     /// Returns `None` while some partition has not been heard from, which holds everything back.

@@ -70,7 +70,13 @@ impl Queries {
         let missing: Vec<_> =
             names.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(name, _)| name.as_str()).collect();
         let topics = if missing.is_empty() {
-            self.kafka.check_own_topics(&self.config).await.map(|_| "all topics exist".to_owned())?
+            self.kafka.check_own_topics(&self.config).await?;
+            match (self.kafka.publishers().await?, self.config.worker.publishers) {
+                (found, wanted) if found < wanted => {
+                    format!("`run` will raise the publishers from {found} to {wanted}")
+                }
+                _ => "all topics exist".to_owned(),
+            }
         } else {
             format!("`run` will create {}", missing.join(", "))
         };

@@ -6,6 +6,7 @@ use super::Queries;
 use super::past::{DedupeStatus, TableStatus};
 use crate::Result;
 use crate::config::Stream;
+use crate::effect::Topic;
 use crate::format::{Checkpoint, Committed, FindingsDelta, Journal, Ledger, PublishState};
 use crate::ingest::{Ingest, Notice, Report, by_offset};
 use crate::kafka::{Broker, OffsetSpec};
@@ -219,10 +220,10 @@ impl Queries {
     }
 
     async fn publisher(&self) -> Result<Option<PublisherStatus>> {
-        let partitions = partial_partitions(&self.config);
-        if self.kafka.describe(std::slice::from_ref(&partitions[0].topic)).await?[0].is_none() {
+        let Some(topic) = self.kafka.describe(&[Topic::Partials(0).name(&self.config.name)]).await?.remove(0) else {
             return Ok(None);
-        }
+        };
+        let partitions = partial_partitions(&self.config, topic.partitions);
         let found = self.progress::<PublishState>(&publish_group(&self.config), &partitions).await?;
         let states = || found.iter().filter_map(|(committed, ..)| Some(committed.as_ref()?.state));
         Ok(Some(PublisherStatus {

@@ -68,10 +68,9 @@ fn what_is_stored_of_a_damaged_event_is_valid_json() {
 #[test]
 fn damaged_messages_and_snapshots_are_refused() {
     let (mut pipeline, random, mut outbox) = (busy_pipeline(), &mut Rng::with_seed(2), Outbox::default());
-    for message in pipeline.ingests[0].seal(NOW).messages {
-        pipeline.publishers[0].apply(message.clone(), &mut |_| {});
-        outbox.push_message(message);
-    }
+    let message = pipeline.ingests[0].seal(NOW).message.unwrap();
+    pipeline.publishers[0].apply(message.clone(), &mut |_| {});
+    outbox.push_message(message);
     let (messages, snapshot): (Vec<_>, _) =
         (outbox.iter().map(|record| record.value).collect(), pipeline.publishers[0].snapshot());
     for _ in 0..5000 {

@@ -42,14 +42,15 @@ fn running_values_results_and_corrections_all_come_in_bounded_steps() {
     let (mut publisher, mut kinds) = (Publisher::default(), std::collections::BTreeMap::<_, usize>::new());
     for time in [0, 200, 0, 9000] {
         (0..20).for_each(|key| pipeline.send(0, &json!({ "ts": time, "k": key })));
-        let message = pipeline.ingests[0].seal(NOW + crate::Span::from_seconds(time)).messages.remove(0);
-        let (header, mut message, mut is_finished) = (message.header.clone(), Some(message), false);
+        let message = pipeline.ingests[0].seal(NOW + crate::Span::from_seconds(time)).message.unwrap();
+        let rules = message.windows[0].rules.clone();
+        let ((mut shared, mut windows), mut is_finished) = (SharedProgress::of(message), false);
         while !is_finished {
             let mut step = Vec::new();
             let sink = &mut |output: ResultRecord<'_>| step.push(output.kind.name());
-            is_finished = match message.take() {
-                Some(message) => publisher.begin(message, 2500, sink),
-                None => publisher.carry_on(&header.rules, 2500, sink),
+            is_finished = match windows.next() {
+                Some(news) => publisher.begin(&mut shared, news, 2500, sink),
+                None => publisher.carry_on(&rules, 2500, sink),
             };
             assert!(step.len() <= 10, "{step:?}");
             step.into_iter().for_each(|kind| *kinds.entry(kind).or_default() += 1);

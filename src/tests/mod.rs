@@ -11,6 +11,7 @@ mod inputs;
 mod memory;
 mod pitfalls;
 mod properties;
+mod publishers;
 mod rebuilds;
 mod recovery;
 mod removed_windows;
@@ -25,11 +26,11 @@ use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::effect::{Outbox, RecordWriter, Topic};
-use crate::format::{Checkpoint, Findings, Message, PARTIAL_PARTITIONS};
+use crate::format::{Checkpoint, Findings, Message};
 use crate::ingest::{Batch, Ingest, PartitionStart, Record, Report, by_offset};
 use crate::offline::{Replay, Replayed};
 use crate::position::{NO_HEADERS, Offset, Partition};
-use crate::publish::Publisher;
+use crate::publish::{Publisher, SharedProgress};
 use crate::time::Time;
 use crate::window::ResultRecord;
 
@@ -58,7 +59,7 @@ struct Pipeline {
 
 impl Pipeline {
     fn new(config: Config, partitions: usize) -> Pipeline {
-        let publishers = (0..PARTIAL_PARTITIONS).map(|_| Publisher::default()).collect();
+        let publishers = (0..config.needed_publishers()).map(|_| Publisher::default()).collect();
         let committed = vec![Default::default(); partitions];
         let mut pipeline = Pipeline {
             config,
@@ -104,19 +105,22 @@ impl Pipeline {
     }
 
     fn flush(&mut self, partition: usize) {
-        let Batch { messages, mut outbox, checkpoints, .. } = self.ingests[partition].seal(self.now);
+        let Batch { message, mut outbox, checkpoints, .. } = self.ingests[partition].seal(self.now);
         checkpoints.into_iter().for_each(|(_, next, checkpoint)| self.committed[partition] = (next, checkpoint));
-        messages.into_iter().for_each(|message| outbox.push_message(message));
+        message.into_iter().for_each(|message| outbox.push_message(message));
         let (mut published, mut writer) = (Outbox::default(), RecordWriter::default());
         for record in outbox.iter() {
             if let Topic::Partials(number) = record.topic {
                 let (publisher, message) =
                     (&mut self.publishers[number as usize], Message::decode(record.value).unwrap());
-                let header = message.header.clone();
+                let (mut shared, windows) = SharedProgress::of(message);
                 let sink = &mut |output: ResultRecord<'_>| _ = writer.send(&output, &mut published);
-                let mut is_finished = publisher.begin(message, self.room_bytes, sink);
-                while !is_finished {
-                    is_finished = publisher.carry_on(&header.rules, self.room_bytes, sink);
+                for news in windows {
+                    let rules = news.rules.clone();
+                    let mut is_finished = publisher.begin(&mut shared, news, self.room_bytes, sink);
+                    while !is_finished {
+                        is_finished = publisher.carry_on(&rules, self.room_bytes, sink);
+                    }
                 }
             }
         }

@@ -177,7 +177,14 @@ fn every_record_is_accounted_for_and_a_flaw_leaves_no_trace() {
     );
     assert_eq!(pipeline.ingests[0].take_rows().iter().map(|rows| rows.iter().len()).collect::<Vec<_>>(), [1, 1]);
     assert_eq!(batch.increments[0][0].cells.iter().map(|cell| cell.events).collect::<Vec<_>>(), [1]);
-    assert!(batch.messages.iter().all(|message| matches!(message.partials[..], [ref one] if one.values.len() == 1)));
+    assert!(
+        batch
+            .message
+            .unwrap()
+            .windows
+            .iter()
+            .all(|news| matches!(news.partials[..], [ref one] if one.values.len() == 1))
+    );
 }
 
 #[test]

@@ -166,7 +166,7 @@ fn a_partial_too_large_for_one_message_is_split() {
     (0..3000).for_each(|user| pipeline.send(0, &json!({ "ts": 1, "user": format!("{user:01000}") })));
     let mut outbox = Outbox::default();
     pipeline.ingests[0].settle(NOW);
-    pipeline.ingests[0].seal(NOW).messages.into_iter().for_each(|message| outbox.push_message(message));
+    pipeline.ingests[0].seal(NOW).message.into_iter().for_each(|message| outbox.push_message(message));
     assert!(outbox.iter().all(|record| record.value.len() < 1_000_000));
     let mut values = Vec::new();
     for record in outbox.iter() {

@@ -11,8 +11,9 @@ fn a_snapshot_is_due_once_a_replay_would_read_twice_what_the_last_one_weighs() {
     for offset in 0..30 {
         // The first message makes the state 6 kB, and each counts as a kibibyte of the log.
         pipeline.send(0, &json!({ "ts": 0, "k": "k".repeat(6000) }));
-        let message = pipeline.ingests[0].seal(NOW).messages.remove(0);
-        partition.begin(Offset(offset), message, 1024, |_: ResultRecord<'_>, _| {});
+        let message = pipeline.ingests[0].seal(NOW).message.unwrap();
+        partition.begin(Offset(offset), message, 1024).unwrap();
+        partition.carry_on(|_: ResultRecord<'_>, _| {});
         partition.seal();
         snapshots
             .extend(partition.snapshot(|_| true).map(|snapshot| (snapshot.offset.0, snapshot.previous.map(|at| at.0))));

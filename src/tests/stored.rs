@@ -37,7 +37,7 @@ fn of_this_build() -> Stored {
     [1, 2, 3, 9, 14, 22].into_iter().for_each(|time| pipeline.send(0, &event(time)));
     pipeline.flush(0);
     [5, 19, 23, 9000, 9000].into_iter().for_each(|time| pipeline.send(0, &event(time)));
-    pipeline.ingests[0].seal(NOW).messages.into_iter().for_each(|message| outbox.push_message(message));
+    pipeline.ingests[0].seal(NOW).message.into_iter().for_each(|message| outbox.push_message(message));
     let message = |record: ProducerRecord<'_>| match record.topic {
         Topic::Partials(number) => (number, record.value.to_vec()),
         other => panic!("a message went to {other:?}"),
@@ -53,9 +53,13 @@ fn results(Stored { snapshots, .. }: &Stored, Stored { messages, .. }: &Stored) 
     let (mut writer, mut results) = (RecordWriter::default(), Vec::new());
     for (number, bytes) in messages {
         let message = Message::decode(bytes).unwrap();
-        publishers[*number as usize].apply(message, &mut |output| results.push(writer.value(&output).to_owned()));
+        assert!(message.windows.iter().all(|news| publishers[*number as usize].other_spread(news).is_none()));
+        publishers[*number as usize]
+            .apply(message, &mut |output| results.push((output.rules.name.clone(), writer.value(&output).to_owned())));
     }
-    results
+    // Version 1 sent one window's messages after another's.
+    results.sort_by(|(window, _), (other, _)| window.cmp(other));
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Version 1 sketched the quantile `h` with other bins, so both are only within a tenth of the exact `f`.

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::backoff::retry_while_unavailable;
-use super::names::{partial_partitions, publish_group};
+use super::names::publish_group;
 use super::services::Services;
 use crate::Result;
 use crate::backfill::has_unfilled_gaps;
 use crate::config::Stream;
 use crate::effect::Topic;
 use crate::kafka::OffsetSpec;
-use crate::position::{Offset, Partition};
+use crate::position::{Offset, Partition, TopicMetadata};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
@@ -67,6 +67,12 @@ async fn filled(services: &Services, stream: &Stream) -> Result<()> {
     }
 }
 
+/// A publisher commits each partition when it takes it on, so one that gets no messages is reached at once.
+async fn publishers_target(services: &Services) -> Result<CatchUpTarget> {
+    let topics = services.broker.topics(&[Topic::Partials(0).name(&services.config.name)]).await?;
+    CatchUpTarget::at_end(services, publish_group(&services.config), TopicMetadata::all_partitions(&topics)).await
+}
+
 /// `backfilled` names the streams whose backfills this worker takes part in.
 pub async fn caught_up(services: &Services, targets: &[Arc<CatchUpTarget>], backfilled: &[String]) -> Result<()> {
     for target in targets {
@@ -80,12 +86,7 @@ pub async fn caught_up(services: &Services, targets: &[Arc<CatchUpTarget>], back
         retry_while_unavailable(&services.metrics, || filled(services, &config.streams[stream])).await?;
     }
     if !config.windows.is_empty() {
-        retry_while_unavailable(&services.metrics, || {
-            CatchUpTarget::at_end(services, publish_group(config), partial_partitions(config))
-        })
-        .await?
-        .committed(services)
-        .await?;
+        retry_while_unavailable(&services.metrics, || publishers_target(services)).await?.committed(services).await?;
     }
     for analyzer in services.analyzers.values() {
         retry_while_unavailable(&services.metrics, || analyzer.sweep()).await?;

@@ -3,8 +3,8 @@
 //! Each commit names the last record that was read. The broker is asked whether that record still stands when a stage
 //! resumes, and before it commits a record of another leader epoch.
 
-use super::names::partial_partitions;
 use super::services::Services;
+use crate::effect::Topic;
 use crate::format::{Committed, START_AFRESH};
 use crate::kafka::ReadSoFar;
 use crate::position::{Offset, Partition, RecordId};
@@ -91,7 +91,7 @@ pub async fn ensure_not_truncated(services: &Services, reads: Vec<ReadSoFar>) ->
             "the log of {partition} was truncated below offset {next}, as by an unclean leader election: Kafka has lost \
              records that were counted, and gives their offsets to new ones"
         );
-        if partial_partitions(&services.config).contains(partition) {
+        if partition.topic == Topic::Partials(0).name(&services.config.name) {
             return Err(Error::Refused(format!("{loss}; {START_AFRESH}")));
         }
         if !services.options.accept_loss {

@@ -230,8 +230,7 @@ impl StageTask for IngestTask {
         let added = ledger.zip(std::mem::replace(&mut self.counted, ledger), u64::saturating_sub);
         let mut fields = FieldPresence::default();
         self.input.ingest.field_presence().for_each(|field_presence| fields.merge(field_presence));
-        let Batch { increments, messages, mut outbox, checkpoints, write_limit, findings } =
-            self.input.ingest.seal(now);
+        let Batch { increments, message, mut outbox, checkpoints, write_limit, findings } = self.input.ingest.seal(now);
         let (services, beginnings) = (self.input.services.clone(), std::mem::take(&mut self.beginnings));
         let changes_coverage = std::mem::take(&mut self.changes_coverage);
         let raise = move |checkpoint: &mut Checkpoint| checkpoint.raise_write_limit(write_limit);
@@ -245,7 +244,7 @@ impl StageTask for IngestTask {
             )
             .boxed(),
             outbox: Box::new(move || {
-                messages.into_iter().for_each(|message| outbox.push_message(message));
+                message.into_iter().for_each(|message| outbox.push_message(message));
                 outbox
             }),
             offsets: checkpoints,

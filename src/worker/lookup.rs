@@ -4,7 +4,7 @@ use super::names::{
     backfill_group, claim_group, claim_partitions, ingest_group, judge_group, partial_partitions, publish_group,
 };
 use super::services::Services;
-use crate::config::{Config, Stream};
+use crate::config::{Config, Stream, publishers_of};
 use crate::effect::Topic;
 use crate::format::{Checkpoint, Committed, Journal, PublishState};
 use crate::ingest::OffsetLookup;
@@ -106,7 +106,7 @@ impl LookupRequest {
         let (group, partitions) = match self.reader {
             Reader::Claim => (judge_group(config, stream), claim_partitions(config, stream)),
             _ if config.windows_of(&self.stream).next().is_none() => return Ok(Vec::new()),
-            _ => (publish_group(config), partial_partitions(config)),
+            _ => (publish_group(config), partial_partitions(config, publishers_of(config.windows_of(&self.stream)))),
         };
         let commits = services.committed::<PublishState>(&group, &partitions).await?;
         let ends = if self.needs_publisher_lag {

@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::effect::Topic;
-use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
+use crate::format::CLAIM_PARTITIONS;
 use crate::position::Partition;
 
 pub fn ingest_group(config: &Config, stream: &str) -> String {
@@ -36,9 +36,10 @@ pub fn notify_group(config: &Config) -> String {
     format!("{}.notify", config.name)
 }
 
-pub fn partial_partitions(config: &Config) -> Vec<Partition> {
+/// Returns the first so many partitions of the internal topic.
+pub fn partial_partitions(config: &Config, count: u32) -> Vec<Partition> {
     let topic = Topic::Partials(0).name(&config.name);
-    (0..PARTIAL_PARTITIONS).map(|number| Partition::new(&topic, number)).collect()
+    (0..count as i32).map(|number| Partition::new(&topic, number)).collect()
 }
 
 pub fn claim_partitions(config: &Config, stream: &str) -> Vec<Partition> {

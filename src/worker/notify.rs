@@ -15,6 +15,7 @@ use super::services::Services;
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::alert::{Incidents, Notice};
 use crate::alertmanager::Alertmanager;
+use crate::config::publishers_of;
 use crate::effect::{BatchState, Outbox, Topic};
 use crate::format::PublishCommit;
 use crate::kafka::{ConsumerRecord, ConsumerSpec, OffsetSpec};
@@ -92,7 +93,8 @@ impl Stage for NotifyStage {
 
 async fn look(services: Arc<Services>, log: Partition, pause: Duration) -> Result<Progress> {
     tokio::time::sleep(pause).await;
-    let commits = services.committed(&publish_group(&services.config), &partial_partitions(&services.config)).await?;
+    let partitions = partial_partitions(&services.config, publishers_of(services.config.windows.values()));
+    let commits = services.committed(&publish_group(&services.config), &partitions).await?;
     let end = services.broker.offsets(&[log], OffsetSpec::End).await?[0];
     Ok((commits.into_iter().map(|commit| Some(commit?.state)).collect(), end))
 }

@@ -11,7 +11,7 @@ use super::services::{Services, TargetTable};
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::cassandra::TableName;
 use crate::effect::{BatchState, Topic};
-use crate::format::{JournalEntry, MemoryPressure, PARTIAL_PARTITIONS, PublishCommit, START_AFRESH, Unreadable};
+use crate::format::{JournalEntry, MemoryPressure, PublishCommit, START_AFRESH, Unreadable};
 use crate::kafka::{ConsumerRecord, ConsumerSpec, OffsetSpec};
 use crate::position::Offset;
 use crate::publish::{
@@ -43,7 +43,7 @@ pub struct PublishTask {
 impl PublishStage {
     /// Returns all of one worker's publishers.
     pub fn all(services: &Arc<Services>, consumers: usize) -> impl Iterator<Item = PublishStage> {
-        let specs = ConsumerSpec::all(consumers, PARTIAL_PARTITIONS as usize, FETCH_BYTES);
+        let specs = ConsumerSpec::all(consumers, services.config.needed_publishers() as usize, FETCH_BYTES);
         let budgets = StateBudget::shared_by(specs.len(), services.config.worker.state_budget);
         specs.zip(budgets).map(|(spec, budget)| PublishStage {
             services: services.clone(),
@@ -109,8 +109,7 @@ impl Stage for PublishStage {
                 journal.ensure_never_begun(&group, topics, partition)?;
             }
             let log = format!("{}:{}", topics[0].id, partition.number);
-            let place =
-                committed.map(|commit| OutputPlace { offset: commit.next, results: commit.state.state.results });
+            let place = committed.map(|commit| OutputPlace::committed(commit.next, commit.state.state));
             let committed = place.unwrap_or_default();
             let kept = retired.extract_if(.., |owned| owned.log == log && owned.place() == committed).next();
             let stage = &*self;

@@ -152,7 +152,7 @@ fn consumers(config: &Config) -> usize {
 
 /// Also returns the streams whose backfills the worker takes part in.
 async fn connect(
-    config: Arc<Config>,
+    mut config: Arc<Config>,
     options: Options,
     metrics: Arc<Metrics>,
     stop: CancellationToken,
@@ -168,6 +168,7 @@ async fn connect(
     )?;
     let mut tables = None;
     if let Some(cassandra) = cassandra {
+        config = retry_while_unavailable(&metrics, || agree_on_publishers(&cassandra, &kafka, &config)).await?.into();
         retry_while_unavailable(&metrics, || create_tables(&cassandra, &kafka, &config)).await?;
         cassandra.service.trust_settings();
         tables = Some(Arc::new(CassandraTables::new(cassandra)) as _);
@@ -226,6 +227,7 @@ async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits>
     kafka.create_topics(&TopicPlan::all(config)).await?;
     kafka.outgrown(config).await?.inspect(|advice| tracing::warn!("{advice}"));
     let limits = kafka.check_own_topics(config).await?;
+    kafka.add_publishers(config.worker.publishers).await?;
     kafka.follow_ttl(config).await.map(|()| limits)
 }
 
@@ -238,6 +240,16 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Cassandra>> {
     cassandra.check_write_timestamps().await?;
     cassandra.outgrown().await?.inspect(|advice| tracing::warn!("{advice}"));
     Ok(Some(cassandra))
+}
+
+/// Returns the configuration with each window's count of publishers.
+async fn agree_on_publishers(cassandra: &Cassandra, kafka: &Cluster, config: &Config) -> Result<Config> {
+    let mut counts = Vec::new();
+    for window in config.windows.keys() {
+        counts.push(cassandra.define_publishers(&TableName::window(window), config.worker.publishers).await?);
+    }
+    let config = config.with_publishers(counts);
+    kafka.add_publishers(config.needed_publishers()).await.map(|()| config)
 }
 
 async fn create_tables(cassandra: &Cassandra, kafka: &Cluster, config: &Config) -> Result<()> {

@@ -14,7 +14,7 @@ use super::consumer::Consumer;
 use super::world::Link;
 use crate::Result;
 use crate::effect::{DeadLetters, Outbox, ProducerRecord, Topic, origin_of_dead_letter};
-use crate::format::{CLAIM_PARTITIONS, PARTIAL_PARTITIONS};
+use crate::format::CLAIM_PARTITIONS;
 use crate::kafka::{Appender, Broker, ConsumerSpec, Followed, Member, MemberDescription, OffsetSpec, ReadSoFar};
 use crate::position::{Commit, Header, Offset, Partition, TopicMetadata};
 use crate::time::Time;
@@ -69,18 +69,20 @@ pub struct Kafka {
     pub has_lost_records: bool,
     pub may_compact: bool,
     pub members_ever: u32,
-}
-
-fn facts(name: &str) -> TopicMetadata {
-    let partitions = match name {
-        "input" => super::PARTITIONS as u32,
-        "sim.partials" => PARTIAL_PARTITIONS as u32,
-        _ => CLAIM_PARTITIONS as u32,
-    };
-    TopicMetadata { name: name.to_owned(), id: name.to_owned(), partitions, replicas: 1 }
+    /// The internal topic has this many partitions.
+    pub publishers: u32,
 }
 
 impl Kafka {
+    pub fn facts(&self, name: &str) -> TopicMetadata {
+        let partitions = match name {
+            "input" => super::PARTITIONS as u32,
+            "sim.partials" => self.publishers,
+            _ => CLAIM_PARTITIONS as u32,
+        };
+        TopicMetadata { name: name.to_owned(), id: name.to_owned(), partitions, replicas: 1 }
+    }
+
     pub fn append(&mut self, partition: Partition, value: Option<Vec<u8>>, timestamp: Time, open: Option<String>) {
         self.logs.entry(partition).or_default().entries.push(Entry { value, timestamp, open });
     }
@@ -174,12 +176,11 @@ impl Kafka {
 #[async_trait]
 impl Broker for Link {
     fn join(&self, group: &str, topics: &[String], _: ConsumerSpec) -> Result<Box<dyn Member>> {
-        let all = TopicMetadata::all_partitions(&[facts(&topics[0])]);
-        Ok(Box::new(Consumer::new(self.clone(), group, all)))
+        Ok(Box::new(Consumer::new(self.clone(), group, &topics[0])))
     }
 
     async fn topics(&self, names: &[String]) -> Result<Vec<TopicMetadata>> {
-        Ok(names.iter().map(|name| facts(name)).collect())
+        Ok(names.iter().map(|name| self.world().kafka.facts(name)).collect())
     }
 
     async fn offsets(&self, partitions: &[Partition], place: OffsetSpec) -> Result<Vec<Offset>> {

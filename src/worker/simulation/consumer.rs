@@ -10,7 +10,7 @@ use super::broker::Entry;
 use super::world::{Link, Sabotage, World};
 use crate::effect::{Outbox, Topic};
 use crate::kafka::{Committer, ConsumerRecord, Delivery, Member, Rebalance, RecordHandler, TakeOver};
-use crate::position::{Commit, NO_HEADERS, Offset, Partition};
+use crate::position::{Commit, NO_HEADERS, Offset, Partition, TopicMetadata};
 use crate::{Error, Result};
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
@@ -18,7 +18,7 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
 pub struct Consumer {
     link: Link,
     group: String,
-    all: Vec<Partition>,
+    topic: String,
     id: Option<u32>,
     /// The generation, and the partitions that it gave.
     held: Option<(u32, Vec<Partition>)>,
@@ -29,11 +29,11 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(link: Link, group: &str, all: Vec<Partition>) -> Consumer {
+    pub fn new(link: Link, group: &str, topic: &str) -> Consumer {
         Consumer {
             link,
             group: group.to_owned(),
-            all,
+            topic: topic.to_owned(),
             id: None,
             held: None,
             positions: Vec::new(),
@@ -50,6 +50,7 @@ impl Member for Consumer {
         }
         let kafka = &mut self.link.world().kafka;
         kafka.expire_transactions();
+        let topic = kafka.facts(&self.topic);
         let group = kafka.groups.entry(self.group.clone()).or_default();
         let before = group.members.len();
         group.members.retain(|_, (heartbeat, _)| heartbeat.elapsed() < SESSION_TIMEOUT);
@@ -66,9 +67,9 @@ impl Member for Consumer {
         group.members.get_mut(&id).unwrap().0 = Instant::now();
         if group.is_rebalancing && group.members.values().all(|(_, partitions)| partitions.is_none()) {
             (group.generation, group.is_rebalancing) = (group.generation + 1, false);
-            let count = group.members.len();
+            let (count, all) = (group.members.len(), TopicMetadata::all_partitions(&[topic]));
             for (index, (_, partitions)) in group.members.values_mut().enumerate() {
-                *partitions = Some(self.all.iter().skip(index).step_by(count).cloned().collect());
+                *partitions = Some(all.iter().skip(index).step_by(count).cloned().collect());
             }
         }
         Ok(match (&self.held, &group.members[&id].1) {

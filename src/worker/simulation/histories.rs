@@ -28,6 +28,8 @@ struct Scenario {
     added_window: Window,
     /// The added window has this `backfill`, and so has a series that comes with it.
     backfill: Option<&'static str>,
+    /// This is `publishers` without the additions, and with them.
+    publishers: [u32; 2],
 }
 
 impl Scenario {
@@ -51,6 +53,7 @@ impl Scenario {
             has_start: random.u8(0..4) == 0 && !has_wrong_clocks,
             added_window,
             backfill,
+            publishers: random.choice([[8, 8], [8, 12], [1, 1], [1, 4], [3, 5], [5, 2]]).unwrap(),
         }
     }
 
@@ -66,7 +69,9 @@ impl Scenario {
             self.added_window.toml()
         );
         let registry = self.has_avro.then(|| "registry.url = 'http://simulated'\n".into());
-        let parts = [registry, self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
+        let publishers = format!("worker.publishers = {}\n", self.publishers[usize::from(has_additions)]);
+        let parts =
+            [Some(publishers), registry, self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
         let settings =
             [self.has_copies.then_some("dedupe = '1s',"), self.has_start.then_some("start = '1969-12-31T23:59:55Z',")];
         config_with(

@@ -55,6 +55,7 @@ struct Worker {
 }
 
 fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
+    let config = &Arc::new(link.world().agree_on_publishers(config));
     let (clock, clock_error) = (link.clone(), link.world().next_clock_error);
     let analyzer =
         |name: &String| (name.clone(), Arc::new(AnalyzerLink { link: link.clone(), name: name.clone() }) as _);

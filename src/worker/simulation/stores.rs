@@ -23,6 +23,8 @@ pub struct Cassandra {
     rows: BTreeMap<(String, i64, String), Cell>,
     snapshots: BTreeMap<(String, Offset), Vec<u8>>,
     pub coverage: BTreeMap<String, (Offset, Coverage)>,
+    /// Each window that has been defined has its count of publishers here.
+    pub publishers: BTreeMap<String, u32>,
     has_lost_one: bool,
 }
 

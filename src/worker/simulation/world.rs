@@ -84,6 +84,14 @@ impl World {
         self.kafka.append(Partition::new("input", partition as i32), Some(value.into()), timestamp, None);
     }
 
+    /// Does what a worker does when it starts, and returns the configuration with each window's count.
+    pub fn agree_on_publishers(&mut self, config: &Config) -> Config {
+        let wanted = config.worker.publishers;
+        self.kafka.publishers = self.kafka.publishers.max(wanted);
+        let define = |window: &String| *self.cassandra.publishers.entry(window.clone()).or_insert(wanted);
+        config.with_publishers(config.windows.keys().map(define))
+    }
+
     pub fn start_outage(&mut self, service: &'static str, length: Duration) {
         self.outage = (service, Instant::now() + length);
     }

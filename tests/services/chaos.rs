@@ -20,7 +20,7 @@ fn copies_count_once_and_added_tables_get_their_past() {
     run(true);
 }
 
-/// With `has_past`, the stream has `start` and `dedupe`, and gains backfilled tables a third of the way in.
+/// With `has_past`, the stream has `start` and `dedupe`, and gains backfilled tables and more publishers a third of the way in.
 fn run(has_past: bool) {
     let (events, faults, seed) =
         (setting("CHAOS_EVENTS", 20_000), setting("CHAOS_FAULTS", 10), setting("CHAOS_SEED", 1));
@@ -48,7 +48,7 @@ fn run(has_past: bool) {
     let (mut kinds, mut sent) = (Vec::new(), 0);
     for (events, round) in job.events.chunks(job.events.len().div_ceil(faults as usize)).zip(0u64..) {
         if has_past && let Some(worker @ 0..3) = round.checked_sub(faults / 3) {
-            deployment.tables = job.backfilled_tables();
+            deployment.tables = job.backfilled_tables() + "[worker]\nconsumers = 1\npublishers = 12";
             std::mem::replace(&mut workers[worker as usize], deployment.start()).stop();
         }
         // Each kind comes once before any comes again.

@@ -24,6 +24,7 @@ mod large_state;
 #[path = "../support/naive.rs"]
 mod naive;
 mod proxy;
+mod publishers;
 mod queries;
 mod reading;
 mod rebuilds;

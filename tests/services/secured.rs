@@ -202,6 +202,9 @@ fn it_runs_on_what_provision_prints_and_names_a_wrong_password_or_certificate() 
         );
         assert!(!log.contains(PASSWORD) && !log.contains("waiting for it"), "{change:?}: {log}");
     }
+    let raise = secured.call(&["run"], ("http.listen", "worker.publishers = 9\nhttp.listen"));
+    let log = String::from_utf8(raise.stderr).unwrap();
+    assert!(raise.status.code() == Some(1) && log.contains("--topic secured.partials --partitions 9"), "{log}");
     a_worker_outlasts_a_spell_of_refused_logins(&secured);
     a_guardrail_on_write_timestamps_is_named_at_the_start(&secured);
 }

@@ -15,12 +15,14 @@ fn unfinished(world: &World) -> Vec<String> {
 
 #[test]
 fn a_worker_that_is_replaced_in_the_middle_of_each_message_loses_and_repeats_nothing() {
-    for (seed, more) in [(1, ""), (2, "corrections = 'retract'"), (3, "early = '1ms'")] {
+    // The window is then the second in each message.
+    let other = "window.other = { stream = 's', tumbling = '100ms' }";
+    for (seed, more, before) in [(1, "", other), (2, "corrections = 'retract'", ""), (3, "early = '1ms'", "")] {
         in_simulated_time(async {
             let (random, shape) = (&mut Rng::with_seed(seed), Shape::Hopping { size: 200, every: 10 });
             let window = Window { more, ..Window::new("wide", shape, 100) };
             let traffic = Traffic { count: 30, partitions: PARTITIONS, pages: 2, start: 0, spacing: 10, disorder: 120 };
-            let (config, events, world) = (config(&window), traffic.events(random), calm_world());
+            let (config, events, world) = (config_with(&window, "", before), traffic.events(random), calm_world());
             let lock = || world.lock().unwrap();
             let (mut worker, mut seen, mut replaced) = (Worker::start(&world, &config), Vec::new(), 0);
             for burst in events.chunks(12) {

@@ -28,13 +28,17 @@ fn send(deployment: &Deployment, partition: i32, event: &str) {
 
 /// Runs `work` while `rate` events a second are produced.
 fn under_load(deployment: &Deployment, rate: u64, work: impl FnOnce()) {
+    under_load_on(deployment, PARTITIONS, rate, work);
+}
+
+pub fn under_load_on(deployment: &Deployment, partitions: i32, rate: u64, work: impl FnOnce()) {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let (began, random, mut sent) = (Instant::now(), &mut fastrand::Rng::with_seed(1), 0);
             while !is_over.load(Ordering::Relaxed) {
                 while sent < rate * began.elapsed().as_millis() as u64 / 1000 {
-                    send(deployment, sent as i32 % PARTITIONS, &view(random, now()));
+                    send(deployment, sent as i32 % partitions, &view(random, now()));
                     sent += 1;
                 }
                 deployment.poll();
@@ -47,13 +51,13 @@ fn under_load(deployment: &Deployment, rate: u64, work: impl FnOnce()) {
     });
 }
 
-fn partitions(topic: &str, count: i32, offset: Offset) -> TopicPartitionList {
+pub fn partitions(topic: &str, count: i32, offset: Offset) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     (0..count).for_each(|number| list.add_partition_offset(topic, number, offset).unwrap());
     list
 }
 
-fn cpu_seconds(worker: &Worker) -> f64 {
+pub fn cpu_seconds(worker: &Worker) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", worker.pid())).unwrap();
     stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }

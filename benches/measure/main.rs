@@ -1,5 +1,6 @@
 //! Measurements on real services that are not a comparison with Flink. `ops/bench/measure NAME` runs one.
 
+mod fanout;
 // The tests' harness has more than these need.
 #[expect(dead_code)]
 #[path = "../../tests/services/harness/mod.rs"]
@@ -28,6 +29,7 @@ fn main() {
         Some("latency-series-backfill") => live::latency(Beside::Backfill(ADDED_SERIES), rate),
         Some("latency-window-backfill") => live::latency(Beside::Backfill(ADDED_WINDOW), rate),
         Some("handover") => live::handover(),
+        Some("fanout") => fanout::run(rate, std::env::args().skip(3).filter_map(|size| size.parse().ok())),
         Some("soak") => live::soak(),
         _ => eprintln!("the top of ops/bench/measure names the measurements"),
     }

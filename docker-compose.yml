@@ -66,7 +66,7 @@ services:
       REDIS_HOST: redis
       HTTP_LISTEN: 0.0.0.0:9464
       HTTP_TOKEN: ${HTTP_TOKEN:-}
-    volumes: ["./config/example.toml:/etc/tidemark/tidemark.toml:ro"]
+    volumes: ["./config/example.toml:/etc/tidemark/tidemark.toml:ro", "scratch:/var/tmp"]
     read_only: true
     restart: on-failure
     stop_grace_period: 30s
@@ -82,3 +82,4 @@ services:
 volumes:
   kafka:
   cassandra:
+  scratch:

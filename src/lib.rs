@@ -60,6 +60,8 @@ mod window;
 
 mod aggregate;
 
+mod spill;
+
 mod event;
 
 mod config;

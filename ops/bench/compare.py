@@ -7,8 +7,10 @@ is missing, starts ops/stack, and empties that stack's Redis.
 """
 
 import argparse
+import filecmp
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -52,8 +54,9 @@ def output(*command: object, cwd: Path | None = None) -> str:
 
 def build_peers() -> None:
     home = JARS / "peers"
-    if not (home / "lib").exists():
-        home.mkdir(parents=True, exist_ok=True)
+    if not (home / "lib").exists() or not filecmp.cmp(HERE / "peers/pom.xml", home / "pom.xml", shallow=False):
+        shutil.rmtree(home, ignore_errors=True)
+        home.mkdir(parents=True)
         shutil.copyfile(HERE / "peers/pom.xml", home / "pom.xml")
         output("mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=partial", cwd=home)
         (home / "partial").rename(home / "lib")
@@ -125,19 +128,30 @@ def windowed(topic: str, *reads: tuple[object, ...]) -> int:
     return sum(latest.values())
 
 
+def added_up(topic: str, *reads: tuple[object, ...]) -> int:
+    """As `windowed`, for windows that have one record each and are too many to hold."""
+    total = 0
+    for read in reads:
+        command = [*KCAT, "-C", "-e", "-q", *PREFETCH, "-t", topic, *map(str, read)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as records:
+            while records.stdout and (lines := b"".join(records.stdout.readlines(1 << 20))):
+                total += sum(map(int, re.findall(rb'"views":(\d+)', lines)))
+    return total
+
+
 def check(contender: str, job: str, name: str, count: int, peer_starts: list[str]) -> None:
-    config = HERE / f"jobs/{job}.toml"
+    config, total = HERE / f"jobs/{job}.toml", added_up if job == "spilled" else windowed
     if job in ("full", "indexed", "packed") and (views := counted(contender, config)) != count:
         sys.exit(f"{contender} counted {views} of {count} views")
     if contender in PEERS:
         # They drop late events without a word, and Kafka Streams holds its last windows back.
         reads = (("-p", number, "-o", start) for number, start in enumerate(peer_starts))
-        if contender == "flink" and not 0.99 * count <= (views := windowed("peer.results", *reads)) <= count:
+        if contender == "flink" and not 0.99 * count <= (views := total("peer.results", *reads)) <= count:
             sys.exit(f"the windows of {contender} hold {views} of {count} views")
         return
     status = map(json.loads, output(contender, "status", "--config", config).splitlines())
     too_late = sum(line["ledger"]["too_late"] for line in status if line["kind"] == "partition")
-    if (views := windowed(f"{name}.results", ())) + too_late != count:
+    if (views := total(f"{name}.results", ())) + too_late != count:
         sys.exit(f"the windows of {contender} hold {views} of {count} views, and {too_late} were too late")
 
 
@@ -166,7 +180,9 @@ def run(contender: str, job: str, topic: str, count: int) -> tuple[Seconds, int]
         command = [contender, "run", "--until-caught-up", "--config", str(HERE / f"jobs/{job}.toml")]
         if contender in PEERS:
             arguments = [contender.title(), job.replace("packed", "full"), topic, name, str(count)]
-            command = [*PEER, f"-Djava.io.tmpdir={scratch}", *arguments]
+            # With RocksDB's own 512 MiB, this is the gibibyte that Tidemark stays within.
+            heap = ["-Xms512m", "-Xmx512m"] if job == "spilled" else []
+            command = [*PEER, *heap, f"-Djava.io.tmpdir={scratch}", *arguments]
         figures = timed(command)
     check(contender, job, name, count, peer_starts)
     return figures

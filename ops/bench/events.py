@@ -9,6 +9,7 @@ import time
 from collections import deque
 from datetime import UTC, datetime
 
+DAY_MS = 86_400_000
 REFERRERS = ["direct", "search", "newsletter", "social", "partner", "ads"]
 AGENTS = ["Firefox/133 (X11; Linux)", "Chrome/131 (Windows NT 10.0)", "Safari/18 (iPhone)", "Chrome/131 (Android 15)"]
 # What a tracking library adds and no job reads.
@@ -35,6 +36,7 @@ def parse_options() -> argparse.Namespace:
     options.add_argument("--lists", type=int, default=1, help="events in a record")
     options.add_argument("--envelope", action="store_true", help="each list is a field of an object")
     options.add_argument("--copies", type=float, default=0, help="the share that is sent again; no record has a key")
+    options.add_argument("--closed", action="store_true", help="all are in one past day, which the last thousand close")
     return options.parse_args()
 
 
@@ -43,12 +45,15 @@ def main() -> None:
     draw = random.Random(args.seed)
     weights = list(itertools.accumulate(rank**-args.skew for rank in range(1, args.pages + 1)))
     start_ms = int(time.time() * 1000) - 60_000 - args.count * 1000 // args.rate
+    if args.closed:
+        start_ms = (start_ms // DAY_MS - 5) * DAY_MS + 60_000
     context, before = CONTEXT if args.wide else "", "null"
     gathered: list[str] = []
     recent: deque[str] = deque(maxlen=1000)
     for number, page in enumerate(draw.choices(range(args.pages), cum_weights=weights, k=args.count)):
         delay_ms = draw.uniform(0, 40_000) if draw.random() < args.stragglers else draw.expovariate(1) * args.jitter
         millis = start_ms + number * 1000 // args.rate - int(delay_ms)
+        millis += 3 * DAY_MS if args.closed and number >= args.count - 1000 else 0
         stamp = f'"{datetime.fromtimestamp(millis / 1000, UTC):%FT%T}.{millis % 1000:03}Z"' if args.rfc3339 else millis
         user = f"u{draw.randrange(args.users)}"
         event = (

@@ -48,7 +48,11 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/tidemark, readOnly: true }
+            - { name: scratch, mountPath: /var/tmp }
       volumes:
+        # State beyond the `state_budget` goes here, so it must be on the node's disk and not in memory.
+        - name: scratch
+          emptyDir: {}
         - name: config
           configMap: { name: tidemark }
 ---

@@ -4,7 +4,6 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'tidemark_events_total{stream="views", outcome="accepted"}', values: 0+100x30 }
-      - { series: 'tidemark_state_budget_bytes{instance="a"}', values: 100x30 }
       - { series: 'up{job="tidemark", instance="a"}', values: 1x9 0x20 }
       - { series: 'tidemark_service_failing{service="redis"}', values: 0x9 1x20 }
       - { series: 'tidemark_stuck{group="shop.publish"}', values: 0x9 1x20 }
@@ -17,7 +16,6 @@ tests:
       - { series: 'tidemark_field_seen{stream="views", field="page", instance="a"}', values: 0x30 }
       - { series: 'tidemark_field_seen{stream="views", field="page", instance="b"}', values: 1x30 }
       - { series: 'tidemark_events_total{stream="views", outcome="too_late"}', values: 0x9 10+10x20 }
-      - { series: 'tidemark_state_bytes{instance="a"}', values: 10x9 90x20 }
       - { series: 'tidemark_rebalances_total{instance="a"}', values: 0x9 10+10x20 }
     alert_rule_test:
       - { alertname: TidemarkDown, eval_time: 9m, exp_alerts: [] }
@@ -100,14 +98,6 @@ tests:
             exp_annotations:
               summary: "Over 1% of views comes too late for its windows"
               remedy: "Run tidemark advise on a sample, and raise allowed_lateness or watermark_delay."
-      - { alertname: TidemarkStateNearBudget, eval_time: 9m, exp_alerts: [] }
-      - alertname: TidemarkStateNearBudget
-        eval_time: 25m
-        exp_alerts:
-          - exp_labels: { severity: warning, instance: a }
-            exp_annotations:
-              summary: "Open windows on a are near the budget, at which it stops"
-              remedy: "Raise state_budget or add workers, and give the largest window fewer keys, a sketch or less allowed_lateness."
       - { alertname: TidemarkRebalancing, eval_time: 9m, exp_alerts: [] }
       - alertname: TidemarkRebalancing
         eval_time: 25m

@@ -69,13 +69,6 @@ groups:
         annotations:
           summary: "Over 1% of {{ $labels.stream }} comes too late for its windows"
           remedy: "Run tidemark advise on a sample, and raise allowed_lateness or watermark_delay."
-      - alert: TidemarkStateNearBudget
-        expr: sum by (instance) (tidemark_state_bytes) > 0.6 * sum by (instance) (tidemark_state_budget_bytes)
-        for: 2m
-        labels: { severity: warning }
-        annotations:
-          summary: "Open windows on {{ $labels.instance }} are near the budget, at which it stops"
-          remedy: "Raise state_budget or add workers, and give the largest window fewer keys, a sketch or less allowed_lateness."
       - alert: TidemarkRebalancing
         expr: sum by (instance) (increase(tidemark_rebalances_total[10m])) > 40
         for: 5m

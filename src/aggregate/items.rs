@@ -73,6 +73,10 @@ impl<T: Tally> Items<T> {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&CompactString, T)> {
+        self.counts.iter().map(|(item, tally)| (item, *tally))
+    }
+
     pub fn distinct(&self) -> usize {
         self.counts.len()
     }

@@ -5,7 +5,9 @@
 
 mod bins;
 mod endpoint;
+mod item_sets;
 mod items;
+mod on_disk;
 mod rolling;
 mod samples;
 mod sketch;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub use bins::Bins;
+pub use item_sets::ItemSets;
 pub use rolling::Rolling;
 
 use crate::config::Function;
@@ -25,6 +28,7 @@ use crate::event::{Amount, Decimal, Number};
 use crate::time::Time;
 use endpoint::Endpoint;
 use items::Items;
+use on_disk::ItemsOnDisk;
 use samples::Samples;
 use sketch::DistinctSketch;
 use spread::Spread;
@@ -65,7 +69,12 @@ pub enum Accumulator {
     Last(Option<Endpoint>),
     Spread(Box<Spread>),
     WeightedItems(Box<Items<Weights>>),
+    /// Items, weighted ones or samples become this when their publisher is short of memory.
+    OnDisk(Box<ItemsOnDisk>),
 }
+
+/// Fewer items than this take less room in their accumulator than on their own.
+const ITEMS_WORTH_SHEDDING: usize = if cfg!(test) { 2 } else { 64 };
 
 /// One accumulator for each of a window's values.
 pub type Accumulators = SmallVec<Accumulator, 2>;
@@ -149,6 +158,11 @@ impl Accumulator {
             (_, Self::First(None) | Self::Last(None)) => {}
             (Self::Spread(spread), Self::Spread(more)) => spread.merge(more),
             (Self::WeightedItems(items), Self::WeightedItems(more)) => items.merge(more),
+            (Self::OnDisk(items), more) => items.merge(more),
+            (own, Self::OnDisk(_)) => {
+                let more = std::mem::replace(own, other.clone());
+                own.merge(&more);
+            }
             _ => unreachable!("a message's accumulators are checked against its definition"),
         }
     }
@@ -159,6 +173,18 @@ impl Accumulator {
             std::mem::swap(self, &mut other);
         }
         self.merge(&other);
+    }
+
+    /// Moves its items to the sets if it has many, and returns whether it did.
+    pub fn shed(&mut self, sets: &mut ItemSets) -> bool {
+        let items = match self {
+            Self::Items(items) => items.distinct(),
+            Self::WeightedItems(items) => items.distinct(),
+            Self::Samples(samples) => samples.iter().len(),
+            Self::OnDisk(items) => items.items_in_memory(),
+            _ => 0,
+        };
+        (items >= ITEMS_WORTH_SHEDDING).then(|| ItemsOnDisk::shed(self, sets)).is_some()
     }
 
     /// An estimate of what it holds outside itself.
@@ -172,11 +198,12 @@ impl Accumulator {
             Self::Items(items) => items.heap_bytes(),
             Self::Samples(samples) => samples.heap_bytes(),
             Self::DistinctSketch(sketch) => sketch.heap_bytes(),
+            Self::OnDisk(items) => items.heap_bytes(),
         }
     }
 
     /// Appends the result as JSON. Reading leaves caches behind that make the next read cheap.
-    pub fn write(&mut self, function: Function, to: &mut String) {
+    pub fn write(&mut self, function: Function, sets: &mut ItemSets, to: &mut String) {
         match (self, function) {
             (Self::Count(count), _) => write_integer(*count, to),
             (Self::Sum(sum), Function::Mean) => write_number(sum.mean(), to),
@@ -189,6 +216,7 @@ impl Accumulator {
             (Self::First(endpoint) | Self::Last(endpoint), _) => Endpoint::write(endpoint.as_ref(), to),
             (Self::Spread(spread), _) => write_number(spread.deviation(), to),
             (Self::WeightedItems(items), Function::WeightedTop { k }) => items.write_top(k as usize, to),
+            (Self::OnDisk(items), _) => items.write(function, sets, to),
             _ => unreachable!("an accumulator is read for its own function"),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use super::endpoint::Endpoint;
 use super::samples::Samples;
-use super::{Accumulator, write_number};
+use super::{Accumulator, ItemSets, write_number};
 use crate::config::Function;
 
 pub enum Rolling {
@@ -15,7 +15,7 @@ pub enum Rolling {
     Extremes(Samples),
     /// So many panes have each of these as their first or last.
     Endpoints(BTreeMap<Endpoint, usize>),
-    /// A HyperLogLog cannot forget, so the panes are merged for each read.
+    /// A HyperLogLog cannot forget, and nor can items on disk, so the panes are merged for each read.
     Merged,
 }
 
@@ -39,6 +39,7 @@ impl Rolling {
 
     pub fn enter(&mut self, pane: &Accumulator) {
         match (self, pane) {
+            (rolling, Accumulator::OnDisk(_)) => *rolling = Rolling::Merged,
             (Rolling::Invertible(total), _) => total.merge(pane),
             (Rolling::Extremes(all), Accumulator::Min(Some(value)) | Accumulator::Max(Some(value))) => {
                 all.add(*value, 1);
@@ -83,12 +84,17 @@ impl Rolling {
     }
 
     /// `panes` gives those that have entered and not left.
-    pub fn write<'a, Panes>(&mut self, function: Function, panes: impl FnOnce() -> Panes, to: &mut String)
-    where
+    pub fn write<'a, Panes>(
+        &mut self,
+        function: Function,
+        panes: impl FnOnce() -> Panes,
+        sets: &mut ItemSets,
+        to: &mut String,
+    ) where
         Panes: Iterator<Item = &'a Accumulator>,
     {
         match self {
-            Rolling::Invertible(total) => total.write(function, to),
+            Rolling::Invertible(total) => total.write(function, sets, to),
             Rolling::Extremes(all) => {
                 write_number(if function == Function::Min { all.least() } else { all.most() }, to)
             }
@@ -99,7 +105,7 @@ impl Rolling {
             Rolling::Merged => {
                 let mut total = Accumulator::new(function);
                 panes().for_each(|pane| total.merge(pane));
-                total.write(function, to);
+                total.write(function, sets, to);
             }
         }
     }

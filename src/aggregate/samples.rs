@@ -52,6 +52,10 @@ impl Samples {
         other.counts.iter().for_each(|(value, times)| self.remove(*value, *times));
     }
 
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Number, u64)> {
+        self.counts.iter().map(|(value, times)| (*value, *times))
+    }
+
     pub fn least(&self) -> Option<Number> {
         self.counts.keys().next().copied()
     }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::config::Fraction;
+use crate::spill::Scratch;
 
 fn numbers(texts: &[&str]) -> Vec<Operand> {
     texts.iter().map(|text| Operand::Number(Number::parse(text).unwrap())).collect()
@@ -20,7 +21,7 @@ fn result(function: Function, operands: &[Operand], group: usize) -> String {
         total.absorb(postcard::from_bytes(&postcard::to_stdvec(&part).unwrap()).unwrap());
     }
     let mut json = String::new();
-    total.write(function, &mut json);
+    total.write(function, &mut ItemSets::default(), &mut json);
     json
 }
 
@@ -124,5 +125,53 @@ fn a_deviation_loses_no_digit_of_large_close_numbers_and_never_depends_on_the_gr
         let texts: Vec<_> = (0..12).map(text).collect();
         let operands = amounts(&Vec::from_iter(texts.iter().map(String::as_str)));
         assert_eq!(result(Function::Stddev, &operands, 12), result(Function::Stddev, &operands, 5), "{texts:?}");
+    }
+}
+
+#[test]
+fn items_on_disk_give_what_they_give_in_memory() {
+    let quantile = |q| Function::Quantile { q: Fraction::new(q), sketch: None };
+    let (distinct, weighted) = (Function::Distinct { sketch: None }, Function::WeightedTop { k: 3 });
+    for (seed, function) in
+        (0..).zip([distinct, Function::Top { k: 3 }, weighted, quantile(0.0), quantile(0.5), quantile(1.0)])
+    {
+        let (random, scratch, sets) =
+            (&mut fastrand::Rng::with_seed(seed), Scratch::default(), &mut ItemSets::default());
+        let operand = |random: &mut fastrand::Rng| {
+            let (number, base) = (random.i64(-150..150), random.choice([0, 0, 1 << 62, -1 << 62]).unwrap());
+            let (item, weight) =
+                (number.to_string().repeat(10).into(), Decimal::parse(&random.i8(-3..4).to_string(), 0));
+            match function {
+                Function::Quantile { .. } if random.bool() => Operand::Number((number as f64 / 8.0).into()),
+                Function::Quantile { .. } => Operand::Number((base + number).into()),
+                Function::WeightedTop { .. } => Operand::Weighted(item, weight.unwrap()),
+                _ => Operand::Text(item),
+            }
+        };
+        let (mut plain, mut spilled) = (Accumulator::new(function), Accumulator::new(function));
+        for step in 0..300 {
+            let mut part = Accumulator::new(function);
+            (0..random.u8(..6)).for_each(|_| _ = part.add(&operand(random), Time::MIN));
+            plain.merge(&part);
+            // Some parts are sessions that have items on disk themselves.
+            if random.u8(..20) == 0 {
+                part.shed(sets);
+                sets.write(&scratch);
+            }
+            spilled.absorb(part);
+            if random.u8(..5) == 0 {
+                spilled.shed(sets);
+                spilled = postcard::from_bytes(&postcard::to_stdvec(&spilled).unwrap()).unwrap();
+            }
+            sets.write(&scratch);
+            sets.merge_step(&scratch);
+            if random.bool() {
+                let (mut expected, mut found) = (String::new(), String::new());
+                plain.write(function, sets, &mut expected);
+                spilled.write(function, sets, &mut found);
+                assert_eq!(found, expected, "step {step} of {function:?}");
+            }
+        }
+        assert!(scratch.bytes() > 0 && sets.release(&[spilled]) && scratch.bytes() == 0);
     }
 }

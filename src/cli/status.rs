@@ -90,7 +90,7 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
     }
     if let Some(publisher) = &status.publisher {
         let crowded = if publisher.is_crowded { ", so partitions that lead may wait" } else { "" };
-        let size = ByteSize(publisher.state_bytes as u64);
+        let size = describe_size(publisher.state_bytes, publisher.scratch_bytes);
         output
             .say(&format!("Publishing lags by {} messages. Open windows take about {size}{crowded}.", publisher.lag))?;
     }
@@ -102,12 +102,23 @@ fn show(status: &Status, output: &mut Output) -> Result<()> {
     Ok(())
 }
 
+fn describe_size(in_memory: usize, on_disk: u64) -> String {
+    match (ByteSize(in_memory as u64), on_disk) {
+        (in_memory, 0) => in_memory.to_string(),
+        (in_memory, _) => format!("{in_memory} in memory and {} on disk", ByteSize(on_disk)),
+    }
+}
+
 fn describe_dedupe(dedupe: &DedupeStatus) -> String {
     if !dedupe.is_on {
         return "Copies may still count twice, because some partition has yet to be read with `dedupe`.".into();
     }
     let since = dedupe.since.map(|time| format!(" if they were produced after {time}")).unwrap_or_default();
-    format!("Copies count once{since}. {} ids take {}.", dedupe.ids, ByteSize(dedupe.state_bytes as u64))
+    format!(
+        "Copies count once{since}. {} ids take {}.",
+        dedupe.ids,
+        describe_size(dedupe.state_bytes, dedupe.scratch_bytes)
+    )
 }
 
 fn describe_table(TableStatus { coverage, backfill, .. }: &TableStatus) -> String {

@@ -198,12 +198,14 @@ fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::E
 pub struct Worker {
     /// The memory that one worker's open windows may take.
     pub state_budget: bytesize::ByteSize,
+    /// State beyond the budget is kept in this folder.
+    pub scratch: PathBuf,
     /// How many consumers each stage runs. Each keeps about two cores busy.
     pub consumers: Option<NonZeroU8>,
 }
 
 impl Default for Worker {
     fn default() -> Worker {
-        Worker { state_budget: bytesize::ByteSize::gib(1), consumers: None }
+        Worker { state_budget: bytesize::ByteSize::gib(1), scratch: "/var/tmp/tidemark".into(), consumers: None }
     }
 }

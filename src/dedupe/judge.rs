@@ -9,6 +9,7 @@ use super::second_of;
 use crate::effect::{Outbox, Topic};
 use crate::format::{Claim, Claims, Expiry, JudgeState, Place, PublishState, Stretch, Verdicts};
 use crate::position::{Offset, Partition};
+use crate::spill::Scratch;
 use crate::time::Time;
 
 const LOOKUP_GROUP_SIZE: usize = 32;
@@ -31,6 +32,7 @@ pub struct Judge {
     /// The verdicts on the messages before this have been sent.
     pub committed: Offset,
     pub is_changed: bool,
+    pub scratch: Scratch,
     ids: Ids,
     /// Each input partition has been claimed before this offset, and up to this place. An event that is claimed again
     /// is no copy of itself.
@@ -44,7 +46,7 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn new(partition: Partition, committed: Offset, state: JudgeState) -> Judge {
+    pub fn new(partition: Partition, committed: Offset, state: JudgeState, scratch: Scratch) -> Judge {
         let mut ids = Ids::default();
         ids.forgotten = state.forgotten;
         Judge {
@@ -52,6 +54,7 @@ impl Judge {
             position: state.replay_from,
             committed,
             is_changed: true,
+            scratch,
             ids,
             claimed: BTreeMap::new(),
             milestones: VecDeque::new(),
@@ -113,7 +116,7 @@ impl Judge {
         while let Some(oldest) = self.milestones.pop_front_if(|oldest| oldest.expiry <= self.ids.forgotten) {
             (self.replay_from, self.expired_claims) = (oldest.end, self.expired_claims + oldest.claims);
         }
-        if self.expired_claims > self.ids.len() / SWEEP_SHARE {
+        if self.expired_claims > self.ids.len_in_memory() / SWEEP_SHARE {
             self.ids.free_expired();
             self.expired_claims = 0;
         }
@@ -139,13 +142,23 @@ impl Judge {
         self.ids.heap_bytes()
     }
 
+    pub fn spill(&mut self) {
+        self.ids.spill(&self.scratch);
+    }
+
+    /// Returns whether there was anything to merge.
+    pub fn merge_step(&mut self) -> bool {
+        self.ids.merge_step(&self.scratch)
+    }
+
     /// Sends the verdicts so far, and returns what to commit with them.
-    pub fn seal(&mut self, load: PublishState, outbox: &mut Outbox) -> (Offset, JudgeState) {
+    pub fn seal(&mut self, is_crowded: bool, outbox: &mut Outbox) -> (Offset, JudgeState) {
         if self.has_verdicts() {
             self.send(outbox);
         }
         (self.is_changed, self.committed) = (false, self.committed.max(self.position));
-        let load = PublishState { state_bytes: self.heap_bytes(), heard_at: self.heard_at, ..load };
+        let (state_bytes, scratch_bytes) = (self.heap_bytes(), self.scratch.bytes());
+        let load = PublishState { state_bytes, scratch_bytes, is_crowded, heard_at: self.heard_at, results: 0 };
         let (ids, replay_from, forgotten) = (self.ids.len(), self.replay_from, self.ids.forgotten);
         (self.committed, JudgeState { load, ids, replay_from, forgotten })
     }

@@ -48,6 +48,20 @@ impl Number {
         self.nearest
     }
 
+    /// Returns bytes that sort as the numbers do.
+    pub fn sortable(self) -> [u8; 10] {
+        let bits = self.nearest.to_bits();
+        let bits = if self.nearest < 0.0 { !bits } else { bits | 1 << 63 };
+        let all = u128::from(bits) << 64 | u128::from((self.rest ^ i16::MIN) as u16) << 48;
+        *all.to_be_bytes().first_chunk().expect("it has sixteen")
+    }
+
+    pub fn from_sortable([float @ .., high, low]: [u8; 10]) -> Number {
+        let bits = u64::from_be_bytes(float);
+        let nearest = f64::from_bits(if bits >> 63 == 1 { bits ^ 1 << 63 } else { !bits });
+        Number { nearest, rest: i16::from_be_bytes([high, low]) ^ i16::MIN }
+    }
+
     pub fn integer(self) -> Option<i128> {
         // The narrow conversion is one instruction, and the wide one a call.
         let narrow = self.nearest as i64;

@@ -9,6 +9,8 @@ use super::{from_version_1, too_new};
 
 pub const PARTIALS: Envelope = Envelope { migrations: &[from_version_1::message] };
 pub const SNAPSHOT: Envelope = Envelope { migrations: &[from_version_1::snapshot] };
+pub const PIECE: Envelope = Envelope { migrations: &[] };
+pub const PIECE_LIST: Envelope = Envelope { migrations: &[] };
 pub const CLAIMS: Envelope = Envelope { migrations: &[] };
 pub const VERDICTS: Envelope = Envelope { migrations: &[] };
 

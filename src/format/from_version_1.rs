@@ -151,6 +151,10 @@ struct Firing<W> {
     closed: Option<Millis>,
     frontier: Option<Millis>,
     changed: Map<String, (Millis, Millis)>,
+    #[serde(skip_deserializing)]
+    spilled: Option<()>,
+    #[serde(skip_deserializing)]
+    item_sets: (Vec<()>, Vec<()>, u64),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -15,6 +15,7 @@ mod history;
 mod journal;
 mod packed_block;
 mod partials;
+mod pieces;
 mod publish_state;
 
 pub use checkpoint::{Checkpoint, Leap, Ledger};
@@ -28,7 +29,8 @@ pub use history::{Digest, History, Milestone};
 pub use journal::{Ending, Journal, JournalEntry, Reset, reset_prefix};
 pub use packed_block::{FULL_BLOCK_BYTES, PackedEntry, decode_block, encode_block};
 pub use partials::{Message, MessageHeader, PARTIAL_PARTITIONS, Progress};
-pub use publish_state::{Judged, MemoryPressure, PublishCommit, PublishState};
+pub use pieces::{PieceList, decode_piece, encode_piece};
+pub use publish_state::{Judged, PublishCommit, PublishState};
 
 pub const CHECKPOINT_VERSION: u32 = 2;
 pub const CURSOR_VERSION: &str = "1";

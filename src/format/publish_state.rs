@@ -6,48 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::Time;
 
-/// How near some worker's open windows are to its budget.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum MemoryPressure {
-    #[default]
-    Low,
-    /// Partitions that lead wait for those that can catch up.
-    Crowded,
-    /// Partitions that lead wait for whichever holds back finality, because going on would soon stop the worker.
-    NearlyFull,
-}
-
 /// What is committed with an offset of the internal topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PublishState {
-    /// An estimate of the partition's open windows.
+    /// An estimate of the partition's open windows in memory.
     pub state_bytes: usize,
-    /// Whether its worker's state is past a quarter of the budget. Ingest then holds back the partitions that lead.
-    pub is_crowded: bool,
-    /// Whether its worker's state is past three quarters of the budget.
     #[serde(default)]
-    pub is_nearly_full: bool,
+    pub scratch_bytes: u64,
+    /// Whether its worker's state is past a quarter of the budget, or on disk. Ingest then holds back the partitions that lead.
+    pub is_crowded: bool,
     /// The last message that the publisher read was sent at this time.
     pub heard_at: Option<Time>,
     /// How many results of the message at the offset are committed already.
     #[serde(default)]
     pub results: u64,
-}
-
-impl PublishState {
-    pub fn under(pressure: MemoryPressure) -> PublishState {
-        let (is_crowded, is_nearly_full) =
-            (pressure >= MemoryPressure::Crowded, pressure >= MemoryPressure::NearlyFull);
-        PublishState { is_crowded, is_nearly_full, ..PublishState::default() }
-    }
-
-    pub fn pressure(&self) -> MemoryPressure {
-        match self {
-            PublishState { is_nearly_full: true, .. } => MemoryPressure::NearlyFull,
-            PublishState { is_crowded: true, .. } => MemoryPressure::Crowded,
-            _ => MemoryPressure::Low,
-        }
-    }
 }
 
 /// All that a publisher commits. Most readers need only its `state`.

@@ -99,8 +99,8 @@ impl FlowControl {
         self.has_backlog = records > BACKLOG_RECORDS;
         self.waits_for_publishers = self.has_backlog && publishers.iter().any(lags);
 
-        let pressure = publishers.iter().map(|(state, _)| state.pressure()).max().unwrap_or_default();
-        let mut paused = ingest.must_wait(others.as_deref().unwrap_or_default(), pressure);
+        let is_crowded = publishers.iter().any(|(state, _)| state.is_crowded);
+        let mut paused = ingest.must_wait(others.as_deref().unwrap_or_default(), is_crowded);
         self.is_holding_back = false;
         for (index, (paused, source)) in paused.iter_mut().zip(&ingest.sources).enumerate() {
             let must_wait = *paused || source.is_held || leads.get(index) == Some(&true);

@@ -2,7 +2,7 @@
 //! slow, and holds back those that lead while memory is short.
 
 use super::Ingest;
-use crate::format::{Checkpoint, MemoryPressure};
+use crate::format::Checkpoint;
 use crate::position::Offset;
 use crate::time::Span;
 use crate::window::{Among, Silence};
@@ -33,12 +33,8 @@ impl Ingest {
 
     /// Returns which partitions should not be read for now. Only the lowest watermark can make windows final
     /// and free their state, so the others wait for it.
-    pub fn must_wait(&self, others: &[Checkpoint], pressure: MemoryPressure) -> Vec<bool> {
-        let lowest = match pressure {
-            MemoryPressure::Low => None,
-            MemoryPressure::Crowded => Among::CatchingUp.lowest(self.watermarks(others)),
-            MemoryPressure::NearlyFull => Among::NotDormant.lowest(self.watermarks(others)),
-        };
+    pub fn must_wait(&self, others: &[Checkpoint], is_crowded: bool) -> Vec<bool> {
+        let lowest = is_crowded.then(|| Among::CatchingUp.lowest(self.watermarks(others))).flatten();
         let slack = self.stream.watermark_delay.max(Span::from_seconds(1));
         let leads =
             |own: &Checkpoint| lowest.is_some_and(|lowest| own.watermark > lowest.watermark.map(|at| at + slack));

@@ -1,24 +1,22 @@
 //! The second stage. It merges the partials of its internal partitions, and fires windows by the lowest watermark.
 //!
 //! `publisher` is one partition's state, and `partition` tracks how far its output is committed and when it needs a
-//! snapshot. `budget` decides when the open windows take too much memory.
+//! snapshot. `budget` decides which open windows move to disk.
 
 mod batch;
 mod budget;
 mod partition;
 mod publisher;
 
-pub use budget::{StateBudget, Weighing};
+pub use budget::StateBudget;
 pub use partition::{OutputPlace, PublishPartition, Snapshot};
 pub use publisher::Publisher;
 
 use std::sync::Arc;
 
-use bytesize::ByteSize;
-
 use crate::config::Config;
 use crate::effect::{BatchState, Layout, Outbox, Rows};
-use crate::format::{MemoryPressure, Message, PublishCommit, PublishState};
+use crate::format::{Message, PublishCommit, PublishState};
 use crate::position::{Offset, Partition};
 use crate::time::Time;
 use crate::window::RecordKind;
@@ -32,7 +30,7 @@ pub struct Publish {
     pub partitions: Vec<PublishPartition>,
     batch: ResultBatch,
     budget: StateBudget,
-    pressure: MemoryPressure,
+    pub is_crowded: bool,
     /// How many steps only repeated what is committed.
     pub replayed_steps: u64,
 }
@@ -50,7 +48,7 @@ pub struct SealedResults {
 impl Publish {
     pub fn new(config: Arc<Config>, partitions: Vec<PublishPartition>, budget: StateBudget) -> Publish {
         let batch = ResultBatch::new(&config);
-        Publish { config, partitions, batch, budget, pressure: MemoryPressure::Low, replayed_steps: 0 }
+        Publish { config, partitions, batch, budget, is_crowded: false, replayed_steps: 0 }
     }
 
     /// Takes the first step of a message. [`Publish::carry_on`] must finish it before the next one comes.
@@ -76,41 +74,27 @@ impl Publish {
         true
     }
 
-    pub fn pressure(&self) -> MemoryPressure {
-        self.pressure
-    }
-
-    /// Weighs the open windows if that is due. It fails if they are past the budget.
-    pub fn weigh(&mut self, now: Time) -> Result<Option<Weighing>> {
+    /// Weighs the open windows if that is due, and moves to disk what is past the budget. Returns whether it weighed them.
+    pub fn keep_budget(&mut self, now: Time) -> bool {
+        self.partitions.iter_mut().any(PublishPartition::merge_step);
         if !self.budget.is_weighing_due(self.partitions.iter().map(|one| one.bytes_since_weighing).sum(), now) {
-            return Ok(None);
+            return false;
         }
-        let weighing = self.budget.record(self.partitions.iter_mut().map(|one| one.weigh() as u64).sum(), now);
-        if weighing.is_over {
-            return Err(self.past_budget(weighing.total));
+        let windows = self.partitions.iter_mut().enumerate().flat_map(|(index, partition)| {
+            partition.weigh().iter().enumerate().map(move |(window, (_, bytes))| ((index, window), *bytes))
+        });
+        for (index, window) in self.budget.weigh(windows.collect(), now) {
+            self.partitions[index].spill(window);
         }
-        if std::mem::replace(&mut self.pressure, weighing.pressure) != weighing.pressure {
+        let is_crowded = self.budget.is_crowded(self.scratch_bytes());
+        if std::mem::replace(&mut self.is_crowded, is_crowded) != is_crowded {
             self.partitions.iter_mut().for_each(|partition| partition.is_changed = true);
         }
-        Ok(Some(weighing))
+        true
     }
 
-    fn past_budget(&self, total: ByteSize) -> Error {
-        let (budget, windows) = (self.budget.limit, self.partitions.iter().flat_map(|one| one.publisher.heap_bytes()));
-        let largest = windows.max_by_key(|(_, bytes)| *bytes).map_or("", |(name, _)| name);
-        let drop = format!("run `tidemark drop window {largest} --yes`");
-        let way_out = if self.config.windows.contains_key(largest) {
-            format!(
-                "raise the budget or run more workers, and give that window fewer keys, a sketch or less \
-                     `allowed_lateness`; or remove it and {drop}"
-            )
-        } else {
-            format!("it has left the configuration and its state has not, so {drop}")
-        };
-        Error::Refused(format!(
-            "open windows take about {total}, past the `state_budget` of {budget} in [worker], and `{largest}` is the largest; \
-                 {way_out}"
-        ))
+    pub fn scratch_bytes(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.scratch.bytes()).sum()
     }
 
     pub fn batch_state(&self) -> BatchState {
@@ -136,8 +120,9 @@ impl Publish {
         let (mut offsets, mut snapshot) = (Vec::new(), None);
         for partition in self.partitions.iter_mut().filter(|partition| partition.is_changed) {
             let OutputPlace { offset, results } = partition.seal();
-            let (state_bytes, heard_at) = (partition.state_bytes, partition.publisher.heard_at());
-            let state = PublishState { state_bytes, heard_at, results, ..PublishState::under(self.pressure) };
+            let (state_bytes, scratch_bytes) = (partition.state_bytes(), partition.scratch.bytes());
+            let heard_at = partition.publisher.heard_at();
+            let state = PublishState { state_bytes, scratch_bytes, is_crowded: self.is_crowded, heard_at, results };
             // In the middle of a message, some of the windows that are due have not been judged yet.
             let is_told = |window: &str| !partition.is_busy() && self.config.windows.contains_key(window);
             let judged = partition.publisher.judged().filter(|(window, _)| is_told(window));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::publisher::Publisher;
 use crate::format::{Message, MessageHeader};
 use crate::position::{Offset, Partition};
+use crate::spill::{Piece, Scratch};
 use crate::window::{ResultRecord, WindowRules};
 
 /// About how much output a message may cause before the worker looks up again.
@@ -49,6 +50,7 @@ pub struct PublishPartition {
     /// This name is on the partition's snapshots, so that none is taken for another topic's.
     pub log: String,
     pub publisher: Publisher,
+    pub scratch: Scratch,
     /// The next message to read.
     pub position: Offset,
     unfinished: Option<Unfinished>,
@@ -57,13 +59,17 @@ pub struct PublishPartition {
     pub is_changed: bool,
     /// For each window that was dropped, the offset before which its messages are void.
     dropped: BTreeMap<String, Offset>,
+    /// An earlier owner may still be saving a snapshot at up to this offset, so this one's must come after it.
+    taken_over_at: Offset,
     last_snapshot: Option<Offset>,
     snapshot_bytes: usize,
     bytes_since_snapshot: usize,
     /// Whether a snapshot was due in the middle of a message, where none can be taken.
     has_missed_snapshot: bool,
-    pub state_bytes: usize,
+    /// Each window has an estimate here of what it takes in memory.
+    weights: Vec<(String, usize)>,
     pub bytes_since_weighing: usize,
+    may_need_merging: bool,
 }
 
 /// A partition's state at `offset`. It is saved once that offset is committed.
@@ -72,27 +78,32 @@ pub struct Snapshot {
     pub log: String,
     pub offset: Offset,
     pub bytes: Vec<u8>,
+    pub pieces: Vec<Arc<Piece>>,
+    pub scratch: Scratch,
     pub previous: Option<Offset>,
 }
 
 impl PublishPartition {
     /// Makes a partition that is at the start of its log.
-    pub fn new(partition: Partition, log: String, committed: OutputPlace) -> PublishPartition {
+    pub fn new(partition: Partition, log: String, committed: OutputPlace, scratch: Scratch) -> PublishPartition {
         PublishPartition {
             partition,
             log,
             publisher: Publisher::default(),
+            scratch,
             position: Offset(0),
             unfinished: None,
             committed,
             is_changed: true,
             dropped: BTreeMap::new(),
+            taken_over_at: committed.offset,
             last_snapshot: None,
             snapshot_bytes: 0,
             bytes_since_snapshot: 0,
             has_missed_snapshot: false,
-            state_bytes: 0,
+            weights: Vec::new(),
             bytes_since_weighing: 0,
+            may_need_merging: true,
         }
     }
 
@@ -164,12 +175,29 @@ impl PublishPartition {
         self.is_changed |= self.place() > self.committed;
     }
 
-    /// Returns an estimate of what the open windows take.
-    pub fn weigh(&mut self) -> usize {
+    /// Returns an estimate of what each window takes in memory.
+    pub fn weigh(&mut self) -> &[(String, usize)] {
         if std::mem::take(&mut self.bytes_since_weighing) > 0 {
-            self.state_bytes = self.publisher.heap_bytes().map(|(_, bytes)| bytes).sum();
+            self.weights = self.publisher.heap_bytes().map(|(window, bytes)| (window.into(), bytes)).collect();
         }
-        self.state_bytes
+        &self.weights
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.weights.iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// `window` is an index into what [`PublishPartition::weigh`] returned.
+    pub fn spill(&mut self, window: usize) {
+        let (name, bytes) = &mut self.weights[window];
+        self.publisher.spill(name, &self.scratch);
+        (*bytes, self.may_need_merging) = (0, true);
+    }
+
+    /// Returns whether there was anything to merge.
+    pub fn merge_step(&mut self) -> bool {
+        self.may_need_merging = self.may_need_merging && self.publisher.merge_step(&self.scratch);
+        self.may_need_merging
     }
 
     /// Returns the place to commit.
@@ -181,6 +209,7 @@ impl PublishPartition {
 
     fn is_snapshot_due(&self) -> bool {
         self.bytes_since_snapshot >= (2 * self.snapshot_bytes).max(MIN_BYTES_BETWEEN_SNAPSHOTS)
+            && self.position > self.taken_over_at
     }
 
     /// Where every message takes many steps, a batch would hardly ever end between two by chance.
@@ -197,6 +226,15 @@ impl PublishPartition {
         let bytes = self.publisher.snapshot();
         (self.snapshot_bytes, self.bytes_since_snapshot, self.has_missed_snapshot) = (bytes.len(), 0, false);
         let (offset, previous) = (self.position, self.last_snapshot.replace(self.position));
-        Some(Snapshot { partition: self.partition.clone(), log: self.log.clone(), offset, bytes, previous })
+        let (pieces, scratch) = (self.publisher.pieces(), self.scratch.clone());
+        Some(Snapshot {
+            partition: self.partition.clone(),
+            log: self.log.clone(),
+            offset,
+            bytes,
+            pieces,
+            scratch,
+            previous,
+        })
     }
 }

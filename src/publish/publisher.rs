@@ -3,11 +3,13 @@
 //! Its output is a pure function of its messages, revisions included, so a new owner can replay them in silence.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Judged, Message, Progress, SNAPSHOT, Unreadable};
 use crate::position::Offset;
+use crate::spill::{Piece, Scratch};
 use crate::time::{Span, Time};
 use crate::window::{
     Among, Assigner, Derived, EventTimes, FiringWatermarks, Missed, PartitionWatermark, RecordKind, Sink, Step,
@@ -116,6 +118,21 @@ impl Publisher {
     /// An estimate for each window, which takes a pass over all keys.
     pub fn heap_bytes(&self) -> impl Iterator<Item = (&str, usize)> {
         self.windows.iter().map(|(name, tracked)| (name.as_str(), tracked.windows.heap_bytes()))
+    }
+
+    /// Moves the window's keys to disk. It may be called between any two steps.
+    pub fn spill(&mut self, window: &str, scratch: &Scratch) {
+        self.windows.get_mut(window).into_iter().for_each(|tracked| tracked.windows.spill(scratch));
+    }
+
+    /// Merges a little of what is on disk, and returns whether there was anything to merge.
+    pub fn merge_step(&mut self, scratch: &Scratch) -> bool {
+        self.windows.values_mut().any(|tracked| tracked.windows.merge_step(scratch))
+    }
+
+    /// Returns all that is on disk. A snapshot only names these, so they must be filled after a restore.
+    pub fn pieces(&self) -> Vec<Arc<Piece>> {
+        self.windows.values().flat_map(|tracked| tracked.windows.pieces()).collect()
     }
 
     pub fn snapshot(&self) -> Vec<u8> {

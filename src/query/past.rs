@@ -38,6 +38,7 @@ pub struct DedupeStatus {
     pub since: Option<Time>,
     pub ids: usize,
     pub state_bytes: usize,
+    pub scratch_bytes: u64,
 }
 
 impl Queries {
@@ -57,6 +58,7 @@ impl Queries {
             since: feedings.iter().filter_map(|(_, feeding)| feeding.deduped_since).max().filter(|_| is_on),
             ids: judges.iter().map(|judge| judge.state.ids).sum(),
             state_bytes: judges.iter().map(|judge| judge.state.load.state_bytes).sum(),
+            scratch_bytes: judges.iter().map(|judge| judge.state.load.scratch_bytes).sum(),
         }))
     }
 

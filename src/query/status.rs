@@ -90,6 +90,7 @@ pub struct PublisherStatus {
     /// The lag counts messages of the internal topic.
     pub lag: i64,
     pub state_bytes: usize,
+    pub scratch_bytes: u64,
     pub is_crowded: bool,
 }
 
@@ -228,6 +229,7 @@ impl Queries {
         Ok(Some(PublisherStatus {
             lag: found.iter().map(|(.., lag)| lag).sum(),
             state_bytes: states().map(|state| state.state_bytes).sum(),
+            scratch_bytes: states().map(|state| state.scratch_bytes).sum(),
             is_crowded: states().any(|state| state.is_crowded),
         }))
     }

@@ -30,6 +30,7 @@ use crate::ingest::{Batch, Ingest, PartitionStart, Record, Report, by_offset};
 use crate::offline::{Replay, Replayed};
 use crate::position::{NO_HEADERS, Offset, Partition};
 use crate::publish::Publisher;
+use crate::spill::Scratch;
 use crate::time::Time;
 use crate::window::ResultRecord;
 
@@ -54,6 +55,9 @@ struct Pipeline {
     now: Time,
     /// Each step of a publisher has this much room.
     room_bytes: usize,
+    /// If there is one, it decides after each step whether the window moves to disk.
+    spilling: Option<fastrand::Rng>,
+    scratch: Scratch,
 }
 
 impl Pipeline {
@@ -71,6 +75,8 @@ impl Pipeline {
             journal: Vec::new(),
             now: NOW,
             room_bytes: usize::MAX,
+            spilling: None,
+            scratch: Scratch::default(),
         };
         pipeline.restart_ingest();
         pipeline
@@ -89,8 +95,13 @@ impl Pipeline {
     }
 
     fn restart_publishers(&mut self) {
-        self.publishers =
-            self.publishers.iter().map(|publisher| Publisher::restore(&publisher.snapshot()).unwrap()).collect();
+        for publisher in &mut self.publishers {
+            let restored = Publisher::restore(&publisher.snapshot()).unwrap();
+            for (old, new) in publisher.pieces().iter().zip(restored.pieces()) {
+                new.fill(old.contents().unwrap(), &self.scratch);
+            }
+            *publisher = restored;
+        }
     }
 
     fn offer(&mut self, partition: usize, value: Option<&[u8]>) -> Result<(), String> {
@@ -115,7 +126,15 @@ impl Pipeline {
                 let header = message.header.clone();
                 let sink = &mut |output: ResultRecord<'_>| _ = writer.send(&output, &mut published);
                 let mut is_finished = publisher.begin(message, self.room_bytes, sink);
-                while !is_finished {
+                loop {
+                    match self.spilling.as_mut().map(|random| random.u8(..4)) {
+                        Some(0) => publisher.spill(&header.rules.name, &self.scratch),
+                        Some(1 | 2) => _ = publisher.merge_step(&self.scratch),
+                        _ => {}
+                    }
+                    if is_finished {
+                        break;
+                    }
                     is_finished = publisher.carry_on(&header.rules, self.room_bytes, sink);
                 }
             }

@@ -40,11 +40,11 @@ fn random_case(random: &mut Rng, partitions: usize) -> (Config, Window, i64, Vec
     )
 }
 
-fn random_run(seed: u64, room_bytes: usize) -> (Pipeline, Window, i64, Vec<Event>) {
+fn random_run(seed: u64, room_bytes: usize, spilling: Option<Rng>) -> (Pipeline, Window, i64, Vec<Event>) {
     let random = &mut Rng::with_seed(seed);
     let partitions = random.usize(1..5);
     let (config, window, delay, events) = random_case(random, partitions);
-    let mut pipeline = Pipeline { room_bytes, ..Pipeline::new(config, partitions) };
+    let mut pipeline = Pipeline { room_bytes, spilling, ..Pipeline::new(config, partitions) };
     let mut logs: Vec<_> =
         (0..partitions).map(|number| events.iter().filter(move |event| event.partition == number).peekable()).collect();
     let max_run = random.usize(1..30);
@@ -79,10 +79,11 @@ fn random_run(seed: u64, room_bytes: usize) -> (Pipeline, Window, i64, Vec<Event
 }
 
 #[test]
-fn no_record_depends_on_where_the_steps_of_a_firing_end() {
+fn no_record_depends_on_where_the_steps_of_a_firing_end_or_on_what_is_on_disk() {
     for seed in 0..200 {
         let room_bytes = Rng::with_seed(seed).usize(1..1500);
-        let [(whole, ..), (stepped, ..)] = [usize::MAX, room_bytes].map(|room_bytes| random_run(seed, room_bytes));
+        let (whole, ..) = random_run(seed, usize::MAX, None);
+        let (stepped, ..) = random_run(seed, room_bytes, (seed % 4 > 0).then(|| Rng::with_seed(seed)));
         assert_eq!(
             (whole.results, whole.late, whole.alerts),
             (stepped.results, stepped.late, stepped.alerts),
@@ -94,7 +95,7 @@ fn no_record_depends_on_where_the_steps_of_a_firing_end() {
 #[test]
 fn final_values_and_the_too_late_set_follow_from_the_log_alone() {
     for seed in 0..600 {
-        let (pipeline, window, delay, events) = random_run(seed, usize::MAX);
+        let (pipeline, window, delay, events) = random_run(seed, usize::MAX, None);
         window
             .judge(&events, delay, &pipeline.results, &pipeline.late)
             .and_then(|()| window.judge_alerts(&pipeline.results, &pipeline.alerts))

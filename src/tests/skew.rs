@@ -2,8 +2,6 @@
 
 use super::*;
 
-use crate::format::MemoryPressure;
-
 fn two_partitions(stream: &str) -> Pipeline {
     let stream = format!("time_unit = 's'\nwatermark_delay = '0s'\n{stream}");
     Pipeline::new(config(&stream, "[window.w]\ntumbling = '1m'\nallowed_lateness = '10s'"), 2)
@@ -61,19 +59,16 @@ fn a_backlog_is_no_slow_clock() {
 }
 
 #[test]
-fn a_partition_that_leads_waits_for_an_idle_or_slow_one_only_when_memory_is_nearly_full() {
+fn a_partition_that_leads_waits_while_memory_is_crowded_but_not_for_an_idle_or_slow_one() {
     let waits = |pipeline: &Pipeline| {
-        [MemoryPressure::Low, MemoryPressure::Crowded, MemoryPressure::NearlyFull]
-            .map(|pressure| pipeline.ingests[0].must_wait(&[pipeline.committed[1].1.clone()], pressure)[0])
+        [false, true].map(|is_crowded| pipeline.ingests[0].must_wait(&[pipeline.committed[1].1.clone()], is_crowded)[0])
     };
     for (ahead, silent_seconds) in [(60, 12), (3600, 2)] {
         let mut pipeline = two_partitions("");
         send_twice(&mut pipeline, 1, 0);
         send_twice(&mut pipeline, 0, ahead);
-        assert_eq!(waits(&pipeline), [false, true, true]);
+        assert_eq!(waits(&pipeline), [false, true]);
         pipeline.stay_silent(silent_seconds);
-        assert_eq!(waits(&pipeline), [false, false, true]);
-        pipeline.stay_silent(300);
-        assert_eq!(waits(&pipeline), [false; 3]);
+        assert_eq!(waits(&pipeline), [false; 2]);
     }
 }

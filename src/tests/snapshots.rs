@@ -6,7 +6,8 @@ use crate::publish::{OutputPlace, PublishPartition};
 #[test]
 fn a_snapshot_is_due_once_a_replay_would_read_twice_what_the_last_one_weighs() {
     let mut pipeline = Pipeline::new(config("time_unit = 's'", "[window.w]\ntumbling = '1d'\nkey = 'k'"), 1);
-    let mut partition = PublishPartition::new(Partition::new("p", 0), "log".into(), OutputPlace::default());
+    let mut partition =
+        PublishPartition::new(Partition::new("p", 0), "log".into(), OutputPlace::default(), Default::default());
     let mut snapshots = Vec::new();
     for offset in 0..30 {
         // The first message makes the state 6 kB, and each counts as a kibibyte of the log.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::emitter::LastEmitted;
 use super::{Assigner, Derived, Extent, KeyWindows, WindowRules};
-use crate::aggregate::{Accumulator, Accumulators};
+use crate::aggregate::{Accumulator, Accumulators, ItemSets};
 use crate::time::Time;
 
 /// The windows are in order of time.
@@ -51,6 +51,8 @@ impl OpenWindow {
 }
 
 impl KeyWindows for Disjoint {
+    const BYTES_WORTH_SHEDDING: usize = if cfg!(test) { 0 } else { 16 << 10 };
+
     fn add(
         &mut self,
         extent: Extent,
@@ -90,9 +92,17 @@ impl KeyWindows for Disjoint {
         self.0[self.index_from(end)].start
     }
 
-    fn write_values(&mut self, end: Time, rules: &WindowRules, _: &Assigner, derived: &mut Derived, to: &mut String) {
+    fn write_values(
+        &mut self,
+        end: Time,
+        rules: &WindowRules,
+        _: &Assigner,
+        derived: &mut Derived,
+        sets: &mut ItemSets,
+        to: &mut String,
+    ) {
         let values = &mut self.at(end).values;
-        derived.write_values(rules, to, |index, function, to| values[index].write(function, to));
+        derived.write_values(rules, to, |index, function, to| values[index].write(function, sets, to));
     }
 
     fn sent(&self, end: Time) -> Option<&LastEmitted> {
@@ -103,9 +113,13 @@ impl KeyWindows for Disjoint {
         self.at(end).sent = Some(Box::new(sent));
     }
 
-    fn close(&mut self, end: Time, _: &Assigner) -> Option<Time> {
-        self.0.drain(..self.index_from(end.next()));
+    fn close(&mut self, end: Time, _: &Assigner, sets: &mut ItemSets) -> Option<Time> {
+        self.0.drain(..self.index_from(end.next())).for_each(|closed| _ = sets.release(&closed.values));
         None
+    }
+
+    fn shed(&mut self, sets: &mut ItemSets) {
+        self.0.iter_mut().flat_map(|open| &mut open.values).for_each(|value| _ = value.shed(sets));
     }
 
     fn is_empty(&self) -> bool {

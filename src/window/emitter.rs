@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::derived::Raised;
 use super::{AlertChange, Assigner, Derived, Extent, KeyWindows, Missed, Partial, Step, WindowRules};
+use crate::aggregate::ItemSets;
 use crate::config::Corrections;
 use crate::time::{Span, Time};
 
@@ -96,20 +97,28 @@ pub struct Emitter<'a, 'b> {
     missed: &'a Missed,
     sink: &'a mut Sink<'b>,
     values: &'a mut String,
+    pub sets: &'a mut ItemSets,
     room_bytes: usize,
+    /// Keys from disk take room too, but only after the next turn. Otherwise a large one might never get a turn.
+    pub loaded_bytes: usize,
 }
 
 impl<'a, 'b> Emitter<'a, 'b> {
-    pub fn new(step: Step<'a, 'b>, values: &'a mut String) -> Self {
+    pub fn new(step: Step<'a, 'b>, values: &'a mut String, sets: &'a mut ItemSets) -> Self {
         let Step { rules, assigner, derived, missed, room_bytes, sink } = step;
-        Emitter { rules, assigner, derived, missed, sink, values, room_bytes }
+        Emitter { rules, assigner, derived, missed, sink, values, sets, room_bytes, loaded_bytes: 0 }
     }
 
     /// Returns whether there is room for one more window.
     pub fn take_turn(&mut self) -> bool {
         let has_room = self.room_bytes > 0;
-        self.room_bytes = self.room_bytes.saturating_sub(BYTES_FOR_EACH_WINDOW);
+        self.room_bytes =
+            self.room_bytes.saturating_sub(BYTES_FOR_EACH_WINDOW + std::mem::take(&mut self.loaded_bytes));
         has_room
+    }
+
+    pub fn has_loaded_enough(&self) -> bool {
+        self.loaded_bytes > self.room_bytes
     }
 
     fn is_left_out(&self, window: (Time, Time)) -> bool {
@@ -167,7 +176,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     fn read(&mut self, windows: &mut impl KeyWindows, end: Time) {
-        windows.write_values(end, self.rules, self.assigner, self.derived, self.values);
+        windows.write_values(end, self.rules, self.assigner, self.derived, self.sets, self.values);
     }
 
     /// Sends the window's present values as `kind`: early, on time, or a correction.
@@ -217,8 +226,9 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     pub fn refuse(&mut self, partial: &mut Partial) {
-        self.derived
-            .write_values(self.rules, self.values, |index, function, to| partial.values[index].write(function, to));
+        self.derived.write_values(self.rules, self.values, |index, function, to| {
+            partial.values[index].write(function, self.sets, to)
+        });
         let (start, end) = self.first_window(partial.extent);
         let (rules, key, values) = (self.rules, partial.key.as_str(), self.values.as_str());
         (self.sink)(ResultRecord {

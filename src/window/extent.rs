@@ -13,3 +13,11 @@ pub struct Extent {
     pub from: Time,
     pub to: Time,
 }
+
+impl Extent {
+    /// Returns the least extent that covers both.
+    #[inline]
+    pub fn joined(self, other: Extent) -> Extent {
+        Extent { from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+}

@@ -18,6 +18,9 @@ slotmap::new_key_type! {
     pub struct KeyId;
 }
 
+/// Each key's new id is here by its old one.
+pub type NewIds = SparseSecondaryMap<KeyId, KeyId>;
+
 type Slots<W> = SlotMap<KeyId, (Key, W)>;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -69,13 +72,39 @@ impl<W: Default> Keys<W> {
         self.slots.get_mut(id).map(|(key, windows)| (&*key, windows))
     }
 
-    pub fn remove(&mut self, id: KeyId) {
-        let Some((key, _)) = self.slots.remove(id) else { return };
-        self.ids.find_entry(self.hasher.hash_one(&key), |other| *other == id).expect("every key is listed").remove();
+    /// The key must be new.
+    pub fn add(&mut self, key: Key, windows: W) -> KeyId {
+        let id = self.find_or_add(key);
+        self.slots[id].1 = windows;
+        id
     }
 
-    /// Frees the room that a burst of keys has left. If it does, each key has a new id, which it returns by the old one.
-    pub fn compact(&mut self) -> Option<SparseSecondaryMap<KeyId, KeyId>> {
+    pub fn remove(&mut self, id: KeyId) -> Option<(Key, W)> {
+        let (key, windows) = self.slots.remove(id)?;
+        self.ids.find_entry(self.hasher.hash_one(&key), |other| *other == id).expect("every key is listed").remove();
+        Some((key, windows))
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = KeyId> {
+        self.slots.keys()
+    }
+
+    pub fn windows_mut(&mut self) -> impl Iterator<Item = (KeyId, &mut W)> {
+        self.slots.iter_mut().map(|(id, (_, windows))| (id, windows))
+    }
+
+    /// Returns each of these keys once, in order of name.
+    pub fn in_order(&self, ids: impl IntoIterator<Item = KeyId>) -> impl Iterator<Item = &(Key, W)> {
+        // The first bytes settle nearly every comparison, without a look at the key, which is rarely in the cache.
+        let start = |key: &Key| u128::from_be_bytes(std::array::from_fn(|at| *key.as_bytes().get(at).unwrap_or(&0)));
+        let mut order: Vec<_> = ids.into_iter().filter_map(|id| Some((start(self.name(id)?), id))).collect();
+        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self.name(a.1).cmp(&self.name(b.1))));
+        order.dedup();
+        order.into_iter().map(|(_, id)| &self.slots[id])
+    }
+
+    /// Frees the room that a burst of keys has left. If it does, each key has a new id.
+    pub fn compact(&mut self) -> Option<NewIds> {
         if self.slots.capacity() <= SLOTS_NOT_WORTH_FREEING.max(8 * self.len()) {
             return None;
         }

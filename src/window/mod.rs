@@ -14,9 +14,14 @@ mod grid;
 mod keys;
 mod overlapping;
 mod runs;
+mod spilled;
+mod timers;
 mod watermark;
 
+use std::sync::Arc;
+
 use compact_str::CompactString;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use assign::Assigner;
@@ -27,8 +32,9 @@ pub use extent::Extent;
 pub use firing::FiringWatermarks;
 pub use watermark::{Among, PartitionWatermark, Silence};
 
-use crate::aggregate::{Accumulator, Accumulators};
+use crate::aggregate::{Accumulator, Accumulators, ItemSets};
 use crate::config::{self, Corrections, Field, Function, PortableExpression, Shape};
+use crate::spill::{Piece, Scratch};
 use crate::time::{Span, Time};
 use disjoint::Disjoint;
 use emitter::LastEmitted;
@@ -89,8 +95,9 @@ impl WindowRules {
     /// Returns the JSON object of the values of no events.
     pub fn empty_values(&self) -> String {
         let mut json = String::new();
-        Derived::new(self)
-            .write_values(self, &mut json, |_, function, to| Accumulator::new(function).write(function, to));
+        Derived::new(self).write_values(self, &mut json, |_, function, to| {
+            Accumulator::new(function).write(function, &mut ItemSets::default(), to)
+        });
         json
     }
 }
@@ -104,7 +111,10 @@ pub struct Partial {
 }
 
 /// The windows of one key. Each is named by its end, which no two share.
-trait KeyWindows: Default {
+trait KeyWindows: Default + Serialize + DeserializeOwned {
+    /// A heavier key leaves its items on disk when it is read back.
+    const BYTES_WORTH_SHEDDING: usize;
+
     /// Returns the first and last end of the windows that changed, and whether any of them may be new.
     /// Sessions that were sent under other bounds go to `replaced`, with their start and end.
     fn add(
@@ -125,6 +135,7 @@ trait KeyWindows: Default {
         rules: &WindowRules,
         assigner: &Assigner,
         derived: &mut Derived,
+        sets: &mut ItemSets,
         to: &mut String,
     );
 
@@ -139,7 +150,10 @@ trait KeyWindows: Default {
     }
 
     /// Frees all that no window after `end` needs. Returns when to call again, if no window's own close will.
-    fn close(&mut self, end: Time, assigner: &Assigner) -> Option<Time>;
+    fn close(&mut self, end: Time, assigner: &Assigner, sets: &mut ItemSets) -> Option<Time>;
+
+    /// Moves the items of its large accumulators to the sets.
+    fn shed(&mut self, sets: &mut ItemSets);
 
     fn is_empty(&self) -> bool;
 
@@ -154,6 +168,15 @@ pub struct Windows(Store);
 enum Store {
     Disjoint(Firing<Disjoint>),
     Overlapping(Firing<Overlapping>),
+}
+
+macro_rules! either_store {
+    ($store:expr, $firing:ident => $call:expr) => {
+        match $store {
+            Store::Disjoint($firing) => $call,
+            Store::Overlapping($firing) => $call,
+        }
+    };
 }
 
 /// A bounded share of what one message causes.
@@ -178,41 +201,41 @@ impl Windows {
 
     /// Takes one message's news. Returns whether this step has sent all that follows from it.
     pub fn begin(&mut self, partials: Vec<Partial>, marks: FiringWatermarks, step: Step<'_, '_>) -> bool {
-        match &mut self.0 {
-            Store::Disjoint(firing) => firing.begin(partials, marks, step),
-            Store::Overlapping(firing) => firing.begin(partials, marks, step),
-        }
+        either_store!(&mut self.0, firing => firing.begin(partials, marks, step))
     }
 
     /// Goes on where the last step ended. Returns whether the message is finished.
     pub fn carry_on(&mut self, step: Step<'_, '_>) -> bool {
-        match &mut self.0 {
-            Store::Disjoint(firing) => firing.carry_on(step),
-            Store::Overlapping(firing) => firing.carry_on(step),
-        }
+        either_store!(&mut self.0, firing => firing.carry_on(step))
     }
 
     /// No window that ends after this is published.
     pub fn frontier(&self) -> Option<Time> {
-        match &self.0 {
-            Store::Disjoint(firing) => firing.frontier(),
-            Store::Overlapping(firing) => firing.frontier(),
-        }
+        either_store!(&self.0, firing => firing.frontier())
     }
 
     /// Frees every window, and remembers only how far time had come.
     pub fn clear(&mut self) {
-        match &mut self.0 {
-            Store::Disjoint(firing) => firing.clear(),
-            Store::Overlapping(firing) => firing.clear(),
-        }
+        either_store!(&mut self.0, firing => firing.clear())
     }
 
-    /// An estimate, which takes a pass over all keys.
+    /// An estimate, which takes a pass over all keys in memory.
     pub fn heap_bytes(&self) -> usize {
-        match &self.0 {
-            Store::Disjoint(firing) => firing.heap_bytes(),
-            Store::Overlapping(firing) => firing.heap_bytes(),
-        }
+        either_store!(&self.0, firing => firing.heap_bytes())
+    }
+
+    /// Moves the keys to disk, from where each comes back when it is needed.
+    pub fn spill(&mut self, scratch: &Scratch) {
+        either_store!(&mut self.0, firing => firing.spill(scratch))
+    }
+
+    /// Merges a little of what is on disk, and returns whether there was anything to merge.
+    pub fn merge_step(&mut self, scratch: &Scratch) -> bool {
+        either_store!(&mut self.0, firing => firing.merge_step(scratch))
+    }
+
+    /// Returns all that is on disk.
+    pub fn pieces(&self) -> Vec<Arc<Piece>> {
+        either_store!(&self.0, firing => firing.pieces())
     }
 }

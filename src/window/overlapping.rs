@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::emitter::LastEmitted;
 use super::runs::Runs;
 use super::{Assigner, Derived, Extent, KeyWindows, WindowRules};
-use crate::aggregate::{Accumulator, Accumulators, Rolling};
+use crate::aggregate::{Accumulator, Accumulators, ItemSets, Rolling};
 use crate::time::{Span, Time};
 
 /// A pane is in the windows that end from its `first` to its `last`. One with no values only makes `fill`'s windows exist.
@@ -67,6 +67,9 @@ impl Overlapping {
 }
 
 impl KeyWindows for Overlapping {
+    /// The number is higher than for other windows, because panes on disk are read again for each window that they are in.
+    const BYTES_WORTH_SHEDDING: usize = if cfg!(test) { 3 << 10 } else { 256 << 10 };
+
     fn add(&mut self, extent: Extent, values: Accumulators, _: impl FnMut(Time, Time, &LastEmitted)) -> (Extent, bool) {
         let Extent { from: first, to: last } = extent;
         let cursor = self.cursor.as_mut().filter(|cursor| cursor.covers(first, last));
@@ -115,6 +118,7 @@ impl KeyWindows for Overlapping {
         rules: &WindowRules,
         assigner: &Assigner,
         derived: &mut Derived,
+        sets: &mut ItemSets,
         to: &mut String,
     ) {
         let mut cursor = self.cursor.take().unwrap_or_else(|| {
@@ -130,6 +134,7 @@ impl KeyWindows for Overlapping {
             cursor.values[index].write(
                 function,
                 || self.covering(end, assigner).filter_map(|pane| pane.get(index)),
+                sets,
                 to,
             );
         });
@@ -148,11 +153,15 @@ impl KeyWindows for Overlapping {
         self.sent.repeats_previous(end)
     }
 
-    fn close(&mut self, end: Time, assigner: &Assigner) -> Option<Time> {
+    fn close(&mut self, end: Time, assigner: &Assigner, sets: &mut ItemSets) -> Option<Time> {
         self.sent.close(end, assigner);
         while let Some(oldest) = self.panes.first_entry().filter(|oldest| oldest.key().0 <= end) {
             let ((last, first), pane) = oldest.remove_entry();
             self.entries.remove(&(first, last));
+            if sets.release(&pane) {
+                // The next cursor may do without the disk.
+                self.cursor = None;
+            }
             if let Some(cursor) = self.cursor.as_mut().filter(|cursor| cursor.covers(first, last)) {
                 cursor.apply(Rolling::leave, &pane);
             }
@@ -160,6 +169,14 @@ impl KeyWindows for Overlapping {
         // A sliding pane outlives its own window, in case a later event opens one that covers it.
         let &(last, first) = self.panes.last_key_value()?.0;
         (matches!(assigner, Assigner::Sliding(_)) && first <= end).then_some(last)
+    }
+
+    fn shed(&mut self, sets: &mut ItemSets) {
+        for value in self.panes.values_mut().flatten() {
+            if value.shed(sets) {
+                self.cursor = None;
+            }
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -173,6 +190,6 @@ impl KeyWindows for Overlapping {
         let cursor =
             self.cursor.iter().flat_map(|cursor| &cursor.values).map(|value| size_of_val(value) + value.heap_bytes());
         let panes = self.panes.values().map(|values| pane(values));
-        TREE_ROOTS + panes.chain(cursor).sum::<usize>() + self.sent.heap_bytes()
+        TREE_ROOTS * usize::from(!self.is_empty()) + panes.chain(cursor).sum::<usize>() + self.sent.heap_bytes()
     }
 }

@@ -33,6 +33,7 @@ pub enum Activity {
     HoldingBack,
     WaitingForPublishers,
     WaitingForRegistry,
+    WaitingForScratch,
     WaitingForVerdicts,
 }
 
@@ -87,12 +88,15 @@ impl ConsumerState {
             Activity::Reading => "records wait and none of them is committed; run `tidemark check`",
             Activity::Writing => "its last batch has not been acknowledged; run `tidemark check`",
             Activity::HoldingBack => {
-                "open windows are near the `state_budget`, so it waits for the partition whose watermark is lowest, \
+                "open windows take much of the `state_budget`, so it waits for the partition whose watermark is lowest, \
                  which `tidemark status` names"
             }
             Activity::WaitingForPublishers => "it waits for the next stage, which is behind",
             Activity::WaitingForVerdicts => {
                 "it waits for `dedupe` to judge its records; look at the claim and judge stages"
+            }
+            Activity::WaitingForScratch => {
+                "its state is past the `state_budget`, and the `scratch` folder takes no more"
             }
             Activity::WaitingForRegistry => "it waits for a schema from the registry; run `tidemark check`",
         };

@@ -7,13 +7,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
+use super::health::Activity;
 use super::names::judge_group;
+use super::scratch::DiskWait;
 use super::sent_ahead::SentAhead;
 use super::services::Services;
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::dedupe::Judge;
 use crate::effect::{BatchState, Outbox, Topic};
-use crate::format::{CLAIM_PARTITIONS, Claims, JudgeState, MemoryPressure, PublishState, START_AFRESH};
+use crate::format::{CLAIM_PARTITIONS, Claims, JudgeState, START_AFRESH};
 use crate::kafka::{ConsumerRecord, ConsumerSpec, OffsetSpec};
 use crate::position::Offset;
 use crate::publish::StateBudget;
@@ -37,12 +39,12 @@ pub struct JudgeStage {
 
 pub struct JudgeTask {
     services: Arc<Services>,
-    stream: String,
     judges: Vec<Judge>,
     outbox: Outbox,
     sent: SentAhead<JudgeState>,
     budget: StateBudget,
-    pressure: MemoryPressure,
+    is_crowded: bool,
+    disk: DiskWait,
     must_seek: bool,
     /// Each judge has the offset that its log was last trimmed to, and when.
     trimmed: HashMap<i32, (Offset, Time)>,
@@ -100,7 +102,7 @@ impl Stage for JudgeStage {
             let kept = retired.extract_if(.., |judge| judge.partition == *partition && judge.committed == next).next();
             let mut judge = kept
                 .filter(|judge| judge.position >= log_start)
-                .unwrap_or_else(|| Judge::new(partition.clone(), next, state));
+                .unwrap_or_else(|| Judge::new(partition.clone(), next, state, (self.services.new_scratch)()));
             judge.is_changed = true;
             judges.push(judge);
         }
@@ -108,12 +110,12 @@ impl Stage for JudgeStage {
         Ok(JudgeTask {
             sent: SentAhead::new(self.services.broker.appender(&verdicts).await?),
             services: self.services.clone(),
-            stream: self.stream.clone(),
             trimmed: HashMap::new(),
             judges,
             outbox: Outbox::of_stream(&self.stream),
             budget: self.budget.clone(),
-            pressure: MemoryPressure::Low,
+            is_crowded: false,
+            disk: DiskWait::default(),
             must_seek: true,
         })
     }
@@ -129,19 +131,15 @@ impl Stage for JudgeStage {
 }
 
 impl JudgeTask {
-    fn weigh(&mut self, now: Time) -> Result<()> {
-        let weighing = self.budget.record(self.judges.iter().map(Judge::heap_bytes).sum::<usize>() as u64, now);
-        if weighing.is_over {
-            return Err(Error::Refused(format!(
-                "the ids that `dedupe` remembers take {}, past the `state_budget` of {} in [worker]; raise the budget, \
-                 run more workers, or shorten the `dedupe` of the stream `{}`",
-                weighing.total, self.budget.limit, self.stream
-            )));
+    fn keep_budget(&mut self, now: Time) {
+        self.judges.iter_mut().any(Judge::merge_step);
+        for index in self.budget.weigh(self.judges.iter().map(Judge::heap_bytes).enumerate().collect(), now) {
+            self.judges[index].spill();
         }
-        if std::mem::replace(&mut self.pressure, weighing.pressure) != weighing.pressure {
+        let is_crowded = self.budget.is_crowded(self.judges.iter().map(|judge| judge.scratch.bytes()).sum());
+        if std::mem::replace(&mut self.is_crowded, is_crowded) != is_crowded {
             self.judges.iter_mut().for_each(|judge| judge.is_changed = true);
         }
-        Ok(())
     }
 }
 
@@ -152,6 +150,10 @@ impl StageTask for JudgeTask {
 
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
         std::mem::take(&mut self.must_seek).then(|| self.judges.iter().map(|judge| Some(judge.position)).collect())
+    }
+
+    fn waits_for(&self) -> Option<Activity> {
+        self.disk.activity()
     }
 
     fn accept(
@@ -175,7 +177,10 @@ impl StageTask for JudgeTask {
     }
 
     fn tend(&mut self, now: Time) -> Result<BatchState> {
-        self.weigh(now)?;
+        if !self.disk.is_waiting() {
+            self.keep_budget(now);
+        }
+        self.disk.check(self.judges.iter().map(|judge| &judge.scratch), &self.services)?;
         Ok(if self.outbox.bytes() >= FULL_BYTES {
             BatchState::Full
         } else if !self.outbox.is_empty() || self.judges.iter().any(Judge::has_verdicts) {
@@ -190,7 +195,7 @@ impl StageTask for JudgeTask {
     fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
         let mut offsets = Vec::new();
         for judge in self.judges.iter_mut().filter(|judge| judge.is_changed) {
-            let (next, state) = judge.seal(PublishState::under(self.pressure), &mut self.outbox);
+            let (next, state) = judge.seal(self.is_crowded, &mut self.outbox);
             offsets.push((judge.partition.clone(), next, state));
         }
         self.sent.send(self.outbox.take(), offsets)

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 type Labels = Vec<(&'static str, String)>;
 
-const SERVICES: [&str; 4] = ["Kafka", "Cassandra", "Redis", crate::registry::SERVICE];
+const SERVICES: [&str; 5] = ["Kafka", "Cassandra", "Redis", crate::registry::SERVICE, super::scratch::SERVICE];
 
 pub struct Metrics {
     registry: Registry,
@@ -30,6 +30,7 @@ pub struct Metrics {
     lag: Family<Labels, Gauge>,
     watermark_delay: Family<Labels, Gauge>,
     state_bytes: Family<Labels, Gauge>,
+    scratch_bytes: Family<Labels, Gauge>,
     write_seconds: Family<Labels, Histogram, fn() -> Histogram>,
     errors: Family<Labels, Counter>,
     failing: Family<Labels, Gauge>,
@@ -60,7 +61,7 @@ impl Metrics {
         let mut all = Registry::with_prefix("tidemark");
         let registry = &mut all;
         let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 2.0, 15));
-        add(registry, "state_budget_bytes", "What open windows may take", <Gauge>::default())
+        add(registry, "state_budget_bytes", "What open windows may take in memory", <Gauge>::default())
             .set(config.worker.state_budget.as_u64() as i64);
         let metrics = Metrics {
             events: add(
@@ -86,7 +87,13 @@ impl Metrics {
                 "How far the lowest active watermark is behind the wall clock",
                 Family::default(),
             ),
-            state_bytes: add(registry, "state_bytes", "An estimate of what open windows take", Family::default()),
+            state_bytes: add(
+                registry,
+                "state_bytes",
+                "An estimate of what open windows take in memory",
+                Family::default(),
+            ),
+            scratch_bytes: add(registry, "scratch_bytes", "What open windows take on disk", Family::default()),
             write_seconds: add(
                 registry,
                 "write_seconds",
@@ -132,7 +139,7 @@ impl Metrics {
             .windows
             .keys()
             .for_each(|window| RecordKind::ALL.into_iter().for_each(|kind| metrics.count_results(window, kind, 0)));
-        metrics.set_state_bytes(0, 0);
+        metrics.set_state_bytes(0, 0, 0);
         for service in SERVICES {
             drop((
                 metrics.write_seconds.get_or_create(&of_service(service)),
@@ -202,8 +209,10 @@ impl Metrics {
         self.lag.get_or_create(&vec![("stream", stream.into()), ("consumer", "foreign".into())]).set(lag);
     }
 
-    pub fn set_state_bytes(&self, consumer: usize, bytes: u64) {
-        self.state_bytes.get_or_create(&vec![("consumer", consumer.to_string())]).set(bytes as i64);
+    pub fn set_state_bytes(&self, consumer: usize, in_memory: u64, on_disk: u64) {
+        let labels = vec![("consumer", consumer.to_string())];
+        self.state_bytes.get_or_create(&labels).set(in_memory as i64);
+        self.scratch_bytes.get_or_create(&labels).set(on_disk as i64);
     }
 
     pub fn failed(&self, error: &Error) {

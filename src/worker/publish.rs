@@ -1,27 +1,35 @@
-//! Joins publish to the services: storing results, and saving, loading and trimming behind snapshots.
+//! Joins publish to the services: taking partitions over, and storing their results.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::{BoxFuture, try_join_all};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::membership::off_thread;
+use super::health::Activity;
 use super::names::publish_group;
+use super::scratch::DiskWait;
 use super::services::{Services, TargetTable};
+use super::snapshots;
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::cassandra::TableName;
 use crate::effect::{BatchState, Topic};
-use crate::format::{JournalEntry, MemoryPressure, PARTIAL_PARTITIONS, PublishCommit, START_AFRESH, Unreadable};
+use crate::format::{Journal, JournalEntry, PARTIAL_PARTITIONS, PublishCommit};
 use crate::kafka::{ConsumerRecord, ConsumerSpec, OffsetSpec};
 use crate::position::Offset;
-use crate::publish::{
-    OutputPlace, Publish, PublishPartition, Publisher, SealedResults, Snapshot, StateBudget, Weighing,
-};
+use crate::publish::{OutputPlace, Publish, PublishPartition, SealedResults, StateBudget};
 use crate::time::Time;
 use crate::window::RecordKind;
 use crate::{Error, Result};
 
 const FETCH_BYTES: usize = 2 << 20;
+/// A partition whose state takes longer to load is left behind, and the others go on.
+const WAIT_FOR_STATE: Duration = Duration::from_millis(if cfg!(test) { 100 } else { 500 });
+
+type Load = AbortOnDropHandle<Result<PublishPartition>>;
 
 pub struct PublishStage {
     services: Arc<Services>,
@@ -38,6 +46,9 @@ pub struct PublishTask {
     /// These go to the journal after the first commit.
     beginnings: Vec<JournalEntry>,
     must_seek: bool,
+    /// Until its state is loaded, a partition is empty and paused.
+    loads: Vec<Option<Load>>,
+    disk: DiskWait,
 }
 
 impl PublishStage {
@@ -53,29 +64,27 @@ impl PublishStage {
         })
     }
 
-    async fn load(&self, owned: PublishPartition, log_start: Offset) -> Result<PublishPartition> {
-        let (tables, PublishPartition { partition, log, committed, .. }) = (self.services.tables(), &owned);
-        let usable = log_start..=committed.offset;
-        for id in tables.snapshots(log).await?.into_iter().filter(|id| usable.contains(&id.offset)) {
-            let bytes = tables.load_snapshot(log, id).await?;
-            let length = bytes.len();
-            match off_thread(move || Publisher::restore(&bytes)).await {
-                Ok(publisher) => return Ok(owned.restored(publisher, id.offset, length)),
-                Err(cause @ Unreadable::TooNew { .. }) => {
-                    return Err(Error::Refused(format!("the snapshot of {partition} cannot be read: {cause}")));
-                }
-                Err(cause) => {
-                    tracing::warn!("passing over the snapshot of {partition} at offset {}: {cause}", id.offset)
-                }
+    fn load(&self, owned: PublishPartition, log_start: Offset, journal: &Journal) -> Load {
+        let (services, group, dropped) =
+            (self.services.clone(), self.group(), journal.dropped_windows(&owned.partition));
+        let (partition, committed) = ([owned.partition.clone()], owned.committed.offset);
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut loaded = snapshots::load(&services, owned, log_start).await;
+            loaded.iter_mut().for_each(|owned| owned.honour_drops(dropped.clone()));
+            // If this worker was frozen and replaced meanwhile, its successor has dropped the snapshots that it looked for.
+            if let Err(Error::Refused(_)) = loaded
+                && services
+                    .broker
+                    .committed(&group, &partition)
+                    .await?
+                    .iter()
+                    .flatten()
+                    .any(|now| now.offset > committed)
+            {
+                return Err(Error::Stale(format!("another worker has taken over in {group}")));
             }
-        }
-        if log_start > Offset(0) {
-            return Err(Error::Refused(format!(
-                "Cassandra has no usable snapshot of {partition}, whose log starts at offset {log_start}, so its open windows are \
-                 lost; restore the table `snapshots`, or {START_AFRESH}"
-            )));
-        }
-        Ok(owned)
+            loaded
+        }))
     }
 }
 
@@ -103,7 +112,7 @@ impl Stage for PublishStage {
         let (journal, starts) =
             tokio::try_join!(self.services.journal(), broker.offsets(partitions, OffsetSpec::Start))?;
         let mut retired = std::mem::take(&mut self.retired);
-        let mut loads = Vec::new();
+        let (mut owned, mut loads) = (Vec::new(), Vec::new());
         for ((partition, committed), log_start) in partitions.iter().zip(committed).zip(starts) {
             if committed.is_none() {
                 journal.ensure_never_begun(&group, topics, partition)?;
@@ -113,55 +122,76 @@ impl Stage for PublishStage {
                 committed.map(|commit| OutputPlace { offset: commit.next, results: commit.state.state.results });
             let committed = place.unwrap_or_default();
             let kept = retired.extract_if(.., |owned| owned.log == log && owned.place() == committed).next();
-            let stage = &*self;
-            loads.push(async move {
-                match kept {
-                    Some(mut owned) => {
-                        (owned.committed, owned.is_changed) = (committed, true);
-                        Ok(owned)
-                    }
-                    None => stage.load(PublishPartition::new(partition.clone(), log, committed), log_start).await,
-                }
-            });
+            let empty =
+                || PublishPartition::new(partition.clone(), log.clone(), committed, (self.services.new_scratch)());
+            loads.push(kept.is_none().then(|| self.load(empty(), log_start, &journal)));
+            let mut one = kept.unwrap_or_else(empty);
+            (one.committed, one.is_changed) = (committed, true);
+            one.honour_drops(journal.dropped_windows(partition));
+            owned.push(one);
         }
         drop(retired);
-        let mut loaded = try_join_all(loads).await?;
-        loaded.iter_mut().for_each(|owned| owned.honour_drops(journal.dropped_windows(&owned.partition)));
-        Ok(PublishTask {
+        let mut task = PublishTask {
             services: self.services.clone(),
             rank: self.spec.rank,
-            publish: Publish::new(self.services.config.clone(), loaded, self.budget.clone()),
+            publish: Publish::new(self.services.config.clone(), owned, self.budget.clone()),
             beginnings: journal.beginnings(&group, topics, partitions),
             must_seek: true,
-        })
+            loads,
+            disk: DiskWait::default(),
+        };
+        let deadline = Instant::now() + WAIT_FOR_STATE;
+        for index in 0..task.loads.len() {
+            if let Some(load) = &mut task.loads[index]
+                && let Ok(loaded) = timeout_at(deadline, load).await
+            {
+                task.take_loaded(index, loaded)?;
+            }
+        }
+        Ok(task)
     }
 
     fn retire(&mut self, task: PublishTask) {
-        self.retired = task.publish.partitions;
+        let partitions = task.publish.partitions.into_iter().zip(task.loads);
+        self.retired = partitions.filter_map(|(partition, load)| load.is_none().then_some(partition)).collect();
     }
 
     fn stand_by(&mut self) {
         self.retired.clear();
         self.budget.release();
-        self.services.metrics.set_state_bytes(self.spec.rank, 0);
+        self.services.metrics.set_state_bytes(self.spec.rank, 0, 0);
     }
 }
 
 impl PublishTask {
-    fn weigh(&mut self, now: Time) -> Result<()> {
-        let before = self.publish.pressure();
-        let Some(Weighing { own_bytes, total, pressure, .. }) = self.publish.weigh(now)? else { return Ok(()) };
-        self.services.metrics.set_state_bytes(self.rank, own_bytes);
-        if pressure != before {
-            let effect = match pressure {
-                MemoryPressure::NearlyFull => "now wait, even for idle or slow ones",
-                MemoryPressure::Crowded => "now wait for those that can catch up",
-                MemoryPressure::Low => "go on",
-            };
-            let budget = self.services.config.worker.state_budget;
-            tracing::info!("open windows take about {total} of {budget}; partitions that lead {effect}");
-        }
+    fn take_loaded(
+        &mut self,
+        index: usize,
+        loaded: Result<Result<PublishPartition>, tokio::task::JoinError>,
+    ) -> Result<()> {
+        self.publish.partitions[index] =
+            loaded.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
+        (self.loads[index], self.must_seek) = (None, true);
         Ok(())
+    }
+
+    fn keep_budget(&mut self, now: Time) {
+        let was_crowded = self.publish.is_crowded;
+        if !self.publish.keep_budget(now) {
+            return;
+        }
+        let in_memory = self.publish.partitions.iter().map(PublishPartition::state_bytes).sum::<usize>();
+        self.services.metrics.set_state_bytes(self.rank, in_memory as u64, self.publish.scratch_bytes());
+        let budget = self.services.config.worker.state_budget;
+        match (was_crowded, self.publish.is_crowded) {
+            (false, true) => tracing::info!(
+                "open windows take over a quarter of {budget}; partitions that lead now wait for those that can catch up"
+            ),
+            (true, false) => {
+                tracing::info!("open windows take under a quarter of {budget}; partitions that lead go on")
+            }
+            _ => {}
+        }
     }
 }
 
@@ -172,8 +202,13 @@ impl StageTask for PublishTask {
     const RECORDS_A_TURN: usize = 1;
 
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>> {
-        let positions = self.publish.partitions.iter().map(|partition| Some(partition.position));
+        let positions =
+            self.publish.partitions.iter().zip(&self.loads).map(|(one, load)| load.is_none().then_some(one.position));
         std::mem::take(&mut self.must_seek).then(|| positions.collect())
+    }
+
+    fn waits_for(&self) -> Option<Activity> {
+        self.disk.activity().or(self.loads.iter().flatten().next().map(|_| Activity::Recovering))
     }
 
     fn carry_on(&mut self) -> bool {
@@ -185,15 +220,33 @@ impl StageTask for PublishTask {
     }
 
     fn accept(&mut self, index: usize, record: &ConsumerRecord<'_>, _: Time) -> Result<()> {
+        if self.is_held(index) {
+            return Ok(());
+        }
         self.publish.accept(index, record.offset, record.value.unwrap_or_default())
     }
 
+    fn is_held(&self, index: usize) -> bool {
+        self.loads[index].is_some()
+    }
+
     fn reached(&mut self, index: usize, offset: Offset) {
-        self.publish.partitions[index].reach(offset);
+        if !self.is_held(index) {
+            self.publish.partitions[index].reach(offset);
+        }
     }
 
     fn tend(&mut self, now: Time) -> Result<BatchState> {
-        self.weigh(now).map(|()| self.publish.batch_state())
+        for index in 0..self.loads.len() {
+            if let Some(loaded) = self.loads[index].as_mut().and_then(FutureExt::now_or_never) {
+                self.take_loaded(index, loaded)?;
+            }
+        }
+        if !self.disk.is_waiting() {
+            self.keep_budget(now);
+        }
+        self.disk.check(self.publish.partitions.iter().map(|partition| &partition.scratch), &self.services)?;
+        Ok(self.publish.batch_state())
     }
 
     fn take_rows(&mut self) -> BoxFuture<'static, Result<()>> {
@@ -218,21 +271,11 @@ impl StageTask for PublishTask {
                 }
                 services.write_journal(beginnings).await?;
                 if let Some(snapshot) = snapshot {
-                    services.store("Cassandra", || snapshot.save(&services)).await?;
+                    snapshot.save(&services).await?;
                 }
                 Ok(())
             }),
             ..Flush::of(outbox, offsets)
         })
-    }
-}
-
-impl Snapshot {
-    /// The one before it stays, with the log from there, in case a crashing Cassandra loses this one.
-    async fn save(&self, services: &Services) -> Result<()> {
-        services.tables().save_snapshot(&self.log, self.offset, &self.bytes).await?;
-        let Some(previous) = self.previous else { return Ok(()) };
-        services.broker.trim(&self.partition, previous).await?;
-        services.tables().drop_snapshots_before(&self.log, previous).await
     }
 }

@@ -179,12 +179,12 @@ impl<T: StageTask> TaskRunner<T> {
 
     async fn read(&mut self, member: &mut dyn Member, wait: Duration, services: &Services) -> Result<()> {
         let TaskRunner { task, policy, epochs, waiting, .. } = self;
-        if task.carry_on() {
-            tokio::task::yield_now().await;
+        if let Some(Activity::WaitingForPublishers | Activity::WaitingForScratch) = task.waits_for() {
+            tokio::time::sleep(IDLE_WAIT / 2).await;
             return Ok(());
         }
-        if task.waits_for() == Some(Activity::WaitingForPublishers) {
-            tokio::time::sleep(IDLE_WAIT / 2).await;
+        if task.carry_on() {
+            tokio::task::yield_now().await;
             return Ok(());
         }
         let mut now = None;

@@ -22,6 +22,7 @@ use crate::position::{Offset, Partition};
 use crate::registry::SchemaSource;
 use crate::results::ByKey;
 use crate::series::{RightOfWay, Table};
+use crate::spill::Scratch;
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
@@ -47,6 +48,7 @@ pub struct Services {
     pub metrics: Arc<Metrics>,
     pub throttles: LogThrottles,
     pub clock: Box<dyn Fn() -> Time + Send + Sync>,
+    pub new_scratch: Box<dyn Fn() -> Scratch + Send + Sync>,
     pub stop: CancellationToken,
 }
 
@@ -70,6 +72,11 @@ impl Services {
         State: serde::Serialize + serde::de::DeserializeOwned,
     {
         Committed::decode_all(partitions, &self.broker.committed(group, partitions).await?)
+    }
+
+    /// Repeats a request that is safe to repeat, for as long as its service is unavailable.
+    pub async fn retry<T, Request: Future<Output = Result<T>>>(&self, request: impl FnMut() -> Request) -> Result<T> {
+        retry_while_unavailable(&self.metrics, request).await
     }
 
     /// Repeats a write that is safe to repeat until the service has acknowledged it.

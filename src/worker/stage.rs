@@ -53,7 +53,7 @@ pub trait StageTask {
     /// Where to read each partition from, if that has changed. `None` pauses one.
     fn take_seek(&mut self) -> Option<Vec<Option<Offset>>>;
 
-    /// What it waits for, if that is more than records. While it waits for the publishers, it reads nothing.
+    /// What it waits for, if that is more than records. While it waits for the publishers or the disk, it reads nothing.
     fn waits_for(&self) -> Option<Activity> {
         None
     }

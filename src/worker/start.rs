@@ -21,6 +21,7 @@ use super::metrics::Metrics;
 use super::names::ingest_group;
 use super::notify::NotifyStage;
 use super::publish::PublishStage;
+use super::scratch::{ScratchFile, clear_leftovers};
 use super::services::{CassandraTables, Options, Services};
 use super::stage::Stage;
 use super::throttles::LogThrottles;
@@ -178,6 +179,8 @@ async fn connect(
         .cloned()
         .zip(analyzers.into_iter().map(|one| Arc::new(one) as Arc<dyn FencedStore>))
         .collect();
+    let scratch = config.worker.scratch.clone();
+    clear_leftovers(&scratch);
     let services = Arc::new(Services {
         throttles: LogThrottles::new(&config),
         config,
@@ -189,6 +192,7 @@ async fn connect(
         limits,
         metrics: metrics.clone(),
         clock: Box::new(Time::now),
+        new_scratch: Box::new(move || ScratchFile::scratch_in(&scratch)),
         stop,
     });
     let mut ingests = Vec::new();

@@ -6,6 +6,9 @@ use crate::harness::*;
 use crate::judge::Job;
 use crate::proxy::{Mode, Proxy};
 
+/// State moves to disk and back all the time.
+const TIGHT_LIMITS: &str = "\n[worker]\nconsumers = 1\nstate_budget = '64KiB'\n";
+
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
@@ -27,7 +30,7 @@ fn run(has_past: bool) {
     let nodes = setting("STACK_NODES", 1);
     let (job, random) = (Job::new(events as usize, 6, seed), &mut fastrand::Rng::with_seed(seed));
     let job = if has_past { job.with_copies(6, random).starting("-1d") } else { job };
-    let tables = if has_past { job.first_tables() } else { job.tables() };
+    let tables = (if has_past { job.first_tables() } else { job.tables() }) + TIGHT_LIMITS;
     let (mut deployment, redis) = (Deployment::alone(6, &tables), OwnRedis::start());
     if has_past {
         deployment
@@ -48,7 +51,7 @@ fn run(has_past: bool) {
     let (mut kinds, mut sent) = (Vec::new(), 0);
     for (events, round) in job.events.chunks(job.events.len().div_ceil(faults as usize)).zip(0u64..) {
         if has_past && let Some(worker @ 0..3) = round.checked_sub(faults / 3) {
-            deployment.tables = job.backfilled_tables();
+            deployment.tables = job.backfilled_tables() + TIGHT_LIMITS;
             std::mem::replace(&mut workers[worker as usize], deployment.start()).stop();
         }
         // Each kind comes once before any comes again.

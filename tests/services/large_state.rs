@@ -1,5 +1,7 @@
 //! Windows whose state or output is far larger than a batch.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use crate::harness::*;
@@ -63,22 +65,41 @@ fn past_a_quarter_of_the_budget_a_quiet_partition_does_not_pause_the_live_one() 
 }
 
 #[test]
-fn past_the_budget_removing_and_dropping_the_large_window_lets_the_others_go_on() {
-    let rest = "time = 'ts'\n[worker]\nconsumers = 1\nstate_budget = 'BUDGET'\n[window.small]\ntumbling = '1d'\n";
-    let mut deployment = Deployment::new(1, &format!("{}{HEAVY_WINDOW}", rest.replace("BUDGET", "1GiB")));
-    // One key, so that its partition reads enough for a snapshot.
-    deployment.tables += "values.pages.distinct = 'other'";
-    let event = |id: usize| json!({ "ts": MORNING, "other": format!("{id:05000}") });
-    deployment.send_all((0..1200).map(event));
-    deployment.catch_up();
-    assert!(!deployment.cql::<(i64,)>("SELECT next_offset FROM KEYSPACE.snapshots").is_empty());
+fn past_the_budget_state_waits_for_a_disk_and_comes_back_from_cassandra_after_a_kill() {
+    let folder = tempfile::tempdir().unwrap();
+    let (blocked, scratch) = (folder.path().join("disk"), folder.path().join("disk/scratch"));
+    std::fs::write(&blocked, "").unwrap();
+    let tables = format!(
+        "time = 'ts'\n[worker]\nconsumers = 1\nstate_budget = '2MiB'\nscratch = {scratch:?}
+         [window.keys]\ntumbling = '1d'\nkey = 'page'\nstore = false
+         [window.all]\ntumbling = '1d'\nvalues.pages.distinct = 'page'"
+    );
+    let deployment = Deployment::new(1, &tables);
+    let event = |id: usize| json!({ "ts": MORNING, "page": format!("{id:05000}") });
+    deployment.send_all((0..1500).map(event));
+    let worker = deployment.start();
+    worker.await_log(&format!("Scratch at {} is not available: Not a directory", scratch.display()));
+    assert_eq!(get(&format!("{}/readyz", worker.url()), &[]).0, 503);
 
-    deployment.tables = deployment.tables.replace("1GiB", "4MiB");
-    deployment.send_all((1200..2400).map(event));
-    assert!(deployment.refusal_to_run().contains("`w` is the largest"));
-    deployment.tables = rest.replace("BUDGET", "4MiB");
-    assert!(deployment.refusal_to_run().contains("tidemark drop window w"));
-    until("the worker has left", || deployment.try_lines(&["drop", "window", "w", "--yes"]).is_ok());
+    std::fs::remove_file(blocked).unwrap();
+    let logs = || deployment.cql::<(String, String)>("SELECT DISTINCT log, part FROM KEYSPACE.snapshots");
+    until("pieces are saved", || {
+        logs().iter().filter(|(log, part)| log.contains('/') && part == "manifest").count() > 1
+    });
+    until("all is read", || deployment.status("publisher")[0]["lag"] == 0);
+    assert!(deployment.status("publisher")[0]["scratch_bytes"].as_u64() > Some(4 << 20));
+    drop(worker);
+    let files = || std::fs::read_dir(&scratch).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
+    let modes: Vec<_> =
+        files().iter().chain([&scratch]).map(|path| path.metadata().unwrap().permissions().mode()).collect();
+    assert!(modes.len() > 1 && modes.iter().all(|mode| mode & 0o77 == 0), "{modes:?}");
+
+    deployment.send_all((1000..2000).map(event));
+    deployment.send_all(vec![json!({ "ts": MORNING + 3 * DAY, "page": "next" }); 2]);
     deployment.catch_up();
-    assert_eq!(deployment.lines(&["query", "window", "small"])[0]["values"]["count"], 2400);
+    assert_eq!(files().len(), 0);
+    let mut finals = deployment.records("results");
+    finals.retain(|record| record["kind"] == "final");
+    let with = |name: &str, value: usize| finals.iter().filter(|record| record["values"][name] == value).count();
+    assert_eq!([finals.len(), with("count", 1), with("count", 2), with("pages", 2000)], [2001, 1500, 500, 1]);
 }

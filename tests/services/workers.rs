@@ -132,20 +132,6 @@ fn a_restart_resumes_from_a_snapshot_and_the_internal_topic_is_trimmed() {
 }
 
 #[test]
-fn a_flood_of_keys_stops_the_worker_with_a_message_and_a_larger_budget_goes_on() {
-    let mut deployment = Deployment::new(1, &format!("{HEAVY_WINDOWS}[worker]\nconsumers = 4\nstate_budget = '4MiB'"));
-    deployment.send_all((0..1000).map(|id| heavy(id, 0)));
-    let refusal = deployment.refusal_to_run();
-    assert!(
-        refusal.contains("past the `state_budget` of 4.0 MiB") && refusal.contains("`w` is the largest"),
-        "{refusal}"
-    );
-    deployment.tables = HEAVY_WINDOWS.into();
-    deployment.catch_up();
-    assert_eq!(deployment.records("results").len(), 1000);
-}
-
-#[test]
 fn near_its_budget_a_partition_that_leads_waits_for_the_one_behind() {
     let tables = HEAVY_WINDOWS.replace("time = 'ts'", "time = 'ts'\nidle_after = '1h'");
     let deployment = Deployment::new(2, &format!("{tables}[worker]\nconsumers = 1\nstate_budget = '16MiB'"));
@@ -154,7 +140,6 @@ fn near_its_budget_a_partition_that_leads_waits_for_the_one_behind() {
     worker.await_log("partitions that lead now wait");
     worker.await_log("holding back 1 partitions");
 
-    // On top of the rest, these would pass the budget.
     deployment.send((1000..1900).map(|id| (0, heavy(id, id * 1000))));
     throughout(2, || assert_eq!(deployment.read(), 1000));
     deployment.send((0..2).map(|id| (1, heavy(id, 3_000_000))));

@@ -28,6 +28,8 @@ struct Scenario {
     added_window: Window,
     /// The added window has this `backfill`, and so has a series that comes with it.
     backfill: Option<&'static str>,
+    /// State is past this budget nearly all the time, and its disks fill up and return wrong bytes.
+    small_budget: Option<u32>,
 }
 
 impl Scenario {
@@ -51,6 +53,7 @@ impl Scenario {
             has_start: random.u8(0..4) == 0 && !has_wrong_clocks,
             added_window,
             backfill,
+            small_budget: random.choice([None, None, Some(1), Some(8000)]).unwrap(),
         }
     }
 
@@ -66,7 +69,8 @@ impl Scenario {
             self.added_window.toml()
         );
         let registry = self.has_avro.then(|| "registry.url = 'http://simulated'\n".into());
-        let parts = [registry, self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
+        let budget = self.small_budget.map(|bytes| format!("worker.state_budget = '{bytes}B'\n"));
+        let parts = [registry, budget, self.has_strict_stream.then_some(strict), has_additions.then_some(additions)];
         let settings =
             [self.has_copies.then_some("dedupe = '1s',"), self.has_start.then_some("start = '1969-12-31T23:59:55Z',")];
         config_with(
@@ -181,6 +185,12 @@ impl History {
             }
             _ => {}
         }
+        if self.scenario.small_budget.is_some() {
+            let world = &mut *self.world();
+            world.set_disks_full(random.u8(..6) == 0);
+            let damaged = world.disks.iter().filter(|_| random.u8(..40) == 0);
+            damaged.for_each(|disk| disk.file().bytes.iter_mut().step_by(50).for_each(|byte| *byte ^= 1));
+        }
         if random.bool() {
             self.roll_on();
         }
@@ -248,6 +258,7 @@ async fn live(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
     }
 
     history.world().is_calm = true;
+    history.world().set_disks_full(false);
     while history.roll_on() {}
     // The worker that started last may be gone, and have had the other configuration.
     history.world().config = Some(history.configs[usize::from(history.has_additions)].clone());

@@ -8,6 +8,7 @@ mod histories;
 mod judge;
 mod long_firings;
 mod registry;
+mod spilling;
 mod stalls;
 mod stores;
 mod world;
@@ -56,6 +57,7 @@ struct Worker {
 
 fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
     let (clock, clock_error) = (link.clone(), link.world().next_clock_error);
+    let disks = link.clone();
     let analyzer =
         |name: &String| (name.clone(), Arc::new(AnalyzerLink { link: link.clone(), name: name.clone() }) as _);
     Arc::new(Services {
@@ -69,6 +71,7 @@ fn services(link: &Link, config: &Arc<Config>) -> Arc<Services> {
         limits: RecordLimits { late_bytes: 1 << 20, dead_bytes: 1 << 20 },
         clock: Box::new(move || clock.world().now() + clock_error),
         metrics: super::Metrics::new(config).into(),
+        new_scratch: Box::new(move || disks.world().new_scratch()),
         stop: CancellationToken::new(),
     })
 }

@@ -21,9 +21,13 @@ type Cell = (i64, bool, String);
 #[derive(Default)]
 pub struct Cassandra {
     rows: BTreeMap<(String, i64, String), Cell>,
-    snapshots: BTreeMap<(String, Offset), Vec<u8>>,
+    snapshots: BTreeMap<(String, Offset, i64), Vec<u8>>,
     pub coverage: BTreeMap<String, (Offset, Coverage)>,
     has_lost_one: bool,
+    /// Each log has how often a snapshot of it was saved here.
+    pub saves: BTreeMap<String, usize>,
+    /// A read of a log whose name starts with this does not end.
+    pub stalled_logs: Option<String>,
 }
 
 impl Cassandra {
@@ -33,9 +37,15 @@ impl Cassandra {
         live.map(|((_, time, id), (.., item))| ((*time, id.clone()), serde_json::from_str(item).unwrap())).collect()
     }
 
+    pub fn snapshot_bytes(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.snapshots.iter().map(|((log, ..), bytes)| (log.as_str(), bytes.as_slice()))
+    }
+
     pub fn lose_newest_snapshot_once(&mut self) {
         if !self.has_lost_one {
-            self.has_lost_one = self.snapshots.pop_last().is_some();
+            // A snapshot's pieces are written before it, so a crash does not take them alone.
+            let newest = self.snapshots.keys().rfind(|(log, ..)| !log.contains('/')).cloned();
+            self.has_lost_one = newest.and_then(|key| self.snapshots.remove(&key)).is_some();
         }
     }
 }
@@ -84,27 +94,31 @@ impl TableStore for Link {
     async fn snapshots(&self, log: &str) -> Result<Vec<SnapshotId>> {
         let log = log.to_owned();
         self.request("Cassandra", move |world| {
-            let own = world.cassandra.snapshots.keys().rev().filter(|(name, _)| *name == log);
-            Ok(own.map(|(_, offset)| SnapshotId { offset: *offset, checksum: 0, chunks: 1 }).collect())
+            let own = world.cassandra.snapshots.keys().rev().filter(|(name, ..)| *name == log);
+            Ok(own.map(|&(_, offset, checksum)| SnapshotId { offset, checksum, chunks: 1 }).collect())
         })
         .await
     }
 
     async fn load_snapshot(&self, log: &str, id: SnapshotId) -> Result<Vec<u8>> {
-        let key = (log.to_owned(), id.offset);
+        while self.world().cassandra.stalled_logs.as_ref().is_some_and(|start| log.starts_with(start)) {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        let key = (log.to_owned(), id.offset, id.checksum);
         self.request("Cassandra", move |world| Ok(world.cassandra.snapshots.get(&key).cloned().unwrap_or_default()))
             .await
     }
 
     async fn save_snapshot(&self, log: &str, offset: Offset, bytes: &[u8]) -> Result<()> {
-        let (key, bytes) = ((log.to_owned(), offset), bytes.to_vec());
+        let (key, bytes) = ((log.to_owned(), offset, SnapshotId::of(offset, bytes).checksum), bytes.to_vec());
+        *self.world().cassandra.saves.entry(log.into()).or_default() += 1;
         self.request("Cassandra", move |world| Ok(world.cassandra.snapshots.insert(key, bytes))).await.map(drop)
     }
 
     async fn drop_snapshots_before(&self, log: &str, offset: Offset) -> Result<()> {
         let log = log.to_owned();
         self.request("Cassandra", move |world| {
-            world.cassandra.snapshots.retain(|(name, at), _| *name != log || *at >= offset);
+            world.cassandra.snapshots.retain(|(name, at, _), _| *name != log || *at >= offset);
             Ok(())
         })
         .await

@@ -12,6 +12,7 @@ use crate::backfill::has_unfilled_gaps;
 use crate::config::{Analyzer, Config};
 use crate::format::Journal;
 use crate::position::Partition;
+use crate::spill::{MemoryDisk, Scratch};
 use crate::time::{Span, Time};
 use crate::worker::ingest_group;
 use crate::{Error, Result};
@@ -31,6 +32,8 @@ pub struct World {
     pub kafka: Kafka,
     pub cassandra: Cassandra,
     pub redis: Redis,
+    /// Every scratch file that was ever made is here.
+    pub disks: Vec<MemoryDisk>,
     pub random: Rng,
     pub sabotage: Option<Sabotage>,
     pub violations: Vec<String>,
@@ -57,6 +60,7 @@ impl World {
             kafka,
             cassandra,
             redis,
+            disks: Vec::new(),
             random,
             sabotage,
             violations,
@@ -73,6 +77,15 @@ impl World {
 
     pub fn now(&self) -> Time {
         Time::from_millis(1_800_000_000_000) + Span::from_millis(self.began.elapsed().as_millis() as i64)
+    }
+
+    pub fn new_scratch(&mut self) -> Scratch {
+        self.disks.push(MemoryDisk::default());
+        Scratch::new(self.disks[self.disks.len() - 1].clone(), (self.disks.len() as u64) << 32)
+    }
+
+    pub fn set_disks_full(&mut self, is_full: bool) {
+        self.disks.iter().for_each(|disk| disk.file().is_full = is_full);
     }
 
     pub fn produce(&mut self, partition: usize, value: String) {

@@ -3,16 +3,18 @@
 //! One message can concern every window of every key. So what it causes is sent a little at a time, in an order that
 //! does not depend on where the pauses fall.
 
+mod spilling;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::emitter::Emitter;
-use super::keys::KeyId;
-use super::keys::Keys;
+use super::keys::{KeyId, Keys};
+use super::spilled::Spilled;
+use super::timers::{KeyIds, Timers};
 use super::{Assigner, Extent, Key, KeyWindows, Partial, RecordKind, Step};
-use crate::aggregate::Accumulators;
+use crate::aggregate::{Accumulators, ItemSets};
 use crate::time::Time;
 
 /// The number is low, because a publisher may hold many windows in each of its partitions.
@@ -31,35 +33,12 @@ pub struct FiringWatermarks {
     pub early: bool,
 }
 
-/// Keys by the end of a window. Stale and repeated entries are harmless.
-#[derive(Default, Serialize, Deserialize)]
-struct Timers(BTreeMap<Time, KeyIds>);
-
-/// Sessions and sliding windows end at any millisecond, so few share a timer.
-type KeyIds = SmallVec<KeyId, 2>;
-
-impl Timers {
-    fn set(&mut self, end: Time, id: KeyId) {
-        self.0.entry(end).or_default().push(id);
-    }
-
-    fn first_by(&self, mark: Option<Time>) -> Option<Time> {
-        self.0.keys().next().copied().filter(|end| Some(*end) <= mark)
-    }
-
-    fn keys_by(&self, mark: Option<Time>) -> impl Iterator<Item = KeyId> {
-        self.0.iter().take_while(move |(end, _)| Some(**end) <= mark).flat_map(|(_, ids)| ids.iter().copied())
-    }
-
-    fn take(&mut self, end: Time) -> KeyIds {
-        self.0.remove(&end).unwrap_or_default()
-    }
-}
-
 /// What the last message has still to send, in this order.
 struct PendingFiring {
+    /// These are yet to be merged. Only a message whose keys are read from disk pauses among them.
+    partials: std::vec::IntoIter<Partial>,
     /// The ends of each key's windows that may need a correction. The next is last.
-    revised: Vec<(KeyId, Extent)>,
+    revised: Vec<(Key, Extent)>,
     marks: FiringWatermarks,
     /// Whether the keys that these marks concern have been brought into the cache.
     is_warm: bool,
@@ -78,52 +57,46 @@ pub struct Firing<W> {
     frontier: Option<Time>,
     /// The ends of each key's windows that changed since running values were last sent.
     changed: BTreeMap<Key, Extent>,
+    spilled: Option<Box<Spilled>>,
+    sets: ItemSets,
     /// Snapshots are only taken between messages.
     #[serde(skip)]
     pending: Option<PendingFiring>,
     #[serde(skip)]
-    scratch: String,
+    values: String,
 }
 
 impl<W: KeyWindows> Firing<W> {
     pub(super) fn begin(&mut self, partials: Vec<Partial>, marks: FiringWatermarks, step: Step<'_, '_>) -> bool {
         assert!(self.pending.is_none(), "the last message is not finished");
-        let mut values = std::mem::take(&mut self.scratch);
-        let mut emitter = Emitter::new(step, &mut values);
-        let mut revised = Vec::new();
-        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), emitter.assigner);
-        for partial in partials {
-            self.merge(partial, &mut revised, &mut emitter);
-        }
-        self.put_in_order(&mut revised);
-        let pending = PendingFiring { revised, marks, is_warm: false, expired: (Time::MIN, KeyIds::new()) };
-        let is_finished = self.work_through(pending, &mut emitter);
-        self.scratch = values;
-        is_finished
+        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), step.assigner);
+        let (partials, expired) = (partials.into_iter(), (Time::MIN, KeyIds::new()));
+        self.work_through(PendingFiring { partials, revised: Vec::new(), marks, is_warm: false, expired }, step)
     }
 
     pub(super) fn carry_on(&mut self, step: Step<'_, '_>) -> bool {
-        let Some(pending) = self.pending.take() else { return true };
-        let mut values = std::mem::take(&mut self.scratch);
-        let mut emitter = Emitter::new(step, &mut values);
-        let is_finished = self.work_through(pending, &mut emitter);
-        self.scratch = values;
-        is_finished
+        self.pending.take().is_none_or(|pending| self.work_through(pending, step))
     }
 
     /// This and each of its parts return whether they finished before the emitter was full.
-    fn work_through(&mut self, mut pending: PendingFiring, emitter: &mut Emitter<'_, '_>) -> bool {
-        let is_finished = self.correct(&mut pending.revised, emitter)
+    fn work_through(&mut self, mut pending: PendingFiring, step: Step<'_, '_>) -> bool {
+        let (mut values, mut sets) = (std::mem::take(&mut self.values), std::mem::take(&mut self.sets));
+        let emitter = &mut Emitter::new(step, &mut values, &mut sets);
+        let is_finished = self.merge_all(&mut pending, emitter)
+            && self.correct(&mut pending.revised, emitter)
             && self.advance(&mut pending, emitter)
             && (!pending.marks.early || self.send_running_values(emitter));
+        (self.values, self.sets) = (values, sets);
         if !is_finished {
             self.pending = Some(pending);
-        } else if let Some(moves) = self.keys.compact() {
-            for ids in self.unpublished.0.values_mut().chain(self.published.0.values_mut()) {
-                *ids = ids.iter().filter_map(|id| moves.get(*id).copied()).collect();
-            }
+            return false;
         }
-        is_finished
+        self.free_spent();
+        if let Some(moves) = self.keys.compact() {
+            self.unpublished.follow(&moves);
+            self.published.follow(&moves);
+        }
+        true
     }
 
     /// With many keys, each look-up waits for memory. In a loop that does nothing else, those waits overlap.
@@ -133,7 +106,19 @@ impl<W: KeyWindows> Firing<W> {
         }
     }
 
-    fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(KeyId, Extent)>, emitter: &mut Emitter<'_, '_>) {
+    fn merge_all(&mut self, pending: &mut PendingFiring, emitter: &mut Emitter<'_, '_>) -> bool {
+        while let Some(partial) = pending.partials.next() {
+            self.merge(partial, &mut pending.revised, emitter);
+            if pending.partials.len() == 0 {
+                put_in_order(&mut pending.revised);
+            } else if emitter.has_loaded_enough() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn merge(&mut self, mut partial: Partial, revised: &mut Vec<(Key, Extent)>, emitter: &mut Emitter<'_, '_>) {
         if let Some(closed) = self.closed.filter(|closed| emitter.assigner.is_too_late(partial.extent, *closed)) {
             emitter.refuse(&mut partial);
             let Some(open) = emitter.assigner.still_open(partial.extent, closed) else { return };
@@ -143,12 +128,12 @@ impl<W: KeyWindows> Firing<W> {
             emitter.refuse(&mut partial);
         }
         let Partial { key, extent, values } = partial;
-        let id = self.keys.find_or_add(key);
+        let found = if self.spilled.is_some() { self.find(&key, emitter) } else { None };
+        let id = found.unwrap_or_else(|| self.keys.find_or_add(key));
         let (key, windows) = self.keys.get_mut(id).expect("it was just found");
         let (mut ends, is_new) = windows.add(extent, values, |start, end, sent| emitter.retract(key, start, end, sent));
         if emitter.rules.early.is_some() {
-            let changed = self.changed.entry(key.clone()).or_insert(ends);
-            *changed = Extent { from: changed.from.min(ends.from), to: changed.to.max(ends.to) };
+            note_change(&mut self.changed, key.clone(), ends);
         }
         if is_new
             && let last = emitter.assigner.filled_until(ends.to)
@@ -158,37 +143,26 @@ impl<W: KeyWindows> Firing<W> {
             windows.add(ends, Accumulators::new(), |_, _, _| {});
         }
         if Some(ends.from) <= self.frontier {
-            revised.push((id, ends));
+            revised.push((key.clone(), ends));
         } else if is_new {
             self.unpublished.set(ends.from, id);
         }
     }
 
-    /// Joins the ranges that overlap, so that a window gets one correction however many partials changed it.
-    fn put_in_order(&self, revised: &mut Vec<(KeyId, Extent)>) {
-        revised.sort_unstable_by_key(|(id, ends)| (self.keys.name(*id), *ends));
-        revised.dedup_by(|(id, later), (same, earlier)| {
-            let overlaps = id == same && later.from <= earlier.to;
-            if overlaps {
-                earlier.to = earlier.to.max(later.to);
-            }
-            overlaps
-        });
-        revised.reverse();
-    }
-
     /// Sends a correction for each changed window that is published or due.
-    fn correct(&mut self, revised: &mut Vec<(KeyId, Extent)>, emitter: &mut Emitter<'_, '_>) -> bool {
-        while let Some((id, mut ends)) = revised.pop() {
-            let (key, windows) = self.keys.get_mut(id).expect("it was just merged into");
+    fn correct(&mut self, revised: &mut Vec<(Key, Extent)>, emitter: &mut Emitter<'_, '_>) -> bool {
+        while let Some((key, mut ends)) = revised.pop() {
+            // Only a disk that fails can lose a key that was just merged into.
+            let Some(id) = self.find(&key, emitter) else { continue };
+            let (_, windows) = self.keys.get_mut(id).expect("it was just found");
             while let Some(end) = windows.end_from(ends.from, emitter.assigner).filter(|end| *end <= ends.to) {
                 if !emitter.take_turn() {
-                    revised.push((id, ends));
+                    revised.push((key, ends));
                     return false;
                 }
                 let was_published = is_published(windows, end);
                 if was_published || Some(end) <= self.due {
-                    emitter.send(RecordKind::Correction, key, windows, end);
+                    emitter.send(RecordKind::Correction, &key, windows, end);
                     if !was_published && needs_closing_timer(windows, end, emitter.assigner) {
                         self.published.set(end, id);
                     }
@@ -218,6 +192,9 @@ impl<W: KeyWindows> Firing<W> {
             );
         }
         loop {
+            if !self.fire_spilled(*end, ids, emitter) {
+                return false;
+            }
             while let Some(&id) = ids.last() {
                 if !emitter.take_turn() {
                     return false;
@@ -226,7 +203,10 @@ impl<W: KeyWindows> Firing<W> {
                 self.fire(id, *end, emitter);
             }
             let firsts = [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)];
-            let Some(next) = firsts.into_iter().flatten().min() else { return true };
+            let spilled = self.spilled.as_mut().map_or([None; 2], |spilled| {
+                [spilled.unpublished.first_by(publish_by), spilled.published.first_by(self.closed)]
+            });
+            let Some(next) = firsts.into_iter().chain(spilled).flatten().min() else { return true };
             (*end, *ids) = (next, self.unpublished.take(next));
             if Some(next) <= self.closed {
                 ids.append(&mut self.published.take(next));
@@ -254,12 +234,11 @@ impl<W: KeyWindows> Firing<W> {
             if exists {
                 emitter.send_final(key, windows, end);
             }
-            if let Some(again) = windows.close(end, assigner) {
+            if let Some(again) = windows.close(end, assigner, emitter.sets) {
                 self.published.set(again, id);
             }
             if windows.is_empty() {
-                self.changed.remove(key);
-                self.keys.remove(id);
+                self.remove(id);
             }
         } else if exists && !was_published {
             emitter.send(RecordKind::OnTime, key, windows, end);
@@ -270,8 +249,8 @@ impl<W: KeyWindows> Firing<W> {
     }
 
     fn send_running_values(&mut self, emitter: &mut Emitter<'_, '_>) -> bool {
-        while let Some((key, mut ends)) = self.changed.pop_first() {
-            let Some((_, windows)) = self.keys.find(&key).and_then(|id| self.keys.get_mut(id)) else { continue };
+        while let Some((key, mut ends)) = self.pop_changed() {
+            let Some((_, windows)) = self.find(&key, emitter).and_then(|id| self.keys.get_mut(id)) else { continue };
             ends.from = self.due.map_or(ends.from, |due| ends.from.max(due.next()));
             while let Some(end) = windows.end_from(ends.from, emitter.assigner).filter(|end| *end <= ends.to) {
                 if !emitter.take_turn() {
@@ -287,6 +266,12 @@ impl<W: KeyWindows> Firing<W> {
         true
     }
 
+    fn pop_changed(&mut self) -> Option<(Key, Extent)> {
+        let spilled = self.spilled.as_mut().and_then(|spilled| spilled.pop_changed(self.changed.keys().next()));
+        spilled.into_iter().for_each(|(key, ends)| note_change(&mut self.changed, key, ends));
+        self.changed.pop_first()
+    }
+
     pub(super) fn frontier(&self) -> Option<Time> {
         self.frontier
     }
@@ -296,10 +281,26 @@ impl<W: KeyWindows> Firing<W> {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        let timers = self.unpublished.0.values().chain(self.published.0.values());
-        let timers: usize = timers.map(|ids| 40 + ids.capacity() * size_of::<KeyId>()).sum();
+        let timers = self.unpublished.heap_bytes() + self.published.heap_bytes();
         self.keys.heap_bytes(W::heap_bytes) + self.changed.len() * 64 + timers
     }
+}
+
+fn note_change(changed: &mut BTreeMap<Key, Extent>, key: Key, ends: Extent) {
+    changed.entry(key).and_modify(|known| *known = known.joined(ends)).or_insert(ends);
+}
+
+/// Joins the ranges that overlap, so that a window gets one correction however many partials changed it.
+fn put_in_order(revised: &mut Vec<(Key, Extent)>) {
+    revised.sort_unstable();
+    revised.dedup_by(|(key, later), (same, earlier)| {
+        let overlaps = key == same && later.from <= earlier.to;
+        if overlaps {
+            earlier.to = earlier.to.max(later.to);
+        }
+        overlaps
+    });
+    revised.reverse();
 }
 
 /// For a window that was just published. In a run of hopping windows, each gets its timer as the one before closes.

@@ -18,6 +18,11 @@ def window(name: str, kind: str, lateness: str = "1m") -> str:
     return f"[window.{name}]\n{kind}\nkey = 'page'\nallowed_lateness = '{lateness}'\n{values}\n"
 
 
+def on_disk(settings: str, stream: str = "") -> tuple[str, str]:
+    tables = f"{stream}\n[window.w]\nstore = false\n{settings}\n[worker]\nstate_budget = '32MiB'"
+    return "--closed --users 100000000", tables
+
+
 # The generator's options or a schema, and the tables.
 CASES = {
     "pv": ("", "[analyzer.a]\nkind = 'pv'\nkey = 'page'"),
@@ -38,6 +43,11 @@ CASES = {
     "dead letters": ("", "strict = true\n[window.w]\ntumbling = '1m'\nvalues.n.sum = 'page'"),
     "too late": ("--jitter 600000", window("w", "tumbling = '10s'", "0s")),
     "dedupe": ("--copies 0.05", "dedupe = '1h'\n" + window("w", "tumbling = '1m'")),
+    "on disk: one distinct": on_disk("tumbling = '1d'\nvalues.v.distinct = 'user'"),
+    "on disk: one quantile": on_disk("tumbling = '1d'\nvalues.v = { quantile = 'v', q = 0.9 }", "fields.v = 'ts * bytes'"),
+    "on disk: sessions": on_disk("session = '1h'\nkey = 'user'"),
+    "on disk: hopping": on_disk("hopping = { size = '2d', every = '1d' }\nkey = 'user'"),
+    "on disk: dedupe": on_disk("tumbling = '1d'", "dedupe = '1d'"),
     "a window, then a backfill of another": ("", window("w", "tumbling = '1m'")),
     "a series, then a backfill of another": ("", "[series.w]\nbucket = '10s'\n"),
     "full, then a rebuild of Redis, then a start": ("", FULL.removeprefix(STREAM)),

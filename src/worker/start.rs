@@ -21,6 +21,7 @@ use super::metrics::Metrics;
 use super::names::ingest_group;
 use super::notify::NotifyStage;
 use super::publish::PublishStage;
+use super::scratch::{ScratchFile, clear_leftovers};
 use super::services::{CassandraTables, Options, Services};
 use super::stage::Stage;
 use super::throttles::LogThrottles;
@@ -152,7 +153,7 @@ fn consumers(config: &Config) -> usize {
 
 /// Also returns the streams whose backfills the worker takes part in.
 async fn connect(
-    config: Arc<Config>,
+    mut config: Arc<Config>,
     options: Options,
     metrics: Arc<Metrics>,
     stop: CancellationToken,
@@ -168,6 +169,7 @@ async fn connect(
     )?;
     let mut tables = None;
     if let Some(cassandra) = cassandra {
+        config = retry_while_unavailable(&metrics, || agree_on_publishers(&cassandra, &kafka, &config)).await?.into();
         retry_while_unavailable(&metrics, || create_tables(&cassandra, &kafka, &config)).await?;
         cassandra.service.trust_settings();
         tables = Some(Arc::new(CassandraTables::new(cassandra)) as _);
@@ -178,6 +180,8 @@ async fn connect(
         .cloned()
         .zip(analyzers.into_iter().map(|one| Arc::new(one) as Arc<dyn FencedStore>))
         .collect();
+    let scratch = config.worker.scratch.clone();
+    clear_leftovers(&scratch);
     let services = Arc::new(Services {
         throttles: LogThrottles::new(&config),
         config,
@@ -189,6 +193,7 @@ async fn connect(
         limits,
         metrics: metrics.clone(),
         clock: Box::new(Time::now),
+        new_scratch: Box::new(move || ScratchFile::scratch_in(&scratch)),
         stop,
     });
     let mut ingests = Vec::new();
@@ -226,6 +231,7 @@ async fn prepare_kafka(kafka: &Cluster, config: &Config) -> Result<RecordLimits>
     kafka.create_topics(&TopicPlan::all(config)).await?;
     kafka.outgrown(config).await?.inspect(|advice| tracing::warn!("{advice}"));
     let limits = kafka.check_own_topics(config).await?;
+    kafka.add_publishers(config.worker.publishers).await?;
     kafka.follow_ttl(config).await.map(|()| limits)
 }
 
@@ -238,6 +244,16 @@ async fn prepare_cassandra(config: &Config) -> Result<Option<Cassandra>> {
     cassandra.check_write_timestamps().await?;
     cassandra.outgrown().await?.inspect(|advice| tracing::warn!("{advice}"));
     Ok(Some(cassandra))
+}
+
+/// Returns the configuration with each window's count of publishers.
+async fn agree_on_publishers(cassandra: &Cassandra, kafka: &Cluster, config: &Config) -> Result<Config> {
+    let mut counts = Vec::new();
+    for window in config.windows.keys() {
+        counts.push(cassandra.define_publishers(&TableName::window(window), config.worker.publishers).await?);
+    }
+    let config = config.with_publishers(counts);
+    kafka.add_publishers(config.needed_publishers()).await.map(|()| config)
 }
 
 async fn create_tables(cassandra: &Cassandra, kafka: &Cluster, config: &Config) -> Result<()> {

@@ -26,6 +26,7 @@ mod manual;
 mod naive;
 mod page;
 mod proxy;
+mod publishers;
 mod queries;
 mod reading;
 mod rebuilds;

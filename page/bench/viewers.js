@@ -40,5 +40,6 @@ for (let number = 0; number < TABS; number++) {
   const tab = await browser.newPage({ reducedMotion: "reduce", viewport: { width: 800, height: 400 } });
   await tab.goto(`${url}#view=${VIEWS[number % VIEWS.length]}`);
 }
+await report(`${TABS} tabs, just opened`);
 await report(`${TABS} tabs`);
 await browser.close();

@@ -25,7 +25,7 @@ fn message_of(pipeline: &mut Pipeline, events: impl IntoIterator<Item = (i64, us
 }
 
 fn partition(committed: OutputPlace) -> PublishPartition {
-    PublishPartition::new(Partition::new("p", 0), "log".into(), committed)
+    PublishPartition::new(Partition::new("p", 0), "log".into(), committed, Default::default())
 }
 
 /// Takes at most so many steps, and returns each new result with its window and its write timestamp.

@@ -2,7 +2,7 @@
 
 import { ledgerOf, live, ratesOf } from "./live.js";
 import { compact, counted, sentence, share } from "./numbers.js";
-import { roughly, SECOND } from "./times.js";
+import { floor, moment, roughly, SECOND } from "./times.js";
 
 /** @import { Alerts, Status, StreamStatus } from "./types.js" */
 /** @typedef {{ tone: import("./parts.js").Tone, text: string, view?: string }} Finding */
@@ -54,7 +54,8 @@ function ofLedger(status) {
 /** @param {Status} status */
 function ofStores({ analyzers, publisher, windows, series }) {
   return [
-    ...analyzers.map(({ analyzer, problem }) => {
+    ...analyzers.map(({ analyzer, problem, records_to_rebuild }) => {
+      if (records_to_rebuild) return finding("warning", `The analyzer ${analyzer} is being rebuilt from Kafka.`);
       const text = problem?.startsWith("it ") ? `the analyzer ${analyzer}${problem.slice(2)}` : problem;
       return text !== null && finding("warning", sentence(text));
     }),
@@ -65,7 +66,7 @@ function ofStores({ analyzers, publisher, windows, series }) {
       finding("warning", `Publishing is ${counted(publisher.lag, "message")} behind.`),
     ...[...windows, ...series].map(
       ({ name, backfill }) =>
-        Boolean(backfill?.records_left) && finding("neutral", `The past of ${name} is being filled in.`),
+        Boolean(backfill?.records_left) && finding("neutral", `A backfill is giving ${name} its past.`),
     ),
   ];
 }
@@ -86,6 +87,7 @@ export function findings(status, { data, error }) {
   const raised = data?.standing_count ?? 0;
   const found = [
     live.outage !== undefined && finding("bad", sentence(live.outage)),
+    live.outage !== undefined && finding("bad", `The figures below are from ${moment(floor(live.at, SECOND))}.`),
     live.obstacle !== null && finding("bad", `This worker is not ready: ${live.obstacle}.`),
     ...status.streams.flatMap(ofStream),
     ...ofStores(status),

@@ -9,7 +9,7 @@ import { sentence } from "./numbers.js";
 import { empty, loading, notice, once } from "./parts.js";
 import { dropUnused, polled } from "./polling.js";
 import { drawWith, redraw } from "./redraw.js";
-import { moment } from "./times.js";
+import { floor, moment, SECOND } from "./times.js";
 import { alertsView } from "./views/alerts.js";
 import { analyzerView } from "./views/analyzers.js";
 import { tokenForm, topBar } from "./views/frame.js";
@@ -81,8 +81,10 @@ function askForToken() {
 function content(view, deployment) {
   const { status, outage, at } = live;
   if (!status) return outage ? notice("bad", sentence(outage)) : loading();
-  const staleness = outage && notice("bad", `${sentence(outage)} The last status is from ${moment(at)}.`);
-  return [staleness, view.show(deployment, status)];
+  // The overview says so in its first sentence.
+  const staleness =
+    outage && view !== OVERVIEW && `${sentence(outage)} The last status is from ${moment(floor(at, SECOND))}.`;
+  return [staleness && notice("bad", staleness), view.show(deployment, status)];
 }
 
 drawWith(() => {

@@ -44,7 +44,13 @@ fn sum<'a>(values: impl Iterator<Item = &'a [u8]>) -> Weights {
 
 /// Adds up the neighbours that have the same item.
 pub(super) fn added_up(sorted: impl Iterator<Item = (Bytes, Weights)>) -> impl Iterator<Item = (Bytes, Weights)> {
-    sorted.coalesce(|one, next| if one.0 == next.0 { Ok((one.0, one.1.plus(next.1))) } else { Err((one, next)) })
+    sorted.peekable().batching(|rest| {
+        let (item, mut tally) = rest.next()?;
+        while let Some((_, more)) = rest.next_if(|(next, _)| *next == item) {
+            tally = tally.plus(more);
+        }
+        Some((item, tally))
+    })
 }
 
 impl ItemSets {

@@ -50,7 +50,7 @@ pub(super) struct Entry {
 impl Entry {
     pub fn write(key: &[u8], value: &[u8], to: &mut Vec<u8>) {
         for part in [key, value] {
-            prost::encode_length_delimiter(part.len(), to).expect("a vector takes any bytes");
+            postcard::to_io(&part.len(), &mut *to).expect("a vector takes any bytes");
             to.extend_from_slice(part);
         }
     }
@@ -58,8 +58,7 @@ impl Entry {
     #[inline]
     pub fn at(start: usize, bytes: &[u8]) -> Option<Entry> {
         let part = |start: usize| {
-            let mut rest = bytes.get(start..).filter(|rest| !rest.is_empty())?;
-            let length = prost::decode_length_delimiter(&mut rest).ok()?;
+            let (length, rest) = postcard::take_from_bytes::<usize>(bytes.get(start..)?).ok()?;
             let start = bytes.len() - rest.len();
             (length <= rest.len()).then(|| start..start + length)
         };

@@ -29,10 +29,6 @@ fn first_key(runs: &mut [Run]) -> Option<&[u8]> {
     runs.iter_mut().filter_map(|run| run.front().key()).min()
 }
 
-fn first_values<'a>(runs: &'a mut [Run], key: &[u8]) -> impl Iterator<Item = &'a [u8]> {
-    runs.iter_mut().rev().filter_map(|run| run.front().value_of(key))
-}
-
 impl<const IS_SEARCHED: bool> SortedRuns<IS_SEARCHED> {
     pub fn pieces(&self) -> impl Iterator<Item = &Arc<Piece>> {
         self.runs.iter().flat_map(|run| &run.pieces)
@@ -77,7 +73,7 @@ impl<const IS_SEARCHED: bool> SortedRuns<IS_SEARCHED> {
 
     /// Returns the first key's values, if `key` is that one.
     pub fn first_values(&mut self, key: &[u8]) -> impl Iterator<Item = &[u8]> {
-        first_values(&mut self.runs, key)
+        self.runs.iter_mut().rev().filter_map(|run| run.front().value_of(key))
     }
 
     /// Takes the first key away, if `key` is that one.
@@ -99,8 +95,16 @@ impl<const IS_SEARCHED: bool> SortedRuns<IS_SEARCHED> {
         for _ in 0..KEYS_A_STEP {
             let Some(first) = first_key(sources).filter(|_| !writer.has_ended_a_piece()) else { break };
             first.clone_into(&mut key);
-            combine(&key, &first_values(sources, &key).collect::<SmallVec<_, 8>>(), has_older, &mut writer);
-            sources.iter_mut().for_each(|run| run.pop(&key));
+            let (mut values, mut holders) = (SmallVec::<_, 8>::new(), SmallVec::<_, 8>::new());
+            for (number, run) in sources.iter_mut().enumerate().rev() {
+                if let Some(value) = run.front().value_of(&key) {
+                    values.push(value);
+                    holders.push(number);
+                }
+            }
+            combine(&key, &values, has_older, &mut writer);
+            drop(values);
+            holders.into_iter().for_each(|number| sources[number].pop(&key));
         }
         merged.append(writer);
         self.merging = first_key(sources).map(|_| group);

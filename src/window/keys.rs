@@ -3,6 +3,7 @@
 //! Sessions come and go all the time, which keeps a hash table half empty. So the table holds only ids.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -11,6 +12,7 @@ use slotmap::{SlotMap, SparseSecondaryMap};
 
 use super::Key;
 
+const KEYS_WARMED: usize = 64;
 const SLOTS_NOT_WORTH_FREEING: usize = if cfg!(test) { 2 } else { 1 << 14 };
 
 slotmap::new_key_type! {
@@ -94,13 +96,25 @@ impl<W: Default> Keys<W> {
     }
 
     /// Returns each of these keys once, in order of name.
-    pub fn in_order(&self, ids: impl IntoIterator<Item = KeyId>) -> impl Iterator<Item = &(Key, W)> {
+    ///
+    /// `warm` reads a little of a key's windows. In a loop that does nothing else, the waits for memory overlap.
+    pub fn in_order(
+        &self,
+        ids: impl IntoIterator<Item = KeyId>,
+        warm: impl Fn(&W) -> usize,
+    ) -> impl Iterator<Item = &(Key, W)> {
         // The first bytes settle nearly every comparison, without a look at the key, which is rarely in the cache.
         let start = |key: &Key| u128::from_be_bytes(std::array::from_fn(|at| *key.as_bytes().get(at).unwrap_or(&0)));
         let mut order: Vec<_> = ids.into_iter().filter_map(|id| Some((start(self.name(id)?), id))).collect();
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self.name(a.1).cmp(&self.name(b.1))));
         order.dedup();
-        order.into_iter().map(|(_, id)| &self.slots[id])
+        (0..order.len()).map(move |at| {
+            if at % KEYS_WARMED == 0 {
+                let next = order[at..].iter().take(KEYS_WARMED).map(|(_, id)| &self.slots[*id]);
+                black_box(next.map(|(key, windows)| key.len() ^ warm(windows)).max());
+            }
+            &self.slots[order[at].1]
+        })
     }
 
     /// Frees the room that a burst of keys has left. If it does, each key has a new id.

@@ -41,7 +41,7 @@ impl Timers {
     /// Returns them in the order in which they fire. A stale one has an empty name, and stays because it moves the frontier.
     pub fn into_named<W: Default>(self, keys: &Keys<W>) -> impl Iterator<Item = (Time, &str)> {
         self.0.into_iter().flat_map(move |(end, ids)| {
-            let mut names = keys.in_order(ids).map(|(key, _)| key.as_str()).peekable();
+            let mut names = keys.in_order(ids, |_| 0).map(|(key, _)| key.as_str()).peekable();
             let stale = names.peek().is_none().then_some("");
             stale.into_iter().chain(names).map(move |name| (end, name))
         })

@@ -33,7 +33,7 @@ impl<W: KeyWindows> Firing<W> {
         for (key, windows) in heavy.into_iter().filter_map(|id| keys.remove(id)) {
             self.keys.add(key, windows);
         }
-        spilled.add_keys(keys.in_order(keys.ids()), scratch);
+        spilled.add_keys(keys.in_order(keys.ids(), W::heap_bytes), scratch);
     }
 
     /// Finds a key in memory, or brings it there.

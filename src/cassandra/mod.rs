@@ -6,6 +6,7 @@ mod expiry;
 mod failure;
 mod schema;
 mod snapshots;
+mod splits;
 mod tables;
 
 use std::time::Duration;
@@ -122,6 +123,10 @@ impl Cassandra {
             return Ok(());
         }
         Err(Error::Invalid(format!("set `datacenter` in [cassandra] to one of {names:?}")))
+    }
+
+    pub fn partition_size(&self) -> bytesize::ByteSize {
+        self.settings.partition_size
     }
 
     /// Takes one of the driver's errors, or a passing cause in plain words.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Cassandra, TableName, TablePlan, expiry};
 use crate::config::{Replication, Series, Stream, Window};
 use crate::effect::Layout;
+use crate::format::{SPLIT_TABLES_VERSION, too_new};
 use crate::{Error, Result};
 
 const WANTED_REPLICAS: usize = 3;
@@ -177,9 +178,9 @@ impl Cassandra {
     pub(super) async fn stored(&self, name: &str) -> Result<Option<String>> {
         let cql = format!("SELECT version, definition FROM {} WHERE name = ?", self.qualified("definitions"));
         match self.select::<(i32, String)>(cql, (name,)).await?.pop() {
-            Some((version, _)) if version != FORMAT_VERSION => Err(Error::Refused(format!(
-                "the table {name} has format version {version} and this build reads {FORMAT_VERSION}; upgrade Tidemark"
-            ))),
+            Some((version, _)) if !(FORMAT_VERSION..=SPLIT_TABLES_VERSION).contains(&version) => {
+                Err(Error::Refused(format!("the table {name} {}", too_new(version, SPLIT_TABLES_VERSION))))
+            }
             found => Ok(found.map(|(_, definition)| definition)),
         }
     }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::config::{Config, ensure_unchanged, table_name};
+use crate::format::parts::List;
 
 /// The two tables of a series or of a window's results.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +32,7 @@ impl TableName {
 
     fn new(kind: &'static str, name: &str) -> TableName {
         let (rows, buckets) = (table_name(kind, name), table_name(&format!("buckets_{kind}"), name));
-        let sizes = format!("{rows} sizes");
+        let sizes = List::Sizes.name(&rows);
         TableName {
             label: format!("{kind} `{name}`"),
             rows,
@@ -46,7 +47,7 @@ impl TableName {
     /// Names the second copy of a window's results. Its buckets are listed in the same index.
     pub fn by_key(&self) -> TableName {
         let rows = table_name(&format!("by_key_{}", self.kind), &self.name);
-        TableName { sizes: format!("{rows} sizes"), rows, is_by_id: true, ..self.clone() }
+        TableName { sizes: List::Sizes.name(&rows), rows, is_by_id: true, ..self.clone() }
     }
 
     pub fn ensure_unchanged(&self, stored: &str, wanted: &Value) -> Result<()> {

@@ -17,6 +17,7 @@ pub struct Series {
     pub stream: String,
     #[serde(default, rename = "where")]
     pub filter: Filter,
+    #[serde(default = "an_hour")]
     pub bucket: Span,
     pub index: Option<Field>,
     #[serde(default = "one")]
@@ -29,6 +30,10 @@ pub struct Series {
     pub previous: Option<Field>,
     pub time: Option<Field>,
     pub id: Option<Field>,
+}
+
+fn an_hour() -> Span {
+    Span::from_seconds(3600)
 }
 
 fn one() -> u16 {

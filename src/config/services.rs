@@ -71,6 +71,15 @@ pub struct Cassandra {
     pub password: Option<Secret>,
     #[serde(deserialize_with = "tls")]
     pub tls: Option<Tls>,
+    /// A bucket goes on in further partitions before one reaches this size.
+    #[serde(deserialize_with = "partition_size")]
+    pub partition_size: bytesize::ByteSize,
+}
+
+fn partition_size<'de, D: Deserializer<'de>>(from: D) -> Result<bytesize::ByteSize, D::Error> {
+    let size = bytesize::ByteSize::deserialize(from)?;
+    let allowed = bytesize::ByteSize::kib(16)..=bytesize::ByteSize::gib(1);
+    allowed.contains(&size).then_some(size).ok_or_else(|| D::Error::custom("`partition_size` goes from 16KiB to 1GiB"))
 }
 
 impl Default for Cassandra {
@@ -84,6 +93,7 @@ impl Default for Cassandra {
             username: None,
             password: None,
             tls: None,
+            partition_size: bytesize::ByteSize::mib(100),
         }
     }
 }

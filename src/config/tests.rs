@@ -60,6 +60,7 @@ fn a_value_of_the_wrong_kind_gets_its_key_and_what_that_takes() {
         ("id = 2026-01-01", "`id` takes no bare date or time; put it in quotes"),
         ("[worker]\nconsumers = 0", "`consumers` takes a whole number from 1 to 255"),
         ("[worker]\nstate_budget = 'much'", "`state_budget` takes a byte size string such as \"1 MiB\""),
+        ("[cassandra]\npartition_size = '100'", "`partition_size` goes from 16KiB to 1GiB"),
         ("[window]\nw = 5", "`w` takes a table, not a number"),
         ("[window.w]\nhopping = ['1m']", "`hopping` takes a table, not a list"),
         ("[kafka]\nbrokers = 5", "`brokers` takes a string, or a list of one or more strings"),

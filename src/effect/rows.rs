@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::capacity::next_capacity;
-use crate::config::{GridShape, Series, Shape};
+use crate::config::{GridShape, Series, Shape, Ttl};
 use crate::time::{Span, Time};
 
 const RESULT_SHARDS: u16 = 4;
@@ -16,11 +16,14 @@ pub struct Layout {
     pub bucket: Span,
     pub shards: u16,
     pub is_packed: bool,
+    /// Whether each item has its own TTL, so that a row can expire before the one that it overwrote.
+    pub has_item_ttls: bool,
 }
 
 impl Layout {
     pub fn of_series(series: &Series) -> Layout {
-        Layout { bucket: series.bucket, shards: series.shards, is_packed: series.is_packed() }
+        let has_item_ttls = matches!(series.ttl, Some(Ttl::Field(_)));
+        Layout { bucket: series.bucket, shards: series.shards, is_packed: series.is_packed(), has_item_ttls }
     }
 
     /// For window results, whose time is the window's start and whose id is the key.
@@ -31,13 +34,13 @@ impl Layout {
             Shape::Grid(GridShape { every, .. }) => every.times((minute.millis() / every.millis()).clamp(1, 20)),
             Shape::Sliding(_) | Shape::Session(_) => minute.times(5),
         };
-        Layout { bucket, shards: RESULT_SHARDS, is_packed: false }
+        Layout { bucket, shards: RESULT_SHARDS, is_packed: false, has_item_ttls: false }
     }
 
     /// Returns the layout of the results' second table, where one partition has a long stretch of each of its keys.
     pub fn by_key(self) -> Layout {
         let bucket = self.bucket.times(720).min(Span::from_seconds(12 * 3600)).max(self.bucket.times(12));
-        Layout { bucket, shards: BY_KEY_SHARDS, is_packed: false }
+        Layout { bucket, shards: BY_KEY_SHARDS, ..self }
     }
 
     #[inline]

@@ -15,6 +15,7 @@ mod history;
 mod journal;
 mod packed_block;
 mod partials;
+pub mod parts;
 mod publish_state;
 
 pub use checkpoint::{Checkpoint, Leap, Ledger};
@@ -36,6 +37,8 @@ pub const JOURNAL_VERSION: u32 = 1;
 pub const PACKED_BLOCK_VERSION: u8 = 1;
 pub const REDIS_KEYS_VERSION: u32 = 1;
 pub const TABLES_VERSION: i32 = 1;
+/// A table has this version only once one of its buckets is split into parts.
+pub const SPLIT_TABLES_VERSION: i32 = 2;
 
 /// The clause that goes after the name of what a later build wrote.
 pub fn too_new(found: impl std::fmt::Display, known: impl std::fmt::Display) -> String {

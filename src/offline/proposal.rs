@@ -144,8 +144,6 @@ count = "count"
 
 # Every event, in Cassandra, in order of time. Read them with `tidemark query series items`.
 [series.items]
-# One bucket of one index value should stay under 100 MiB.
-bucket = "1h"
 # index = {index}
 
 # A rolling count in Redis. Read it with `tidemark query analyzer recent --at latest`.

@@ -18,7 +18,7 @@ pub struct Location {
     pub table: String,
     /// The column `idx`. It is empty in a series with no index.
     pub index: String,
-    /// The start of the item's bucket.
+    /// The start of the item's bucket. If that has been split, the row may be in one of the parts that the index lists after it.
     pub bucket: Time,
     /// A hash of the id.
     pub shard: u16,

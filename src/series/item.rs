@@ -18,6 +18,21 @@ pub struct Item {
     pub json: String,
 }
 
+/// One write of an item, as one Cassandra partition has it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Version {
+    pub item: Item,
+    /// It is zero where no other partition can have the item.
+    pub written_micros: i64,
+}
+
+impl Version {
+    /// Only a packed series shows its deletions. No item's JSON is empty.
+    pub fn is_deletion(&self) -> bool {
+        self.item.json.is_empty()
+    }
+}
+
 impl Item {
     /// Deserializes the item.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {

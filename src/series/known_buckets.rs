@@ -12,7 +12,6 @@ pub type KnownBuckets = HashMap<(CompactString, Time), KnownBucket>;
 pub struct KnownBucket {
     /// When the index entry expires, in seconds since the epoch.
     pub expiry: i64,
-    pub bytes: u64,
     /// The class and the expiry of the last entry in the list of sizes.
     pub size: (u8, i64),
 }

@@ -1,5 +1,7 @@
 //! The Cassandra time series: items in order of time, in buckets, under an optional index value.
 //!
+//! A bucket that outgrows a Cassandra partition goes on in further ones by itself, which reads merge.
+//!
 //! The daemon writes through the same code as [`Series::put`], and `tidemark query` reads through [`Series::read`].
 //!
 //! ```no_run
@@ -31,10 +33,12 @@ mod edit;
 mod item;
 mod known_buckets;
 mod packed;
+mod parts;
 mod range;
 mod read;
 mod right_of_way;
 mod sizes;
+mod statements;
 mod table;
 mod write;
 

@@ -2,7 +2,7 @@
 //!
 //! A replay may cut its batches elsewhere, so a slice's rows can repeat an item. The reader keeps its last write.
 
-use super::item::Item;
+use super::item::{Item, Version};
 use crate::effect::{Layout, Row};
 use crate::format::{PackedEntry, encode_block};
 use crate::time::{Span, Time};
@@ -34,10 +34,14 @@ pub fn settle(entries: &mut Vec<PackedEntry<String>>) {
     entries.dedup_by(|a, b| (a.time, &a.id) == (b.time, &b.id));
 }
 
-/// The items of a whole slice, oldest first.
-pub fn merge(mut entries: Vec<PackedEntry<String>>) -> Vec<Item> {
+/// The last writes of a whole slice, oldest item first. Deletions stay, because another part may have the item.
+pub fn merge(mut entries: Vec<PackedEntry<String>>) -> Vec<Version> {
     settle(&mut entries);
-    entries.into_iter().filter_map(|PackedEntry { time, id, item, .. }| Some(Item { time, id, json: item? })).collect()
+    let version = |PackedEntry::<String> { time, id, item, written_micros }| Version {
+        item: Item { time, id, json: item.unwrap_or_default() },
+        written_micros,
+    };
+    entries.into_iter().map(version).collect()
 }
 
 #[cfg(test)]
@@ -53,7 +57,7 @@ mod tests {
                 written_micros: 1,
                 item: Some(item.into()),
             };
-            merge(items.map(entry).into()).into_iter().map(|item| item.json).collect::<Vec<_>>()
+            merge(items.map(entry).into()).into_iter().map(|kept| kept.item.json).collect::<Vec<_>>()
         };
         assert_eq!([kept(["1", "2"]), kept(["2", "1"])], [["1"], ["1"]]);
     }

@@ -29,6 +29,11 @@ impl SizeEntry {
             .then(|| SizeEntry { bucket, class: bytes.next_power_of_two().ilog2() as u8 })
     }
 
+    /// No large row has the class 0, so it says that the bucket has parts. A reader learns that at no cost.
+    pub fn of_split(bucket: Time) -> SizeEntry {
+        SizeEntry { bucket, class: 0 }
+    }
+
     pub fn row_bytes(self) -> usize {
         1 << self.class
     }

@@ -9,6 +9,8 @@ use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use super::RightOfWay;
 use super::known_buckets::KnownBuckets;
+use super::parts::Router;
+use super::statements::{PARTITION, RowReads, WriteTimeReads};
 use crate::cassandra::{Cassandra, TableName, TablePlan};
 use crate::effect::Layout;
 use crate::format::Coverage;
@@ -25,6 +27,7 @@ pub struct Table {
     /// Only a backfill's table has one.
     pub gives_way_to: Option<Arc<RightOfWay>>,
     pub(super) known: Mutex<KnownBuckets>,
+    pub(super) router: Router,
     /// Whether the index has listed the sizes of large rows since the table was made.
     pub(super) lists_all_sizes: bool,
     coverage: Mutex<Option<(Instant, Coverage)>>,
@@ -32,12 +35,13 @@ pub struct Table {
     pub(super) put: PreparedStatement,
     pub(super) delete: PreparedStatement,
     pub(super) put_bucket: PreparedStatement,
-    /// The first statement of each pair reads forwards, and the second backwards.
+    /// The first statement reads forwards, and the second backwards.
     pub(super) list_buckets: [PreparedStatement; 2],
-    pub(super) list_rows: [PreparedStatement; 2],
-    /// `None` where a guardrail forbids ALLOW FILTERING. Only some reads need it, so writers never ask.
-    rows_of_id: OnceCell<Option<PreparedStatement>>,
-    pub(super) rows_of_id_at: PreparedStatement,
+    find_entries: OnceCell<PreparedStatement>,
+    reads: RowReads,
+    /// Only the parts of a split bucket are merged by write timestamp, which costs Cassandra more to give.
+    reads_with_write_times: OnceCell<RowReads>,
+    write_time_reads: OnceCell<WriteTimeReads>,
 }
 
 impl Table {
@@ -51,33 +55,25 @@ impl Table {
 
     pub async fn attach(cassandra: Arc<Cassandra>, name: TableName, layout: Layout) -> Result<Table> {
         let (rows, buckets) = (cassandra.qualified(&name.rows), cassandra.qualified(&name.buckets));
-        let partition = "WHERE idx = ? AND bucket = ? AND shard = ?";
         let list_buckets =
             format!("SELECT bucket FROM {buckets} WHERE name = ? AND idx = ? AND bucket >= ? AND bucket < ?");
-        let select = format!("SELECT time, id, item FROM {rows} {partition}");
-        let (list_rows, backwards) = match name.is_by_id {
-            true => (format!("{select} AND id = ? AND time >= ? AND time < ?"), "id DESC, time DESC"),
-            false => (format!("{select} AND (time, id) >= (?, ?) AND (time, id) < (?, ?)"), "time DESC, id DESC"),
-        };
         let statements = [
             // Unlike an insert, an update writes no marker for the row beside its cell.
-            format!("UPDATE {rows} USING TIMESTAMP ? AND TTL ? SET item = ? {partition} AND time = ? AND id = ?"),
-            format!("DELETE FROM {rows} USING TIMESTAMP ? {partition} AND time = ? AND id = ?"),
+            format!("UPDATE {rows} USING TIMESTAMP ? AND TTL ? SET item = ? {PARTITION} AND time = ? AND id = ?"),
+            format!("DELETE FROM {rows} USING TIMESTAMP ? {PARTITION} AND time = ? AND id = ?"),
             format!("INSERT INTO {buckets} (name, idx, bucket) VALUES (?, ?, ?) USING TIMESTAMP ? AND TTL ?"),
             format!("{list_buckets} ORDER BY bucket DESC"),
             list_buckets,
-            format!("{list_rows} ORDER BY {backwards}"),
-            list_rows,
-            format!("{select} AND time IN ? AND id = ?"),
         ];
         let comment = "SELECT comment FROM system_schema.tables WHERE keyspace_name = ? AND table_name = ?";
-        let (prepared, comments) = tokio::try_join!(
+        let (prepared, reads, comments) = tokio::try_join!(
             futures::future::try_join_all(statements.map(|cql| cassandra.prepare(cql))),
+            RowReads::prepare(&cassandra, &name, "time, id, item"),
             cassandra.select::<(String,)>(comment.into(), (&cassandra.keyspace, &name.buckets)),
         )?;
-        let [put, delete, put_bucket, buckets_back, buckets, rows_back, rows, rows_of_id_at] =
-            prepared.try_into().expect("one for each statement");
+        let [put, delete, put_bucket, buckets_back, buckets] = prepared.try_into().expect("one for each statement");
         Ok(Table {
+            router: Router::new(cassandra.partition_size().as_u64()),
             cassandra,
             name,
             layout,
@@ -90,19 +86,26 @@ impl Table {
             delete,
             put_bucket,
             list_buckets: [buckets, buckets_back],
-            list_rows: [rows, rows_back],
-            rows_of_id: OnceCell::new(),
-            rows_of_id_at,
+            find_entries: OnceCell::new(),
+            reads,
+            reads_with_write_times: OnceCell::new(),
+            write_time_reads: OnceCell::new(),
         })
     }
 
-    pub(super) async fn rows_of_id(&self) -> Result<Option<&PreparedStatement>> {
-        let cql = format!(
-            "SELECT time, id, item FROM {} WHERE idx = ? AND bucket = ? AND shard = ? \
-             AND time >= ? AND time < ? AND id = ? ALLOW FILTERING",
-            self.cassandra.qualified(&self.name.rows)
-        );
-        Ok(self.rows_of_id.get_or_try_init(|| self.cassandra.prepare_if_allowed(cql)).await?.as_ref())
+    pub(super) async fn reads(&self, with_write_times: bool) -> Result<&RowReads> {
+        let prepare = || RowReads::prepare(&self.cassandra, &self.name, "time, id, item, WRITETIME(item)");
+        if with_write_times { self.reads_with_write_times.get_or_try_init(prepare).await } else { Ok(&self.reads) }
+    }
+
+    pub(super) async fn write_time_reads(&self) -> Result<&WriteTimeReads> {
+        self.write_time_reads.get_or_try_init(|| WriteTimeReads::prepare(&self.cassandra, &self.name)).await
+    }
+
+    pub(super) async fn find_entries(&self) -> Result<&PreparedStatement> {
+        let buckets = self.cassandra.qualified(&self.name.buckets);
+        let cql = format!("SELECT bucket FROM {buckets} WHERE name = ? AND idx = ? AND bucket IN ?");
+        self.find_entries.get_or_try_init(|| self.cassandra.prepare(cql)).await
     }
 
     /// While nothing is being filled, it is read at most once a second.

@@ -73,9 +73,15 @@ impl Job {
 
     #[track_caller]
     pub fn judge(&self, deployment: &Deployment) {
-        let rows = deployment.cql::<(String, String)>("SELECT id, item FROM KEYSPACE.series_items");
+        let query = "SELECT toUnixTimestamp(time), id, item FROM KEYSPACE.series_items";
+        let mut rows = deployment.cql::<(i64, String, String)>(query);
+        if deployment.partition_size.is_some() {
+            // A replay can write a row again in a later part.
+            rows.sort();
+            rows.dedup();
+        }
         let count = rows.len();
-        let rows: BTreeMap<usize, _> = rows.into_iter().map(|(id, item)| (id.parse().unwrap(), item)).collect();
+        let rows: BTreeMap<usize, _> = rows.into_iter().map(|(_, id, item)| (id.parse().unwrap(), item)).collect();
         assert_eq!(rows.len(), count);
         // Either copy may count, so the series says which did, and all else must agree.
         let user = |item: &str| serde_json::from_str::<Value>(item).unwrap()["user"].as_str().unwrap().to_owned();

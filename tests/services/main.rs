@@ -23,6 +23,7 @@ mod judge;
 mod large_state;
 #[path = "../support/naive.rs"]
 mod naive;
+mod parts;
 mod proxy;
 mod queries;
 mod reading;

@@ -185,11 +185,13 @@ fn one_busy_bucket_spreads_over_its_shards_and_reads_in_order(layout: &str) {
 }
 
 #[test]
-fn a_partition_that_grows_too_large_is_reported_with_what_to_use() {
-    let deployment = Deployment::new(1, &format!("{THINGS}[series.s]\nbucket = '8h'"));
+fn a_bucket_splits_by_itself_before_a_partition_has_100_mib() {
+    let deployment = Deployment::new(1, &format!("{THINGS}[series.s]"));
     deployment.send_all((0..220).map(|id| json!({ "ts": START, "id": id, "padding": "x".repeat(500_000) })));
-    let log = deployment.catch_up();
-    assert!(log.contains("with bucket = \"1h\" or shards = 8"), "{log}");
+    deployment.catch_up();
+    let partitions = deployment.cql_in_pages::<(i64,)>("SELECT token(idx, bucket, shard) FROM KEYSPACE.series_s", 20);
+    let rows: Vec<_> = partitions.chunk_by(|a, b| a == b).map(<[_]>::len).collect();
+    assert!(partitions.len() == 220 && rows.iter().all(|rows| rows * 500_000 < 60 << 20), "{rows:?}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
-//! Reading a series. `scan` merges buckets and shards, which `request` reads a page at a time.
+//! Reading a series. `scan` merges buckets, parts and shards, which `request` reads a page at a time.
 
 mod buckets;
+mod index_pager;
 mod newest;
 mod pager;
 mod request;
@@ -20,7 +21,9 @@ use super::table::Table;
 use crate::Result;
 use crate::format::Cursor;
 use crate::sheet::{Columns, csv_record};
+pub(super) use index_pager::IndexPager;
 pub(crate) use newest::{Newest, keep_newest, newest_of_each_id};
+pub(super) use request::stamp;
 
 /// Items in order, some at a time.
 pub(crate) type Runs = BoxStream<'static, Result<Vec<Item>>>;

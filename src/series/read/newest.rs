@@ -1,5 +1,6 @@
 //! Finds each id's newest row in a table that is in order of id, by hopping over the older ones.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,8 +9,9 @@ use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlTimestamp;
 
 use super::buckets::{Bucket, Buckets};
-use super::request::{ReadRequest, stamp};
+use super::request::{Partition, ReadRequest, stamp};
 use crate::Result;
+use crate::series::item::Version;
 use crate::series::{Item, Range, Table};
 use crate::time::Time;
 
@@ -30,16 +32,19 @@ pub fn keep_newest(newest: &mut Newest, item: Item) {
 
 pub async fn newest_of_each_id(table: &Arc<Table>, range: &Range) -> Result<Newest> {
     let cql = format!(
-        "SELECT time, id, item FROM {} WHERE idx = '' AND bucket = ? AND shard = ? AND (id, time) < (?, ?) \
+        "SELECT time, id, item, WRITETIME(item) FROM {} WHERE idx = '' AND bucket = ? AND shard = ? AND (id, time) < (?, ?) \
          ORDER BY id DESC, time DESC LIMIT ?",
         table.cassandra.qualified(&table.name.rows)
     );
     let (query, before) = (ReadRequest::new(table.clone(), range), table.cassandra.prepare(cql).await?);
     let (mut buckets, mut newest) = (Buckets::new(&query), Newest::new());
     while let Some(bucket) = buckets.next(&query).await? {
-        let shards = futures::stream::iter(0..table.layout.shards as i16);
-        let mut found =
-            shards.map(|shard| hop_through(&query, &before, bucket, shard)).buffer_unordered(PARTITIONS_AT_ONCE);
+        let places = bucket.later_parts(&query).await?.into_iter().map(|part| part.place).chain([bucket.start]);
+        let places: Vec<_> = places.collect();
+        let shards = futures::stream::iter(0..table.layout.shards);
+        let mut found = shards
+            .map(|shard| newest_in_shard(&query, &before, bucket, &places, shard))
+            .buffer_unordered(PARTITIONS_AT_ONCE);
         while let Some(items) = found.try_next().await? {
             items.into_iter().for_each(|item| keep_newest(&mut newest, item));
         }
@@ -47,22 +52,42 @@ pub async fn newest_of_each_id(table: &Arc<Table>, range: &Range) -> Result<Newe
     Ok(newest)
 }
 
-async fn hop_through(query: &ReadRequest, before: &PreparedStatement, bucket: Bucket, shard: i16) -> Result<Vec<Item>> {
+async fn newest_in_shard(
+    query: &ReadRequest,
+    before: &PreparedStatement,
+    bucket: Bucket,
+    places: &[Time],
+    shard: u16,
+) -> Result<Vec<Item>> {
+    fn rank(Version { item, written_micros }: &Version) -> (&String, Reverse<(Time, &i64, &String)>) {
+        (&item.id, Reverse((item.time, written_micros, &item.json)))
+    }
+    let mut versions = Vec::new();
+    for &place in places {
+        versions.extend(hop_through(query, before, Partition { bucket, place, shard }).await?);
+        versions.sort_by(|a, b| rank(a).cmp(&rank(b)));
+        versions.dedup_by(|a, b| a.item.id == b.item.id);
+    }
+    Ok(versions.into_iter().map(|version| version.item).collect())
+}
+
+async fn hop_through(query: &ReadRequest, before: &PreparedStatement, partition: Partition) -> Result<Vec<Version>> {
+    let bucket = partition.bucket;
     let (cassandra, times) = (&query.table.cassandra, query.range.start.time..query.range.end.time);
     let most_rows = (MAX_PAGE_BYTES / bucket.row_bytes).clamp(1, MAX_PAGE_ROWS);
     // An id is JSON, so it starts with an ASCII character that is less than this.
-    let (mut place, mut rows, mut items) = (("~".to_owned(), Time::MIN), 4.min(most_rows), Vec::<Item>::new());
+    let (mut place, mut rows, mut items) = (("~".to_owned(), Time::MIN), 4.min(most_rows), Vec::<Version>::new());
     loop {
         let _room = query.table.room_for_page(rows * bucket.row_bytes).await;
-        let values = (stamp(bucket.start), shard, &place.0, stamp(place.1), rows as i32);
+        let values = (stamp(partition.place), partition.shard as i16, &place.0, stamp(place.1), rows as i32);
         let answer =
             cassandra.session.execute_unpaged(before, values).await.map_err(|error| cassandra.failed(error))?;
-        let page = cassandra.rows::<(CqlTimestamp, String, String)>(answer)?;
+        let page = cassandra.rows::<(CqlTimestamp, String, String, i64)>(answer)?;
         let (is_last, longest_run) = (page.len() < rows, page.chunk_by(|a, b| a.1 == b.1).map(<[_]>::len).max());
-        for (time, id, json) in page {
+        for (time, id, json, written_micros) in page {
             let time = Time::from_millis(time.0);
-            if times.contains(&time) && items.last().is_none_or(|last| last.id != id) {
-                items.push(Item { time, id: id.clone(), json });
+            if times.contains(&time) && items.last().is_none_or(|last| last.item.id != id) {
+                items.push(Version { item: Item { time, id: id.clone(), json }, written_micros });
             }
             place = (id, if time >= times.end { times.end } else { Time::MIN });
         }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlTimestamp;
 
+use super::buckets::Bucket;
 use super::pager::{Bounds, RangePager};
 use super::slice_merger::SliceMerger;
 use crate::cassandra::is_invalid;
 use crate::format::{Cursor, decode_block};
-use crate::series::item::Item;
+use crate::series::item::{Item, Version};
 use crate::series::packed;
 use crate::series::range::{OneId, Range};
 use crate::series::table::Table;
@@ -21,6 +22,9 @@ const LIMITED_SLICE_BYTES: usize = 16 << 20;
 /// A read that comes back for the rest of a slice keeps this many times more, so that it comes back rarely.
 const SLICE_GROWTH: usize = 8;
 
+/// The time, the id, the item or block, and the write timestamp.
+type StoredRow<Value> = (CqlTimestamp, String, Value, i64);
+
 /// What every request of one read shares.
 pub struct ReadRequest {
     pub table: Arc<Table>,
@@ -31,10 +35,17 @@ pub struct ReadRequest {
     has_limit: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Partition {
+    pub bucket: Bucket,
+    /// The value of the column `bucket`, which tells a bucket's parts apart.
+    pub place: Time,
+    pub shard: u16,
+}
+
 /// Where a partition's next page begins.
 pub struct PagePosition {
-    bucket: Time,
-    shard: i16,
+    partition: Partition,
     walk: RangePager,
     /// Only a packed series has one.
     slice: Option<SliceMerger>,
@@ -44,7 +55,7 @@ pub struct PagePosition {
 
 pub struct Page {
     /// A page may be empty although more follow.
-    pub items: Vec<Item>,
+    pub items: Vec<Version>,
     /// The size of the largest row that Cassandra sent.
     pub row_bytes: Option<usize>,
     pub more: Option<PagePosition>,
@@ -77,13 +88,14 @@ impl ReadRequest {
         }
     }
 
-    pub fn first_place(&self, bucket: Time, shard: u16) -> PagePosition {
-        let (layout, shard) = (self.table.layout, shard as i16);
+    /// `sharers` is how many partitions are read side by side.
+    pub fn first_place(&self, partition: Partition, sharers: usize) -> PagePosition {
+        let (layout, bucket) = (self.table.layout, partition.bucket.start);
         let start = self.range.start.clone().max(Cursor::at(bucket));
         let end = self.range.end.clone().min(Cursor::at(bucket + layout.bucket));
         if layout.is_packed {
-            let keep_bytes = if self.has_limit { LIMITED_SLICE_BYTES / usize::from(layout.shards) } else { usize::MAX };
-            return self.packed_place(bucket, shard, start..end, keep_bytes);
+            let keep_bytes = if self.has_limit { LIMITED_SLICE_BYTES / sharers } else { usize::MAX };
+            return self.packed_place(partition, start..end, keep_bytes);
         }
         let walk = match &self.id {
             None => RangePager::new(start..end, Bounds::TimesAndIds, self.is_reversed),
@@ -93,21 +105,14 @@ impl ReadRequest {
                 RangePager::new(Cursor::at(earliest)..Cursor::at(end.time), Bounds::Times, self.is_reversed)
             }
         };
-        PagePosition { bucket, shard, walk, slice: None, filters_here: false }
+        PagePosition { partition, walk, slice: None, filters_here: false }
     }
 
-    fn packed_place(
-        &self,
-        bucket: Time,
-        shard: i16,
-        range: std::ops::Range<Cursor>,
-        keep_bytes: usize,
-    ) -> PagePosition {
+    fn packed_place(&self, partition: Partition, range: std::ops::Range<Cursor>, keep_bytes: usize) -> PagePosition {
         let blocks = Cursor::at(packed::slice(self.table.layout, range.start.time))..Cursor::at(range.end.time.next());
         let walk = RangePager::new(blocks, Bounds::TimesAndIds, self.is_reversed);
         PagePosition {
-            bucket,
-            shard,
+            partition,
             walk,
             slice: Some(SliceMerger::new(range, self.is_reversed, keep_bytes)),
             filters_here: false,
@@ -121,32 +126,30 @@ impl ReadRequest {
             return self.unpack(blocks, slice, place);
         }
         let rows = self.rows::<String>(&mut place, size.rows).await?.into_iter();
-        let mut items: Vec<_> =
-            rows.map(|(time, id, json)| Item { time: Time::from_millis(time.0), id, json }).collect();
-        let row_bytes = items.iter().map(|item| item.id.len() + item.json.len()).max();
+        let version = |(time, id, json, written_micros): StoredRow<String>| Version {
+            item: Item { time: Time::from_millis(time.0), id, json },
+            written_micros,
+        };
+        let mut items: Vec<_> = rows.map(version).collect();
+        let row_bytes = items.iter().map(|Version { item, .. }| item.id.len() + item.json.len()).max();
         if let Some(one) = self.id.as_ref().filter(|_| place.filters_here) {
-            items.retain(|item| item.id == one.id);
+            items.retain(|version| version.item.id == one.id);
         }
         Ok(Page { items, row_bytes, more: (!place.walk.is_done()).then_some(place) })
     }
 
     /// Gives the items of the slices that end with these blocks, because only a whole slice can be merged.
-    fn unpack(
-        &self,
-        blocks: Vec<(CqlTimestamp, String, Vec<u8>)>,
-        mut slice: SliceMerger,
-        place: PagePosition,
-    ) -> Result<Page> {
-        let row_bytes = blocks.iter().map(|(.., block)| block.len()).max();
+    fn unpack(&self, blocks: Vec<StoredRow<Vec<u8>>>, mut slice: SliceMerger, place: PagePosition) -> Result<Page> {
+        let row_bytes = blocks.iter().map(|(_, _, block, _)| block.len()).max();
         let is_done = place.walk.is_done();
-        let blocks = blocks.into_iter().map(|(start, _, block)| Some((Time::from_millis(start.0), block)));
+        let blocks = blocks.into_iter().map(|(start, _, block, _)| Some((Time::from_millis(start.0), block)));
         let mut items = Vec::new();
         for block in blocks.chain(is_done.then_some(None)) {
             if slice.start() != block.as_ref().map(|(start, _)| *start) {
                 items.extend(slice.finish());
                 if let Some(rest) = slice.left_out() {
                     let keep_bytes = slice.keep_bytes.saturating_mul(SLICE_GROWTH);
-                    let more = Some(self.packed_place(place.bucket, place.shard, rest, keep_bytes));
+                    let more = Some(self.packed_place(place.partition, rest, keep_bytes));
                     return Ok(Page { items, row_bytes, more });
                 }
             }
@@ -157,13 +160,17 @@ impl ReadRequest {
         Ok(Page { items, row_bytes, more: (!is_done).then_some(PagePosition { slice: Some(slice), ..place }) })
     }
 
-    async fn rows<Value>(&self, place: &mut PagePosition, rows: usize) -> Result<Vec<(CqlTimestamp, String, Value)>>
+    async fn rows<Value>(&self, place: &mut PagePosition, rows: usize) -> Result<Vec<StoredRow<Value>>>
     where
         Value: for<'a, 'b> scylla::deserialize::value::DeserializeValue<'a, 'b>,
     {
         let Some((std::ops::Range { start, end }, paging)) = place.walk.next_request() else { return Ok(Vec::new()) };
         let ReadRequest { table, index, .. } = self;
-        let (session, bucket, shard) = (&table.cassandra.session, stamp(place.bucket), place.shard);
+        let (session, bucket, shard) =
+            (&table.cassandra.session, stamp(place.partition.place), place.partition.shard as i16);
+        // A block's entries have their own write timestamps.
+        let with_write_times = place.partition.bucket.is_split && !table.layout.is_packed;
+        let reads = table.reads(with_write_times).await?;
         let sized = |statement: &PreparedStatement| {
             let mut statement = statement.clone();
             statement.set_page_size(rows as i32);
@@ -172,23 +179,23 @@ impl ReadRequest {
         let (from, to) = (stamp(start.time), stamp(end.time));
         let answer = match self.id.as_ref().filter(|_| !place.filters_here) {
             None => {
-                let statement = sized(&table.list_rows[usize::from(self.is_reversed)]);
+                let statement = sized(&reads.list_rows[usize::from(self.is_reversed)]);
                 let values = (index, bucket, shard, from, &start.id, to, &end.id);
                 session.execute_single_page(&statement, values, paging).await
             }
             Some(OneId { id, .. }) if table.name.is_by_id => {
-                let statement = sized(&table.list_rows[usize::from(self.is_reversed)]);
+                let statement = sized(&reads.list_rows[usize::from(self.is_reversed)]);
                 session.execute_single_page(&statement, (index, bucket, shard, id, from, to), paging).await
             }
             // A filter would meet the tombstones of all other ids, which a single millisecond may have too many of.
             Some(OneId { id, step: None }) if end.time == start.time.next() => {
                 let values = (index, bucket, shard, vec![from], id);
-                session.execute_single_page(&sized(&table.rows_of_id_at), values, paging).await
+                session.execute_single_page(&sized(&reads.rows_of_id_at), values, paging).await
             }
             Some(OneId { id, step: None }) => {
                 let values = (index, bucket, shard, from, to, id);
                 let is_first_page = paging.as_bytes_slice().is_none();
-                let answer = match table.rows_of_id().await? {
+                let answer = match reads.rows_of_id(&table.cassandra).await? {
                     Some(statement) => Some(session.execute_single_page(&sized(statement), values, paging).await),
                     None => None,
                 };
@@ -204,12 +211,15 @@ impl ReadRequest {
             Some(OneId { id, step: Some(step) }) => {
                 let times = (start.time.ceil(*step).millis()..to.0).step_by(step.millis() as usize);
                 let values = (index, bucket, shard, times.map(CqlTimestamp).collect::<Vec<_>>(), id);
-                session.execute_single_page(&sized(&table.rows_of_id_at), values, paging).await
+                session.execute_single_page(&sized(&reads.rows_of_id_at), values, paging).await
             }
         };
-        let key =
-            |(time, id, _): &(CqlTimestamp, String, Value)| Cursor { time: Time::from_millis(time.0), id: id.clone() };
-        place.walk.advance(&table.cassandra, answer, key)
+        let key = |time: &CqlTimestamp, id: &String| Cursor { time: Time::from_millis(time.0), id: id.clone() };
+        if with_write_times {
+            return place.walk.advance(&table.cassandra, answer, |row: &StoredRow<Value>| key(&row.0, &row.1));
+        }
+        let rows = place.walk.advance(&table.cassandra, answer, |row: &(_, _, Value)| key(&row.0, &row.1))?;
+        Ok(rows.into_iter().map(|(time, id, value)| (time, id, value, 0)).collect())
     }
 }
 

@@ -1,4 +1,6 @@
-//! Walks the buckets that the index lists, merges each one's shards, and keeps the next pages in flight.
+//! Walks the buckets that the index lists, merges each one's shards and parts, and keeps the next pages in flight.
+//!
+//! A part is opened only once the read reaches its times, so a long read holds pages of few parts at once.
 
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, VecDeque};
@@ -8,20 +10,23 @@ use futures::StreamExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Runs;
-use super::buckets::{Bucket, Buckets};
-use super::request::{Page, PagePosition, PageSize, ReadRequest};
+use super::buckets::{Bucket, Buckets, LaterPart};
+use super::request::{Page, PagePosition, PageSize, Partition, ReadRequest};
 use crate::Result;
 use crate::event::MAX_EVENT_BYTES;
-use crate::series::item::Item;
+use crate::series::item::{Item, Version};
 use crate::series::range::Range;
 use crate::series::sizes::unlisted_row_bytes;
 use crate::series::table::Table;
+use crate::time::Time;
 
 const FIRST_PAGE_ROWS: usize = 128;
 /// One key's history starts with these, so that a day of minutes takes one round trip.
 const HISTORY_PAGE_ROWS: usize = 1024;
 const HISTORY_BUCKETS_AHEAD: usize = 2;
 const MAX_PAGE_ROWS: usize = 5000;
+/// The pages of all the parts that are open together have no more rows than this.
+const MAX_MERGED_ROWS: usize = 64_000;
 const BLOCKS_A_PAGE: usize = 16;
 /// What a page should hold, judging by the rows before it.
 const PAGE_BYTES: usize = 1 << 20;
@@ -39,14 +44,15 @@ const MAX_RUN_ITEMS: usize = 1000;
 /// One Cassandra partition, with its next page on the way.
 struct Shard {
     bucket: Bucket,
-    items: std::vec::IntoIter<Item>,
+    items: std::vec::IntoIter<Version>,
     next: Option<AbortOnDropHandle<Result<Page>>>,
 }
 
 /// The next item of one shard. The heap's greatest is the one to return first.
 struct Head {
-    item: Item,
+    version: Version,
     shard: usize,
+    is_packed: bool,
     is_reversed: bool,
 }
 
@@ -59,6 +65,8 @@ pub struct Scan {
     /// The count starts at zero, so that a short read fetches only what it returns.
     buckets_ahead: usize,
     shards: Vec<Shard>,
+    /// The current bucket's parts that the read has not reached. The next is last.
+    unopened: Vec<LaterPart>,
     heads: BinaryHeap<Head>,
     page_rows: usize,
     bucket_bytes: usize,
@@ -78,6 +86,7 @@ impl Scan {
             ahead: VecDeque::new(),
             buckets_ahead: if is_history { HISTORY_BUCKETS_AHEAD } else { 0 },
             shards: Vec::new(),
+            unopened: Vec::new(),
             heads: BinaryHeap::new(),
             page_rows: if is_history { HISTORY_PAGE_ROWS } else { FIRST_PAGE_ROWS },
             bucket_bytes: 0,
@@ -90,25 +99,72 @@ impl Scan {
     }
 
     async fn next_run(&mut self) -> Result<Option<Vec<Item>>> {
-        while self.left > 0 && self.heads.is_empty() {
-            if !self.enter_next_bucket().await? {
-                return Ok(None);
-            }
-        }
         let (mut run, mut bytes) = (Vec::new(), 0);
-        while self.left > 0
-            && run.len() < MAX_RUN_ITEMS.min(self.page_rows)
-            && bytes < PAGE_BYTES
-            && let Some(Head { item, shard, .. }) = self.heads.pop()
-        {
-            bytes += item.json.len();
-            run.push(item);
-            self.left -= 1;
+        while self.left > 0 && run.len() < MAX_RUN_ITEMS.min(self.page_rows) && bytes < PAGE_BYTES {
+            if !self.unopened.is_empty() {
+                self.open_reached_parts().await?;
+            }
+            let Some(Head { version, shard, .. }) = self.heads.pop() else {
+                if run.is_empty() && self.enter_next_bucket().await? {
+                    continue;
+                }
+                break;
+            };
+            self.left -= u64::from(!version.is_deletion());
             if self.left > 0 {
                 self.advance(shard).await?;
+                let is_older = |head: &Head| head.place() == (version.item.time, &version.item.id);
+                while let Some(older) = self.heads.peek().filter(|head| is_older(head)).map(|head| head.shard) {
+                    self.heads.pop();
+                    self.advance(older).await?;
+                }
+            }
+            if !version.is_deletion() {
+                bytes += version.item.json.len();
+                run.push(version.item);
             }
         }
         Ok((!run.is_empty()).then_some(run))
+    }
+
+    /// Opens every part that may hold the next item.
+    async fn open_reached_parts(&mut self) -> Result<()> {
+        while let Some(nearest) = self.unopened.last().map(|part| self.entry_time(part)) {
+            if self.heads.peek().is_some_and(|head| self.is_before(head.version.item.time, nearest)) {
+                break;
+            }
+            // The parts of one generation begin together, so they are fetched side by side.
+            let together = self.unopened.iter().rev().take_while(|part| self.entry_time(part) == nearest).count();
+            let (bucket, first) = (self.shards[0].bucket, self.shards.len());
+            let sharers = self.heads.len() + together * self.shard_numbers().len();
+            for part in self.unopened.split_off(self.unopened.len() - together) {
+                let shards = self.open(bucket, part.place, sharers);
+                self.shards.extend(shards);
+            }
+            for shard in first..self.shards.len() {
+                self.advance(shard).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn entry_time(&self, part: &LaterPart) -> Time {
+        if self.query.is_reversed { *part.times.end() } else { *part.times.start() }
+    }
+
+    fn is_before(&self, one: Time, other: Time) -> bool {
+        if self.query.is_reversed { one > other } else { one < other }
+    }
+
+    /// Asks for the first page of each of a part's shards.
+    fn open(&self, bucket: Bucket, place: Time, sharers: usize) -> Vec<Shard> {
+        let size = self.page_size(bucket, sharers);
+        let shard = |shard| Shard {
+            bucket,
+            items: Vec::new().into_iter(),
+            next: Some(self.fetch(self.query.first_place(Partition { bucket, place, shard }, sharers), size)),
+        };
+        self.shard_numbers().map(shard).collect()
     }
 
     async fn enter_next_bucket(&mut self) -> Result<bool> {
@@ -123,17 +179,18 @@ impl Scan {
             && self.ahead.iter().map(|(_, bytes)| bytes).sum::<usize>() < MAX_AHEAD_BYTES
             && let Some(bucket) = self.buckets.next(&self.query).await?
         {
-            let (size, numbers) = (self.page_size(bucket), self.shard_numbers());
-            let shard = |number| Shard {
-                bucket,
-                items: Vec::new().into_iter(),
-                next: Some(self.fetch(self.query.first_place(bucket.start, number), size)),
-            };
-            let bytes = size.max_bytes * numbers.len();
-            self.ahead.push_back((numbers.map(shard).collect(), bytes));
+            let count = self.shard_numbers().len();
+            let bytes = self.page_size(bucket, count).max_bytes * count;
+            self.ahead.push_back((self.open(bucket, bucket.start, count), bytes));
         }
         let Some((shards, _)) = self.ahead.pop_front() else { return Ok(false) };
         (self.shards, self.bucket_bytes, self.bucket_items) = (shards, 0, 0);
+        let mut parts = self.shards[0].bucket.later_parts(&self.query).await?;
+        parts.sort_unstable_by_key(|part| self.entry_time(part));
+        if !self.query.is_reversed {
+            parts.reverse();
+        }
+        self.unopened = parts;
         for shard in 0..self.shards.len() {
             self.advance(shard).await?;
         }
@@ -145,15 +202,16 @@ impl Scan {
         self.query.id.as_ref().map(|one| layout.shard(&one.id)).map_or(0..layout.shards, |only| only..only + 1)
     }
 
-    fn page_size(&self, bucket: Bucket) -> PageSize {
+    fn page_size(&self, bucket: Bucket, sharers: usize) -> PageSize {
         let table = &self.query.table;
-        let wanted = if table.layout.is_packed { BLOCKS_A_PAGE } else { self.left.min(self.page_rows as u64) as usize };
+        let rows = self.page_rows.min(if bucket.is_split { (MAX_MERGED_ROWS / sharers).max(1) } else { usize::MAX });
+        let wanted = if table.layout.is_packed { BLOCKS_A_PAGE } else { self.left.min(rows as u64) as usize };
         // Where the index cannot vouch for the sizes, a read expects the worst until it has seen some rows.
         let unannounced = if table.lists_all_sizes { 0 } else { self.largest_row_seen.unwrap_or(MAX_EVENT_BYTES) };
         let row_bytes = bucket.row_bytes.max(unannounced);
         let allowed = if self.largest_row_seen.is_some() { MAX_PAGE_BYTES } else { MAX_FIRST_PAGE_BYTES };
         // A merge holds a page of every shard, so large rows share the allowance.
-        let sharers = if row_bytes > unlisted_row_bytes(table.layout) { self.shard_numbers().len() } else { 1 };
+        let sharers = if row_bytes > unlisted_row_bytes(table.layout) { sharers } else { 1 };
         let rows = wanted.min(allowed / sharers / row_bytes).max(1);
         PageSize { rows, max_bytes: rows * row_bytes }
     }
@@ -165,32 +223,53 @@ impl Scan {
     /// Puts the shard's next item on the heap, if it has one.
     async fn advance(&mut self, shard: usize) -> Result<()> {
         loop {
-            if let Some(item) = self.shards[shard].items.next() {
-                self.heads.push(Head { item, shard, is_reversed: self.query.is_reversed });
+            if let Some(version) = self.shards[shard].items.next() {
+                let (is_packed, is_reversed) = (self.query.table.layout.is_packed, self.query.is_reversed);
+                self.heads.push(Head { version, shard, is_packed, is_reversed });
                 return Ok(());
             }
+            self.shards[shard].items = Vec::new().into_iter();
             let Some(next) = self.shards[shard].next.take() else { return Ok(()) };
             let Page { items, row_bytes, more } =
                 next.await.map_err(|cause| self.query.table.cassandra.failed(cause))??;
-            let bytes: usize = items.iter().map(|item| size_of::<Item>() + item.id.len() + item.json.len()).sum();
+            let bytes: usize =
+                items.iter().map(|Version { item, .. }| size_of::<Item>() + item.id.len() + item.json.len()).sum();
             self.bucket_bytes += bytes;
             self.bucket_items += items.len();
             self.largest_row_seen = self.largest_row_seen.max(row_bytes);
-            if let Some(rows) = (PAGE_BYTES * items.len()).checked_div(bytes * self.shards.len().div_ceil(8)) {
+            let sharers = self.shard_numbers().len().max(self.heads.len() + 1);
+            if let Some(rows) = (PAGE_BYTES * items.len()).checked_div(bytes * sharers.div_ceil(8)) {
                 self.page_rows = rows.clamp(1, MAX_PAGE_ROWS).min(self.page_rows.max(8 * items.len()));
             }
-            let size = self.page_size(self.shards[shard].bucket);
-            let wanted = more.filter(|_| (items.len() as u64) < self.left);
+            let bucket = self.shards[shard].bucket;
+            let size = self.page_size(bucket, sharers);
+            // An item of a packed series may turn out to be deleted in another part.
+            let may_vanish = bucket.is_split && self.query.table.layout.is_packed;
+            let certain = if may_vanish { 0 } else { items.iter().filter(|version| !version.is_deletion()).count() };
+            let wanted = more.filter(|_| (certain as u64) < self.left);
             self.shards[shard].next = wanted.map(|place| self.fetch(place, size));
             self.shards[shard].items = items.into_iter();
         }
     }
 }
 
+impl Head {
+    fn place(&self) -> (Time, &String) {
+        (self.version.item.time, &self.version.item.id)
+    }
+
+    /// The greater of two writes of one item stands. A tie ends as it would within one partition.
+    fn cmp_writes(&self, other: &Head) -> Ordering {
+        let by_json = self.version.item.json.cmp(&other.version.item.json);
+        let by_json = if self.is_packed { by_json.reverse() } else { by_json };
+        self.version.written_micros.cmp(&other.version.written_micros).then(by_json)
+    }
+}
+
 impl Ord for Head {
     fn cmp(&self, other: &Head) -> Ordering {
-        let order = (self.item.time, &self.item.id).cmp(&(other.item.time, &other.item.id));
-        if self.is_reversed { order } else { order.reverse() }
+        let order = self.place().cmp(&other.place());
+        if self.is_reversed { order } else { order.reverse() }.then_with(|| self.cmp_writes(other))
     }
 }
 

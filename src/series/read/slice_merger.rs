@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::format::{Cursor, PackedEntry};
-use crate::series::item::Item;
+use crate::series::item::Version;
 use crate::series::packed::{merge, settle};
 use crate::time::Time;
 
@@ -78,7 +78,7 @@ impl SliceMerger {
     }
 
     /// Ends the slice, and returns its items in the order of the read.
-    pub fn finish(&mut self) -> Vec<Item> {
+    pub fn finish(&mut self) -> Vec<Version> {
         (self.start, self.bytes) = (None, 0);
         let mut items = merge(std::mem::take(&mut self.entries));
         if self.is_reversed {

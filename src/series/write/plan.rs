@@ -7,10 +7,10 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::values::Values;
 use crate::effect::{Layout, RowSummary, Rows};
 use crate::format::FULL_BLOCK_BYTES;
 use crate::series::packed;
-use crate::series::sizes::SizeEntry;
 use crate::time::Time;
 
 /// Small enough to stay in the processor's cache while it is copied about.
@@ -19,75 +19,92 @@ const MAX_BATCH_BYTES: usize = 100 << 10;
 const MAX_SHARED_BYTES: usize = 5 << 10;
 const MAX_SHARED_PARTITIONS: usize = 10;
 /// No less than Cassandra counts for a row and its partition, beside the id and the item.
-const ROW_OVERHEAD_BYTES: usize = 72;
-const USUAL_COMPRESSION: usize = 5;
+pub const ROW_OVERHEAD_BYTES: usize = 72;
 
 /// The rows of one bucket of one index value.
 pub struct BucketRows {
     pub key: (CompactString, Time),
-    pub bytes: u64,
+    /// Which of the batches are its own.
+    pub batches: Range<usize>,
     pub longest_ttl: Option<u32>,
     pub largest_row_bytes: usize,
 }
 
-/// Writes to one Cassandra partition.
-pub enum PartitionWrite {
-    Rows {
-        range: Range<usize>,
-        bytes: usize,
-    },
-    /// A run's entry in the index of buckets.
-    Entry {
-        run: usize,
-        expiry: i64,
-    },
-    /// A run's entry in the list of the buckets that hold large rows.
-    Size {
-        run: usize,
-        entry: SizeEntry,
-        expiry: i64,
-    },
+/// Rows of one shard that are sent together. In a packed series they make one block.
+pub struct RowBatch {
+    pub rows: Range<usize>,
+    pub bytes: usize,
 }
 
-pub type Request = SmallVec<PartitionWrite, 1>;
+/// Writes to one Cassandra partition.
+pub struct PartitionWrite<'a> {
+    pub statements: Statements<'a>,
+    pub bytes: usize,
+}
 
-pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<PartitionWrite>) {
+pub enum Statements<'a> {
+    /// These rows go where their addresses say.
+    Rows(&'a Rows, Range<usize>),
+    Listed(Vec<Values<'a>>),
+}
+
+pub type Request<'a> = SmallVec<PartitionWrite<'a>, 1>;
+
+pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
     let max_bytes = if layout.is_packed { FULL_BLOCK_BYTES } else { MAX_BATCH_BYTES };
-    let (mut runs, mut pieces, mut partition) = (Vec::<BucketRows>::new(), Vec::new(), None);
+    let (mut runs, mut batches, mut partition) = (Vec::<BucketRows>::new(), Vec::<RowBatch>::new(), None);
     for (number, RowSummary { index, bucket, shard, time, bytes, ttl_seconds }) in rows.summaries().enumerate() {
         let more = ROW_OVERHEAD_BYTES + bytes;
         let here = (bucket, shard, layout.is_packed.then(|| packed::slice(layout, time)), index);
         let before = partition.replace(here);
-        match pieces.last_mut() {
-            Some(PartitionWrite::Rows { range, bytes }) if before == Some(here) && *bytes + more <= max_bytes => {
-                (range.end, *bytes) = (number + 1, *bytes + more)
-            }
-            _ => pieces.push(PartitionWrite::Rows { range: number..number + 1, bytes: more }),
-        }
         if before.is_none_or(|before| (before.0, before.3) != (bucket, index)) {
-            runs.push(BucketRows { key: (index.into(), bucket), bytes: 0, longest_ttl: None, largest_row_bytes: 0 });
+            let batches = batches.len()..batches.len();
+            runs.push(BucketRows { key: (index.into(), bucket), batches, longest_ttl: None, largest_row_bytes: 0 });
         }
-        if let (Some(run), Some(ttl)) = (runs.last_mut(), ttl_seconds) {
-            run.bytes += (if layout.is_packed { more / USUAL_COMPRESSION } else { more }) as u64;
+        match batches.last_mut() {
+            Some(RowBatch { rows, bytes }) if before == Some(here) && *bytes + more <= max_bytes => {
+                (rows.end, *bytes) = (number + 1, *bytes + more)
+            }
+            _ => batches.push(RowBatch { rows: number..number + 1, bytes: more }),
+        }
+        let run = runs.last_mut().expect("the first row begins one");
+        run.batches.end = batches.len();
+        if let Some(ttl) = ttl_seconds {
             run.largest_row_bytes = run.largest_row_bytes.max(bytes);
             run.longest_ttl =
                 if ttl == 0 || run.longest_ttl == Some(0) { Some(0) } else { run.longest_ttl.max(Some(ttl)) };
         }
     }
-    (runs, pieces)
+    (runs, batches)
+}
+
+/// Makes pieces of the statements that follow one another in a partition.
+pub fn gather<'a>(statements: impl IntoIterator<Item = Values<'a>>, pieces: &mut Vec<PartitionWrite<'a>>) {
+    for values in statements {
+        let more = ROW_OVERHEAD_BYTES + values.bytes();
+        match pieces.last_mut() {
+            Some(PartitionWrite { statements: Statements::Listed(listed), bytes })
+                if listed[0].partition() == values.partition() && *bytes + more <= MAX_BATCH_BYTES =>
+            {
+                listed.push(values);
+                *bytes += more;
+            }
+            _ => pieces.push(PartitionWrite { statements: Statements::Listed(vec![values]), bytes: more }),
+        }
+    }
 }
 
 /// Joins small pieces that have the same replicas, so that the node which gets them holds them all.
 /// A piece whose `replicas` are not known goes alone.
-pub fn join<Replicas: Hash + Eq>(
-    pieces: Vec<PartitionWrite>,
-    mut replicas: impl FnMut(&PartitionWrite) -> Option<Replicas>,
-) -> Vec<Request> {
-    let mut requests = Vec::<Request>::new();
+pub fn join<'a, Replicas: Hash + Eq>(
+    pieces: Vec<PartitionWrite<'a>>,
+    mut replicas: impl FnMut(&PartitionWrite<'a>) -> Option<Replicas>,
+) -> Vec<Request<'a>> {
+    let mut requests = Vec::<Request<'a>>::new();
     // For each set of replicas, the request that has room, and its bytes.
     let mut open = HashMap::<Replicas, (usize, usize)>::default();
     for piece in pieces {
-        let more = if let PartitionWrite::Rows { bytes, .. } = piece { bytes } else { ROW_OVERHEAD_BYTES };
+        let more = piece.bytes;
         let Some(replicas) = (more < MAX_SHARED_BYTES * 3 / 4).then(|| replicas(&piece)).flatten() else {
             requests.push([piece].into());
             continue;
@@ -114,10 +131,11 @@ mod tests {
     fn every_piece_is_sent_once_with_its_own_replicas_and_within_the_limits() {
         let random = &mut fastrand::Rng::with_seed(1);
         let sizes: Vec<usize> = (0..3000).map(|_| 100 << random.u8(..7).min(random.u8(..7))).collect();
-        let pieces =
-            sizes.iter().enumerate().map(|(at, &bytes)| PartitionWrite::Rows { range: at..at + 1, bytes }).collect();
-        let number = |piece: &PartitionWrite| {
-            if let PartitionWrite::Rows { range, .. } = piece { range.start } else { unreachable!() }
+        let rows = Rows::default();
+        let piece = |(at, &bytes)| PartitionWrite { statements: Statements::Rows(&rows, at..at + 1), bytes };
+        let pieces = sizes.iter().enumerate().map(piece).collect();
+        let number = |piece: &PartitionWrite<'_>| {
+            if let Statements::Rows(_, range) = &piece.statements { range.start } else { unreachable!() }
         };
         let replicas = |at: usize| Some(at % 4).filter(|set| *set > 0);
 

@@ -160,6 +160,7 @@ pub struct Deployment {
     /// The rest of `[stream.s]`, and the tables after it.
     pub tables: String,
     pub kafka_settings: String,
+    pub partition_size: Option<usize>,
     /// In place of `redis_port`.
     pub redis_settings: Option<String>,
     pub http_settings: String,
@@ -202,6 +203,7 @@ impl Deployment {
             redis_port: port("REDIS"),
             tables: tables.to_owned(),
             kafka_settings: String::new(),
+            partition_size: None,
             redis_settings: None,
             http_settings: "listen = '127.0.0.1:0'".into(),
             program: env!("CARGO_BIN_EXE_tidemark").into(),
@@ -233,11 +235,14 @@ impl Deployment {
     pub fn config_file(&self) -> PathBuf {
         let Deployment { name, topic, cassandra_port, redis_port, tables, kafka_settings, http_settings, .. } = self;
         let redis = self.redis_settings.clone().unwrap_or(format!("url = 'redis://127.0.0.1:{redis_port}'"));
+        let partition_size =
+            self.partition_size.map_or(String::new(), |bytes| format!("cassandra.partition_size = {bytes}"));
         // Tests count on which worker owns what, on a machine with any number of cores.
         let worker = if tables.contains("[worker]") { "" } else { "worker.consumers = 1" };
         let text = format!(
             "name = '{name}'
              cassandra.nodes = '127.0.0.1:{cassandra_port}'
+             {partition_size}
              redis = {{ {redis} }}
              {worker}
              [kafka]

@@ -8,6 +8,7 @@ mod stored;
 mod values;
 
 use bytesize::ByteSize;
+use scylla::value::CqlValue;
 
 use super::parts::{BucketWrites, Entries, Lifetime};
 use super::sizes::SizeEntry;
@@ -133,8 +134,9 @@ impl Table {
         let cql = "SELECT mebibytes FROM system_views.max_partition_size WHERE keyspace_name = ? AND table_name = ?";
         // Asked only once, because many users may not read this view.
         let answer = self.cassandra.session.query_unpaged(cql, (&self.cassandra.keyspace, &self.name.rows)).await;
-        let sizes = self.cassandra.rows::<(f64,)>(answer.ok()?).ok()?;
-        let size = ByteSize((sizes.first()?.0 * f64::from(1 << 20)) as u64);
+        let (mebibytes,) = self.cassandra.rows::<(CqlValue,)>(answer.ok()?).ok()?.pop()?;
+        // The column is a whole number in Cassandra 5.0, and other versions are free to differ.
+        let size = ByteSize::mib(mebibytes.as_bigint().or(mebibytes.as_double().map(|size| size as i64))? as u64);
         (size > LARGE_PARTITION.max(self.cassandra.partition_size())).then(|| {
             format!(
                 "the {} has a partition of {size}, and Cassandra handles them well up to {LARGE_PARTITION}; either \

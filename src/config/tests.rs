@@ -36,7 +36,7 @@ fn every_wrong_setting_names_its_line_and_cause() {
         ("[window.w]\nhopping = { size = \"1m\", every = \"5m\" }", 4, "swap them"),
         ("[window.w]\ntumbling = \"1m\"\nvalues.p = { quantile = \"x\", q = 95 }", 6, "`q` from 0 to 1"),
         ("[window.w]\ntumbling = \"1m\"\nwhere = { a = { gteq = 1 } }", 6, "did you mean `gte`"),
-        ("[series.s]\nindex = \"a\"", 4, "missing key `bucket`"),
+        ("[stream.more]\ntime = \"a\"", 4, "missing key `topics`"),
         ("[series.s]\nbucket = \"1h\"\nprevious = \"before\"", 6, "a change feed needs"),
         ("[series.s]\nbucket = \"1h\"\nlayout = \"packed\"\nttl.field = \"t\"", 6, "a packed series takes neither"),
         ("[analyzer.a]\nkind = \"uv\"", 4, "needs `of`"),

@@ -29,8 +29,8 @@ fn run(has_past: bool) {
     let job = if has_past { job.with_copies(6, random).starting("-1d") } else { job };
     let tables = if has_past { job.first_tables() } else { job.tables() };
     let (mut deployment, redis) = (Deployment::alone(6, &tables), OwnRedis::start());
-    // Buckets split all the time. Those of a longer run hold more events.
-    deployment.partition_size = Some((events as usize / 4).max(64 << 10));
+    // At this size, busy buckets split all the time.
+    deployment.partition_size = Some(512 << 10);
     if has_past {
         deployment
             .send_stamped(now() - 2 * 86_400_000, job.events[..100].iter().map(|one| (one.partition, one.json())));

@@ -174,8 +174,10 @@ fn no_page_is_large_where_large_rows_follow_small_ones() {
 
 #[test]
 fn a_table_that_lists_no_sizes_is_read_with_care() {
-    let (mut deployment, series) = series("bucket = '1d'");
-    let all = small_then_large(&series, 0);
+    let mut deployment = Deployment::new(1, &format!("{FIELDS}[series.s]\nbucket = '1d'"));
+    // The release that listed no sizes split no bucket either.
+    deployment.partition_size = Some(1 << 30);
+    let all = small_then_large(&block_on(Series::open(&deployment.config(), "s")).unwrap(), 0);
     run_cql(&deployment, "ALTER TABLE KEYSPACE.buckets_series_s WITH comment = 'The buckets that hold data'");
     run_cql(&deployment, "DELETE FROM KEYSPACE.buckets_series_s WHERE name = 'series_s sizes' AND idx = ''");
     let answers = Scales::new(&mut deployment).weigh(|series| assert_whole(series, Range::all(), &all));

@@ -185,7 +185,7 @@ fn results_that_share_a_start_split_in_both_tables_and_keep_their_corrections() 
     let mut deployment = splitting(1, window);
     deployment.partition_size = Some(LIMIT / 4);
     // These keys share a shard in both tables.
-    let is_crowded = |key: &String| xxhash_rust::xxh3::xxh3_64(json!(key).to_string().as_bytes()) % 256 == 0;
+    let is_crowded = |key: &String| xxhash_rust::xxh3::xxh3_64(json!(key).to_string().as_bytes()).is_multiple_of(256);
     let mut users: Vec<_> = (0..).map(|user| format!("u{user}")).filter(is_crowded).take(300).collect();
     users.sort();
     let view = |minute: i64| move |user| json!({ "ts": START + minute * 60_000, "user": user });

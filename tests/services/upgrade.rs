@@ -19,8 +19,10 @@ static FIRST_RELEASE: LazyLock<PathBuf> = LazyLock::new(|| {
 
 pub fn as_first_release<T>(deployment: &mut Deployment, act: impl FnOnce(&Deployment) -> T) -> T {
     let own = std::mem::replace(&mut deployment.program, FIRST_RELEASE.clone());
+    // The first release has no such setting.
+    let partition_size = deployment.partition_size.take();
     let outcome = act(deployment);
-    deployment.program = own;
+    (deployment.program, deployment.partition_size) = (own, partition_size);
     outcome
 }
 

@@ -114,8 +114,10 @@ impl Router {
             let homes = catalog.as_ref().map_or(vec![0], |catalog| catalog.homes(write.time, write.hash));
             placements.extend(homes.into_iter().map(|part| Placement { part, write: number }));
         }
-        for stretch in self.sampler.stretches(rows.writes) {
-            position.generation = self.make_room(store, rows, stretch.clone(), position.generation).await?;
+        let mut start = 0;
+        while start < rows.writes.len() {
+            let stretch = self.make_room(store, rows, start, &mut position.generation).await?;
+            start = stretch.end;
             placements.extend(place_puts(store, rows, stretch, &mut position).await?);
         }
         if position.generation != Generation::UNSPLIT {
@@ -129,24 +131,22 @@ impl Router {
         Ok(placements)
     }
 
-    /// Returns the first generation with room for the stretch. Samples go before their rows, so that writers which
-    /// race cannot all take the same room.
+    /// Moves on to a generation that has room for a stretch of writes from `start`, and returns that stretch. Samples go
+    /// before their rows, so that writers which race cannot all take the same room.
     async fn make_room(
         &self,
         store: &impl PartStore,
         rows: &BucketWrites<'_>,
-        stretch: Range<usize>,
-        mut generation: Generation,
-    ) -> Result<Generation> {
-        let (writes, index) = (&rows.writes[stretch], rows.index);
-        let samples: Vec<_> =
-            writes.iter().filter_map(|write| Some((write.hash, self.sampler.sample(write)?))).collect();
+        start: usize,
+        generation: &mut Generation,
+    ) -> Result<Range<usize>> {
         // A row that has expired still takes room for as long as it is a tombstone.
-        let expiry = rows.lifetime.given + GRACE_SECONDS;
-        while !samples.is_empty() {
-            let mut partitions = BTreeMap::<_, Vec<i64>>::new();
-            for (hash, sample) in &samples {
-                let list = List::Samples { place: rows.bucket.place_of(generation.part_for(*hash)) };
+        let (index, expiry) = (rows.index, rows.lifetime.given + GRACE_SECONDS);
+        loop {
+            let stretch = start..start + self.sampler.stretch(&rows.writes[start..], *generation);
+            let (writes, mut partitions) = (&rows.writes[stretch.clone()], BTreeMap::<_, Vec<i64>>::new());
+            for (hash, sample) in writes.iter().filter_map(|write| Some((write.hash, self.sampler.sample(write)?))) {
+                let list = List::Samples { place: rows.bucket.place_of(generation.part_for(hash)) };
                 partitions.entry((list, sample.shard)).or_default().push(sample.key());
             }
             let reads: Vec<_> =
@@ -155,13 +155,12 @@ impl Router {
                 .add(partitions.into_iter().map(|((list, _), keys)| Entries { list, index, keys, expiry }).collect())
                 .await?;
             if !some_at_once(reads).await?.iter().any(|keys| is_full(keys)) {
-                break;
+                return Ok(stretch);
             }
             let catalog = Catalog::read(store, index, rows.bucket).await?;
-            let Some(next) = catalog.after(generation, writes[writes.len() / 2].time) else { break };
-            generation = next;
+            let Some(next) = catalog.after(*generation, writes[writes.len() / 2].time) else { return Ok(stretch) };
+            *generation = next;
         }
-        Ok(generation)
     }
 
     /// Finds the older versions of rows that have just been written as `routed` says. Where a row can expire before an older

@@ -3,17 +3,17 @@
 //! A row's hash decides whether it is a sample, at odds that follow its size. So a writer keeps no count that a restart
 //! could lose, a row that is written again counts once, and a small partition most likely has no sample at all.
 
-use std::ops::Range;
+use foldhash::HashMap;
 
 use super::RowWrite;
-use crate::format::parts::Sample;
+use crate::format::parts::{Generation, Sample};
 
 /// A partition of the greatest size that is allowed would have samples of this weight, on average.
 const WEIGHT_OF_LIMIT: u64 = 128;
 /// The odds that a partition reaches its limit with no more than this are below one in a trillion. The rest of the margin
 /// is for tombstones, and for each writer's rows between its last sample and the one that tells it to move on.
 const FULL_WEIGHT: u32 = 56;
-/// Rows are placed in stretches of about this weight, so that one large write fills many parts in turn.
+/// Rows are placed in stretches that add about this weight to a partition, so that one large write fills many parts in turn.
 const STRETCH_WEIGHT: u32 = 8;
 
 #[derive(Clone, Copy)]
@@ -35,19 +35,17 @@ impl Sampler {
         (reach >= self.step && !write.is_tombstone).then(|| Sample::new(write.shard, write.hash, weight()))
     }
 
-    /// Cuts writes that are in order of shard, so that no stretch adds much to any one partition.
-    pub fn stretches(self, writes: &[RowWrite<'_>]) -> Vec<Range<usize>> {
-        let (mut stretches, mut start, mut shard, mut weight) = (Vec::new(), 0, 0, 0);
-        for (number, sample) in writes.iter().enumerate().filter_map(|(at, write)| Some((at, self.sample(write)?))) {
-            weight = sample.weight + if sample.shard == shard { weight } else { 0 };
-            shard = sample.shard;
-            if weight >= STRETCH_WEIGHT {
-                stretches.push(start..number + 1);
-                (start, weight) = (number + 1, 0);
-            }
-        }
-        stretches.extend((start < writes.len()).then_some(start..writes.len()));
-        stretches
+    /// Returns how many of the writes make a stretch that adds little to any one partition of this generation.
+    pub fn stretch(self, writes: &[RowWrite<'_>], generation: Generation) -> usize {
+        let mut weights = HashMap::<_, u32>::default();
+        let last = writes.iter().position(|write| {
+            self.sample(write).is_some_and(|sample| {
+                let weight = weights.entry((generation.part_for(write.hash), write.shard)).or_default();
+                *weight += sample.weight;
+                *weight >= STRETCH_WEIGHT
+            })
+        });
+        last.map_or(writes.len(), |last| last + 1)
     }
 }
 

@@ -215,7 +215,7 @@ fn history(seed: u64, cluster: &Cluster) -> bool {
         merge(log.last_mut().unwrap(), key, cell);
         log.extend((random.u8(..20) == 0).then(Batch::new));
     }
-    let has_item_ttls = seed % 3 == 0;
+    let has_item_ttls = seed.is_multiple_of(3);
     run(cluster, &logs, has_item_ttls, random);
 
     let (found, sizes) = (cluster.read(), cluster.sizes());

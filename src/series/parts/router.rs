@@ -297,8 +297,11 @@ async fn older_versions(
             let found = store.write_times(rows.index, rows.bucket.place_of(part), &writes).await?;
             let older = |(own, other): (Placement, Option<i64>)| {
                 let (other, written) = (other?, rows.writes[own.write].written_micros);
-                (other != written)
-                    .then(|| if other < written { (Placement { part, ..own }, other) } else { (own, written) })
+                (other != written).then_some(if other < written {
+                    (Placement { part, ..own }, other)
+                } else {
+                    (own, written)
+                })
             };
             Ok(Vec::from_iter(owns.into_iter().zip(found).filter_map(older)))
         });

@@ -32,6 +32,8 @@ fn run(has_past: bool) {
     let job = if has_past { job.with_copies(6, random).starting("-1d") } else { job };
     let tables = (if has_past { job.first_tables() } else { job.tables() }) + TIGHT_LIMITS;
     let (mut deployment, redis) = (Deployment::alone(6, &tables), OwnRedis::start());
+    // At this size, busy buckets split all the time.
+    deployment.partition_size = Some(512 << 10);
     if has_past {
         deployment
             .send_stamped(now() - 2 * 86_400_000, job.events[..100].iter().map(|one| (one.partition, one.json())));

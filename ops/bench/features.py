@@ -45,6 +45,7 @@ CASES = {
     "dedupe": ("--copies 0.05", "dedupe = '1h'\n" + window("w", "tumbling = '1m'")),
     "on disk: one distinct": on_disk("tumbling = '1d'\nvalues.v.distinct = 'user'"),
     "on disk: one quantile": on_disk("tumbling = '1d'\nvalues.v = { quantile = 'v', q = 0.9 }", "fields.v = 'ts * bytes'"),
+    "on disk: published": on_disk("tumbling = '1d'\nkey = 'user'\nallowed_lateness = '30d'"),
     "on disk: sessions": on_disk("session = '1h'\nkey = 'user'"),
     "on disk: hopping": on_disk("hopping = { size = '2d', every = '1d' }\nkey = 'user'"),
     "on disk: dedupe": on_disk("tumbling = '1d'", "dedupe = '1d'"),

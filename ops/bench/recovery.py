@@ -38,7 +38,8 @@ def main() -> None:
                     worker.kill()
         config.write_text(f"{job}scratch = '{folder}/second'")
         seconds, peak_mib = timed([*command, "--until-caught-up"])
-    print(json.dumps({"state": state[0], "seconds": seconds, "peak_mib": peak_mib}))
+        loaded = lines(args.binary, config, "publisher")
+    print(json.dumps({"before": state[0], "after": loaded[0], "seconds": seconds, "peak_mib": peak_mib}))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use rustix::fs::{Access, access};
 use tempfile::NamedTempFile;
 use tokio::time::Instant;
 
@@ -55,8 +56,20 @@ impl Disk for ScratchFile {
     }
 }
 
+/// The folder may not be needed for months, so a worker that could not write there says so when it starts.
+pub fn prepare(folder: &Path) {
+    clear_leftovers(folder);
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    if !nearest.is_dir() || access(nearest, Access::WRITE_OK).is_err() {
+        tracing::warn!(
+            "cannot write to {}, so this worker will wait if its state passes the `state_budget`; set `scratch` in [worker]",
+            folder.display()
+        );
+    }
+}
+
 /// A worker holds a lock on each of its files, so one that can be locked was left by a dead worker.
-pub fn clear_leftovers(folder: &Path) {
+fn clear_leftovers(folder: &Path) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.file_type().is_ok_and(|kind| kind.is_file())

@@ -21,7 +21,7 @@ use super::metrics::Metrics;
 use super::names::ingest_group;
 use super::notify::NotifyStage;
 use super::publish::PublishStage;
-use super::scratch::{ScratchFile, clear_leftovers};
+use super::scratch::{self, ScratchFile};
 use super::services::{CassandraTables, Options, Services};
 use super::stage::Stage;
 use super::throttles::LogThrottles;
@@ -180,8 +180,10 @@ async fn connect(
         .cloned()
         .zip(analyzers.into_iter().map(|one| Arc::new(one) as Arc<dyn FencedStore>))
         .collect();
-    let scratch = config.worker.scratch.clone();
-    clear_leftovers(&scratch);
+    let folder = config.worker.scratch.clone();
+    if !config.windows.is_empty() || config.streams.values().any(|stream| stream.dedupe.is_some()) {
+        scratch::prepare(&folder);
+    }
     let services = Arc::new(Services {
         throttles: LogThrottles::new(&config),
         config,
@@ -193,7 +195,7 @@ async fn connect(
         limits,
         metrics: metrics.clone(),
         clock: Box::new(Time::now),
-        new_scratch: Box::new(move || ScratchFile::scratch_in(&scratch)),
+        new_scratch: Box::new(move || ScratchFile::scratch_in(&folder)),
         stop,
     });
     let mut ingests = Vec::new();

@@ -79,6 +79,7 @@ fn past_the_budget_state_waits_for_a_disk_and_comes_back_from_cassandra_after_a_
     deployment.send_all((0..1500).map(event));
     let worker = deployment.start();
     worker.await_log(&format!("Scratch at {} is not available: Not a directory", scratch.display()));
+    assert!(worker.log().contains("this worker will wait if its state passes"));
     assert_eq!(get(&format!("{}/readyz", worker.url()), &[]).0, 503);
 
     std::fs::remove_file(blocked).unwrap();

@@ -7,6 +7,7 @@ mod failure;
 mod publishers;
 mod schema;
 mod snapshots;
+mod splits;
 mod tables;
 
 use std::time::Duration;
@@ -123,6 +124,10 @@ impl Cassandra {
             return Ok(());
         }
         Err(Error::Invalid(format!("set `datacenter` in [cassandra] to one of {names:?}")))
+    }
+
+    pub fn partition_size(&self) -> bytesize::ByteSize {
+        self.settings.partition_size
     }
 
     /// Takes one of the driver's errors, or a passing cause in plain words.

@@ -25,6 +25,7 @@ mod manual;
 #[path = "../support/naive.rs"]
 mod naive;
 mod page;
+mod parts;
 mod proxy;
 mod publishers;
 mod queries;

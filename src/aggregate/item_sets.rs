@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ pub struct ItemSets {
     last_id: SetId,
     #[serde(skip)]
     unwritten: Vec<(SetId, Vec<(Bytes, Weights)>)>,
+    #[serde(skip)]
+    items_scanned: AtomicUsize,
 }
 
 fn key_of(set: SetId, item: &[u8]) -> Bytes {
@@ -87,10 +90,17 @@ impl ItemSets {
     pub(super) fn scan(&self, set: SetId, from: &[u8]) -> impl Iterator<Item = impl Iterator<Item = (Bytes, Weights)>> {
         self.runs.scan(key_of(set, from)).map(move |entries| {
             entries.map_while(move |(key, value)| {
+                self.items_scanned.fetch_add(1, Relaxed);
                 let (found, item) = split(&key);
                 (found == set).then(|| (item.into(), sum([&value[..]].into_iter())))
             })
         })
+    }
+
+    /// Returns how many items were scanned since the last call.
+    #[inline]
+    pub fn take_items_scanned(&mut self) -> usize {
+        std::mem::take(self.items_scanned.get_mut())
     }
 
     /// Gives up what these accumulators have on disk, and returns whether they had anything there.

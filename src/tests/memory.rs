@@ -76,3 +76,27 @@ fn hopping_windows_that_say_the_same_are_remembered_once() {
         assert!(count == expected && weight < 5000, "{count} {kind} records leave {weight} bytes");
     }
 }
+
+#[test]
+fn results_that_read_many_items_from_disk_come_one_to_a_step() {
+    let window =
+        "[window.w]\nhopping = { size = '20s', every = '1s' }\nallowed_lateness = '0s'\nvalues.n.distinct = 'n'";
+    let mut pipeline = Pipeline::new(config("time_unit = 's'\nwatermark_delay = '0s'", window), 1);
+    let (mut publisher, mut steps) = (Publisher::default(), Vec::new());
+    for (time, items) in [(0, 3000), (9000, 2)] {
+        (0..items).for_each(|item| pipeline.send(0, &json!({ "ts": time, "n": item })));
+        let (mut shared, mut windows) = SharedProgress::of(pipeline.ingests[0].seal(NOW).message.unwrap());
+        let (rules, mut is_finished) = (windows.as_slice()[0].rules.clone(), false);
+        while !is_finished {
+            let mut step = Vec::new();
+            let sink = &mut |output: ResultRecord<'_>| step.push(output.values.to_owned());
+            is_finished = match windows.next() {
+                Some(news) => publisher.begin(&mut shared, news, 2500, sink),
+                None => publisher.carry_on(&rules, 2500, sink),
+            };
+            steps.extend(Some(step).filter(|step| !step.is_empty()));
+        }
+        publisher.spill("w", &pipeline.scratch);
+    }
+    assert_eq!(steps, [[r#"{"n":3000}"#]; 20]);
+}

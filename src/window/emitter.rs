@@ -111,9 +111,10 @@ impl<'a, 'b> Emitter<'a, 'b> {
 
     /// Returns whether there is room for one more window.
     pub fn take_turn(&mut self) -> bool {
-        let has_room = self.room_bytes > 0;
-        self.room_bytes =
-            self.room_bytes.saturating_sub(BYTES_FOR_EACH_WINDOW + std::mem::take(&mut self.loaded_bytes));
+        // A short result can take long, where its items are on disk.
+        self.room_bytes = self.room_bytes.saturating_sub(self.sets.take_items_scanned());
+        let (has_room, loaded_bytes) = (self.room_bytes > 0, std::mem::take(&mut self.loaded_bytes));
+        self.room_bytes = self.room_bytes.saturating_sub(BYTES_FOR_EACH_WINDOW + loaded_bytes);
         has_room
     }
 

@@ -51,7 +51,12 @@ pub async fn retry_while_unavailable<T, Attempt: Future<Output = Result<T>>>(
     loop {
         match attempt().await {
             Err(error @ Error::Unavailable { .. }) => tokio::time::sleep(backoff.failed(&error, metrics)).await,
-            outcome => return outcome.inspect(|_| backoff.succeeded()),
+            Err(error) => return Err(error),
+            Ok(outcome) => {
+                backoff.service.inspect(|service| metrics.succeeded(service));
+                backoff.succeeded();
+                return Ok(outcome);
+            }
         }
     }
 }

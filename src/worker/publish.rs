@@ -13,7 +13,7 @@ use super::health::Activity;
 use super::names::publish_group;
 use super::scratch::DiskWait;
 use super::services::{Services, TargetTable};
-use super::snapshots;
+use super::snapshots::{self, LoadingRoom};
 use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::cassandra::TableName;
 use crate::effect::{BatchState, Topic};
@@ -35,6 +35,7 @@ pub struct PublishStage {
     services: Arc<Services>,
     spec: ConsumerSpec,
     budget: StateBudget,
+    room: Arc<LoadingRoom>,
     /// The last task's partitions, as they were committed. One that comes back unchanged needs no snapshot.
     retired: Vec<PublishPartition>,
 }
@@ -56,10 +57,12 @@ impl PublishStage {
     pub fn all(services: &Arc<Services>, consumers: usize) -> impl Iterator<Item = PublishStage> {
         let specs = ConsumerSpec::all(consumers, services.config.needed_publishers() as usize, FETCH_BYTES);
         let budgets = StateBudget::shared_by(specs.len(), services.config.worker.state_budget);
-        specs.zip(budgets).map(|(spec, budget)| PublishStage {
+        let room = Arc::new(LoadingRoom::new(services.config.worker.state_budget));
+        specs.zip(budgets).map(move |(spec, budget)| PublishStage {
             services: services.clone(),
             spec,
             budget,
+            room: room.clone(),
             retired: Vec::new(),
         })
     }
@@ -67,9 +70,9 @@ impl PublishStage {
     fn load(&self, owned: PublishPartition, log_start: Offset, journal: &Journal) -> Load {
         let (services, group, dropped) =
             (self.services.clone(), self.group(), journal.dropped_windows(&owned.partition));
-        let (partition, committed) = ([owned.partition.clone()], owned.committed.offset);
+        let (partition, committed, room) = ([owned.partition.clone()], owned.committed.offset, self.room.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut loaded = snapshots::load(&services, owned, log_start).await;
+            let mut loaded = snapshots::load(&services, &room, owned, log_start).await;
             loaded.iter_mut().for_each(|owned| owned.honour_drops(dropped.clone()));
             // If this worker was frozen and replaced meanwhile, its successor has dropped the snapshots that it looked for.
             if let Err(Error::Refused(_)) = loaded

@@ -5,8 +5,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::membership::off_thread;
 use super::scratch::{ensure_no_fault, flush};
@@ -20,6 +23,27 @@ use crate::{Error, Result};
 
 const PIECES_AT_ONCE: usize = 2;
 
+/// One chunk of a snapshot takes about this much memory once it is restored.
+const RESTORED_CHUNK: ByteSize = ByteSize::mib(2);
+
+/// State can move to disk only once it is loaded. So a worker that takes over from several others loads a budget's worth at a time.
+pub struct LoadingRoom {
+    chunks: Semaphore,
+    total: u32,
+}
+
+impl LoadingRoom {
+    pub fn new(budget: ByteSize) -> LoadingRoom {
+        let total = (budget.as_u64() / RESTORED_CHUNK.as_u64()).clamp(1, 1 << 20) as u32;
+        LoadingRoom { chunks: Semaphore::new(total as usize), total }
+    }
+
+    /// A small snapshot waits for no other.
+    async fn take(&self, id: SnapshotId) -> Option<SemaphorePermit<'_>> {
+        if id.chunks > 1 { self.chunks.acquire_many(self.total.min(id.chunks as u32)).await.ok() } else { None }
+    }
+}
+
 fn piece_log(log: &str, piece: PieceId) -> String {
     format!("{log}/{piece:016x}")
 }
@@ -29,11 +53,17 @@ fn lists_log(log: &str) -> String {
 }
 
 /// Gives the partition the state of its newest snapshot that is whole.
-pub async fn load(services: &Services, owned: PublishPartition, log_start: Offset) -> Result<PublishPartition> {
+pub async fn load(
+    services: &Services,
+    room: &LoadingRoom,
+    owned: PublishPartition,
+    log_start: Offset,
+) -> Result<PublishPartition> {
     let (tables, PublishPartition { partition, log, committed, scratch, .. }) = (services.tables(), &owned);
     let usable = log_start..=committed.offset;
-    for id in tables.snapshots(log).await?.into_iter().filter(|id| usable.contains(&id.offset)) {
-        let bytes = tables.load_snapshot(log, id).await?;
+    for id in services.retry(|| tables.snapshots(log)).await?.into_iter().filter(|id| usable.contains(&id.offset)) {
+        let _room = room.take(id).await;
+        let bytes = services.retry(|| tables.load_snapshot(log, id)).await?;
         let length = bytes.len();
         let restored = match off_thread(move || Publisher::restore(&bytes)).await {
             Ok(publisher) => fill(services, log, publisher.pieces(), scratch).await?.map(|()| publisher),
@@ -120,11 +150,18 @@ impl Snapshot {
         futures::stream::iter(new).map(save).buffer_unordered(PIECES_AT_ONCE).try_collect().await
     }
 
-    /// Only a snapshot that is finished vouches for its pieces.
+    /// Only a snapshot that is finished vouches for its pieces. The next one looks for them once, in case a crashing Cassandra
+    /// lost some while they were saved.
     async fn saved_pieces(&self, tables: &dyn TableStore) -> Result<BTreeSet<PieceId>> {
         let (finished, mut lists) = tokio::try_join!(tables.snapshots(&self.log), piece_lists(tables, &self.log))?;
         lists.retain(|(at, list)| finished.iter().any(|id| (id.offset, id.checksum) == (*at, list.snapshot_checksum)));
-        Ok(lists.into_iter().flat_map(|(_, list)| list.pieces).collect())
+        let mut saved = BTreeSet::new();
+        for (times, piece) in lists.into_iter().flat_map(|(_, list)| list.pieces).sorted_unstable().dedup_with_count() {
+            if times > 1 || !tables.snapshots(&piece_log(&self.log, piece)).await?.is_empty() {
+                saved.insert(piece);
+            }
+        }
+        Ok(saved)
     }
 
     /// Another owner's snapshots keep their pieces too, since a later owner may have started from one of them.

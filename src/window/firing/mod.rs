@@ -250,8 +250,9 @@ impl<W: KeyWindows> Firing<W> {
 
     fn send_running_values(&mut self, emitter: &mut Emitter<'_, '_>) -> bool {
         while let Some((key, mut ends)) = self.pop_changed() {
-            let Some((_, windows)) = self.find(&key, emitter).and_then(|id| self.keys.get_mut(id)) else { continue };
             ends.from = self.due.map_or(ends.from, |due| ends.from.max(due.next()));
+            let found = (ends.from <= ends.to).then(|| self.find(&key, emitter)).flatten();
+            let Some((_, windows)) = found.and_then(|id| self.keys.get_mut(id)) else { continue };
             while let Some(end) = windows.end_from(ends.from, emitter.assigner).filter(|end| *end <= ends.to) {
                 if !emitter.take_turn() {
                     self.changed.insert(key, ends);
@@ -261,6 +262,9 @@ impl<W: KeyWindows> Firing<W> {
                     emitter.send(RecordKind::Early, &key, windows, end);
                 }
                 ends.from = end.next();
+            }
+            if emitter.has_loaded_enough() {
+                return false;
             }
         }
         true

@@ -64,6 +64,14 @@ impl Story {
     }
 }
 
+/// Returns each piece's log, once for each snapshot that needs it.
+fn needed_pieces(world: &World) -> Vec<String> {
+    let lists = world.cassandra.snapshot_bytes().filter_map(|(log, bytes)| Some((log.strip_suffix("/pieces")?, bytes)));
+    let pieces =
+        |(log, bytes)| PieceList::decode(bytes).unwrap().pieces.into_iter().map(move |id| format!("{log}/{id:016x}"));
+    lists.flat_map(pieces).collect()
+}
+
 #[test]
 fn each_piece_is_saved_once_and_dropped_with_the_last_snapshot_that_needs_it() {
     in_simulated_time(async {
@@ -71,14 +79,9 @@ fn each_piece_is_saved_once_and_dropped_with_the_last_snapshot_that_needs_it() {
         story.produce(200..).await;
         story.settle().await;
         {
+            let needed = needed_pieces(&story.world());
             let cassandra = &story.world().cassandra;
             let is_piece = |log: &str| log.contains('/') && !log.ends_with("/pieces");
-            let lists =
-                cassandra.snapshot_bytes().filter_map(|(log, bytes)| Some((log.strip_suffix("/pieces")?, bytes)));
-            let needed: Vec<_> = (lists.flat_map(|(log, bytes)| {
-                PieceList::decode(bytes).unwrap().pieces.into_iter().map(move |id| format!("{log}/{id:016x}"))
-            }))
-            .collect();
             let stored =
                 BTreeSet::from_iter(cassandra.snapshot_bytes().map(|(log, _)| log).filter(|log| is_piece(log)));
             assert_eq!(stored, needed.iter().map(String::as_str).collect());
@@ -126,6 +129,20 @@ fn a_full_disk_stops_the_reading_and_a_damaged_one_is_filled_again() {
         story.world().disks.iter().for_each(|disk| disk.file().bytes.fill(7));
         story.produce(300..).await;
         assert_eq!(metrics.recoveries.get(), 1);
+        story.end().await;
+    })
+}
+
+#[test]
+fn pieces_that_cassandra_loses_as_they_are_saved_are_saved_again() {
+    in_simulated_time(async {
+        let story = Story::half_told().await;
+        let needs = needed_pieces(&story.world());
+        let is_new = |log: &str| needs.iter().filter(|needed| *needed == log).count() == 1;
+        story.world().cassandra.lose_logs(is_new);
+        story.produce(200..).await;
+        story.settle().await;
+        assert!(story.world().cassandra.saves.iter().any(|(log, count)| is_new(log) && *count == 2));
         story.end().await;
     })
 }

@@ -43,6 +43,10 @@ impl Cassandra {
         self.snapshots.iter().map(|((log, ..), bytes)| (log.as_str(), bytes.as_slice()))
     }
 
+    pub fn lose_logs(&mut self, is_lost: impl Fn(&str) -> bool) {
+        self.snapshots.retain(|(log, ..), _| !is_lost(log));
+    }
+
     pub fn lose_newest_snapshot_once(&mut self) {
         if !self.has_lost_one {
             // A snapshot's pieces are written before it, so a crash does not take them alone.

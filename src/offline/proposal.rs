@@ -130,11 +130,11 @@ topics = [{topic}]{explode}
 # How long a window waits for stragglers before it is published. `tidemark advise` shows what each choice costs.
 watermark_delay = "{watermark_delay}"
 
-# Results go to the topic analytics.results and to Cassandra. Read them with `tidemark query window per_minute`.
+# Results go to the topic <name>.results and to Cassandra. Read them with `tidemark query window per_minute`.
 [window.per_minute]
 tumbling = "1m"
 {key}
-# For this long after it is published, a late event corrects it. Later ones go to the topic analytics.late.
+# For this long after it is published, a late event corrects it. Later ones go to the topic <name>.late.
 allowed_lateness = "{allowed_lateness}"
 
 # There are also min, max, mean, distinct, top and quantile.

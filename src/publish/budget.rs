@@ -8,7 +8,9 @@ use bytesize::ByteSize;
 
 use crate::time::{Span, Time};
 
-const WEIGH_EVERY: Span = Span::from_seconds(1);
+/// A pass over this much state takes about a hundredth of a second, so weighing waits a second for each.
+const BYTES_WEIGHED_A_SECOND: u64 = 16 << 20;
+const MAX_SECONDS_UNWEIGHED: u64 = 10;
 
 /// One consumer's view of the budget.
 #[derive(Clone)]
@@ -28,7 +30,9 @@ impl StateBudget {
 
     /// Weighing takes a pass over all keys, so it waits for time to pass or for much to be read.
     pub fn is_weighing_due(&self, bytes_read: usize, now: Time) -> bool {
-        bytes_read > 0 && (now - self.weighed_at >= WEIGH_EVERY || bytes_read as u64 >= self.limit.as_u64() / 64)
+        let seconds = self.sizes[self.rank].load(Ordering::Relaxed) / BYTES_WEIGHED_A_SECOND;
+        let pause = Span::from_seconds(seconds.clamp(1, MAX_SECONDS_UNWEIGHED) as i64);
+        bytes_read > 0 && (now - self.weighed_at >= pause || bytes_read as u64 >= self.limit.as_u64() / 64)
     }
 
     fn total(&self) -> u64 {

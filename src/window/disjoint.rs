@@ -114,7 +114,9 @@ impl KeyWindows for Disjoint {
     }
 
     fn close(&mut self, end: Time, _: &Assigner, sets: &mut ItemSets) -> Option<Time> {
-        self.0.drain(..self.index_from(end.next())).for_each(|closed| _ = sets.release(&closed.values));
+        let closed = ..self.index_from(end.next());
+        self.0.range(closed).for_each(|window| _ = sets.release(&window.values));
+        self.0.drain(closed);
         None
     }
 

@@ -81,6 +81,7 @@ impl<W: Default> Keys<W> {
         id
     }
 
+    #[inline]
     pub fn remove(&mut self, id: KeyId) -> Option<(Key, W)> {
         let (key, windows) = self.slots.remove(id)?;
         self.ids.find_entry(self.hasher.hash_one(&key), |other| *other == id).expect("every key is listed").remove();

@@ -16,6 +16,7 @@ pub struct Timers(BTreeMap<Time, KeyIds>);
 pub type KeyIds = SmallVec<KeyId, 2>;
 
 impl Timers {
+    #[inline]
     pub fn set(&mut self, end: Time, id: KeyId) {
         self.0.entry(end).or_default().push(id);
     }

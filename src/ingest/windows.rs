@@ -216,8 +216,7 @@ impl WindowPreAggregator {
                 IndexEntry::new(hash, partials.len() - 1)
             });
             let partial = &mut partials[entry.get().index()];
-            partial.extent =
-                Extent { from: partial.extent.from.min(extent.from), to: partial.extent.to.max(extent.to) };
+            partial.extent = partial.extent.joined(extent);
             let grown: usize =
                 partial.values.iter_mut().zip(&mut operands).map(|(value, operand)| value.add(operand, time)).sum();
             if grown > 0 {

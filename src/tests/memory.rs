@@ -35,6 +35,22 @@ fn a_burst_of_keys_leaves_no_weight_and_its_survivors_still_fire() {
     assert_eq!(weight_after(0..2, 40).0, 50);
 }
 
+/// Returns what `pick` takes from each step's results, for a message of one window.
+fn steps_of<T>(publisher: &mut Publisher, message: Message, pick: fn(ResultRecord<'_>) -> T) -> Vec<Vec<T>> {
+    let (rules, mut steps) = (message.windows[0].rules.clone(), Vec::new());
+    let ((mut shared, mut windows), mut is_finished) = (SharedProgress::of(message), false);
+    while !is_finished {
+        let mut step = Vec::new();
+        let sink = &mut |output: ResultRecord<'_>| step.push(pick(output));
+        is_finished = match windows.next() {
+            Some(news) => publisher.begin(&mut shared, news, 2500, sink),
+            None => publisher.carry_on(&rules, 2500, sink),
+        };
+        steps.push(step);
+    }
+    steps
+}
+
 #[test]
 fn running_values_results_and_corrections_all_come_in_bounded_steps() {
     let window = "[window.w]\nhopping = { size = '100s', every = '1s' }\nkey = 'k'\nearly = '1ms'";
@@ -43,15 +59,7 @@ fn running_values_results_and_corrections_all_come_in_bounded_steps() {
     for time in [0, 200, 0, 9000] {
         (0..20).for_each(|key| pipeline.send(0, &json!({ "ts": time, "k": key })));
         let message = pipeline.ingests[0].seal(NOW + crate::Span::from_seconds(time)).message.unwrap();
-        let rules = message.windows[0].rules.clone();
-        let ((mut shared, mut windows), mut is_finished) = (SharedProgress::of(message), false);
-        while !is_finished {
-            let mut step = Vec::new();
-            let sink = &mut |output: ResultRecord<'_>| step.push(output.kind.name());
-            is_finished = match windows.next() {
-                Some(news) => publisher.begin(&mut shared, news, 2500, sink),
-                None => publisher.carry_on(&rules, 2500, sink),
-            };
+        for step in steps_of(&mut publisher, message, |output| output.kind.name()) {
             assert!(step.len() <= 10, "{step:?}");
             step.into_iter().for_each(|kind| *kinds.entry(kind).or_default() += 1);
         }
@@ -85,17 +93,9 @@ fn results_that_read_many_items_from_disk_come_one_to_a_step() {
     let (mut publisher, mut steps) = (Publisher::default(), Vec::new());
     for (time, items) in [(0, 3000), (9000, 2)] {
         (0..items).for_each(|item| pipeline.send(0, &json!({ "ts": time, "n": item })));
-        let (mut shared, mut windows) = SharedProgress::of(pipeline.ingests[0].seal(NOW).message.unwrap());
-        let (rules, mut is_finished) = (windows.as_slice()[0].rules.clone(), false);
-        while !is_finished {
-            let mut step = Vec::new();
-            let sink = &mut |output: ResultRecord<'_>| step.push(output.values.to_owned());
-            is_finished = match windows.next() {
-                Some(news) => publisher.begin(&mut shared, news, 2500, sink),
-                None => publisher.carry_on(&rules, 2500, sink),
-            };
-            steps.extend(Some(step).filter(|step| !step.is_empty()));
-        }
+        let message = pipeline.ingests[0].seal(NOW).message.unwrap();
+        let all = steps_of(&mut publisher, message, |output| output.values.to_owned());
+        steps.extend(all.into_iter().filter(|step| !step.is_empty()));
         publisher.spill("w", &pipeline.scratch);
     }
     assert_eq!(steps, [[r#"{"n":3000}"#]; 20]);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::backoff::retry_while_unavailable;
 use super::names::publish_group;
 use super::services::Services;
 use crate::Result;
@@ -39,9 +38,7 @@ impl CatchUpTarget {
     async fn committed(&self, services: &Services) -> Result<()> {
         let partitions: Vec<_> = self.ends.keys().cloned().collect();
         loop {
-            let commits =
-                retry_while_unavailable(&services.metrics, || services.broker.committed(&self.group, &partitions))
-                    .await?;
+            let commits = services.retry(|| services.broker.committed(&self.group, &partitions)).await?;
             if partitions
                 .iter()
                 .zip(commits)
@@ -83,13 +80,13 @@ pub async fn caught_up(services: &Services, targets: &[Arc<CatchUpTarget>], back
     }
     let config = &services.config;
     for stream in backfilled {
-        retry_while_unavailable(&services.metrics, || filled(services, &config.streams[stream])).await?;
+        services.retry(|| filled(services, &config.streams[stream])).await?;
     }
     if !config.windows.is_empty() {
-        retry_while_unavailable(&services.metrics, || publishers_target(services)).await?.committed(services).await?;
+        services.retry(|| publishers_target(services)).await?.committed(services).await?;
     }
     for analyzer in services.analyzers.values() {
-        retry_while_unavailable(&services.metrics, || analyzer.sweep()).await?;
+        services.retry(|| analyzer.sweep()).await?;
     }
     Ok(())
 }

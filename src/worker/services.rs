@@ -85,7 +85,7 @@ impl Services {
         service: &str,
         write: impl Fn() -> Write,
     ) -> Result<()> {
-        retry_while_unavailable(&self.metrics, || self.metrics.time(service, write())).await
+        self.retry(|| self.metrics.time(service, write())).await
     }
 
     /// Writes to all the tables side by side.

@@ -82,8 +82,8 @@ pub struct RowSummary<'a> {
     pub time: Time,
     /// The size covers the id and the item.
     pub bytes: usize,
-    /// A deletion has no TTL.
-    pub ttl_seconds: Option<u32>,
+    pub is_deletion: bool,
+    pub ttl_seconds: u32,
 }
 
 struct BufferedRow {
@@ -259,7 +259,8 @@ impl Rows {
             shard: row.shard,
             time: row.time,
             bytes: (u32::from(row.id_bytes) + row.item_bytes.map_or(0, NonZeroU32::get)) as usize,
-            ttl_seconds: row.item_bytes.map(|_| row.ttl_seconds),
+            is_deletion: row.item_bytes.is_none(),
+            ttl_seconds: row.ttl_seconds,
         })
     }
 

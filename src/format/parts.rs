@@ -150,6 +150,11 @@ pub fn row_hash(time: Time, id: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(id.as_bytes(), time.millis() as u64)
 }
 
+/// A part's markers of deletions lie beside each shard, where the column `shard` is negative.
+pub fn marker_shard(shard: u16) -> u16 {
+    !shard
+}
+
 /// One of an index value's partitions in the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum List {
@@ -188,6 +193,7 @@ mod tests {
         let hour = BucketSpan { start: Time::from_millis(-3_600_000), length: Span::from_seconds(3600) };
         assert_eq!(hour.deletion_key(Time::from_millis(-3_599_986), u64::MAX), (1 << 42) - 1);
         assert_eq!(row_hash(Time::from_millis(0), "a"), 0xe6c6_32b6_1e96_4e1f);
+        assert_eq!([0, 255].map(|shard| marker_shard(shard) as i16), [-1, -256]);
     }
 
     #[test]

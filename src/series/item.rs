@@ -27,7 +27,7 @@ pub(super) struct Version {
 }
 
 impl Version {
-    /// Only a packed series shows its deletions. No item's JSON is empty.
+    /// A packed series and a split bucket show their deletions. No item's JSON is empty.
     pub fn is_deletion(&self) -> bool {
         self.item.json.is_empty()
     }

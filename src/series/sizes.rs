@@ -34,6 +34,11 @@ impl SizeEntry {
         SizeEntry { bucket, class: 0 }
     }
 
+    /// Likewise, the class 1 says that its parts have markers of deletions.
+    pub fn of_markers(bucket: Time) -> SizeEntry {
+        SizeEntry { bucket, class: 1 }
+    }
+
     pub fn row_bytes(self) -> usize {
         1 << self.class
     }

@@ -47,9 +47,10 @@ pub struct WriteTimeReads {
 impl WriteTimeReads {
     pub async fn prepare(cassandra: &Cassandra, name: &TableName) -> Result<WriteTimeReads> {
         let select = format!("SELECT time, id, WRITETIME(item) FROM {} {PARTITION}", cassandra.qualified(&name.rows));
+        let key = if name.is_by_id { "(id, time)" } else { "(time, id)" };
         let (between, of_each) = tokio::try_join!(
-            cassandra.prepare(format!("{select} AND (time, id) >= (?, ?) AND (time, id) <= (?, ?)")),
-            cassandra.prepare(format!("{select} AND (time, id) IN ?")),
+            cassandra.prepare(format!("{select} AND {key} >= (?, ?) AND {key} <= (?, ?)")),
+            cassandra.prepare(format!("{select} AND {key} IN ?")),
         )?;
         Ok(WriteTimeReads { between, of_each })
     }

@@ -81,6 +81,19 @@ fn by_cql(deployment: &Deployment, index: &str, shards: &str) -> Vec<Thing> {
     BTreeMap::from_iter(things.map(|thing| ((thing.ts, thing.id.clone()), thing))).into_values().collect()
 }
 
+/// These keys share a shard in both tables of a window.
+fn crowded_users() -> Vec<String> {
+    let is_crowded = |key: &String| xxhash_rust::xxh3::xxh3_64(json!(key).to_string().as_bytes()).is_multiple_of(256);
+    let mut users: Vec<_> = (0..).map(|user| format!("u{user}")).filter(is_crowded).take(300).collect();
+    users.sort();
+    users
+}
+
+fn counts(results: tidemark::Result<Items>) -> Vec<Value> {
+    let records = all(results).into_iter().map(|item| item.parse::<Value>().unwrap());
+    Vec::from_iter(records.map(|record| json!([record["key"], record["values"]["n"]])))
+}
+
 fn edits_by_several_writers_read_as_a_map_does(layout: &str, bucket: &str, millis_apart: i64) {
     let tables = format!("{THINGS}[series.s]\nlayout = '{layout}'\n{bucket}\nindex = 'owner'\nshards = 2");
     let (deployment, random) = (splitting(1, &tables), &mut fastrand::Rng::with_seed(1));
@@ -165,6 +178,61 @@ fn an_older_change_that_comes_after_a_split_undoes_nothing_and_the_first_release
 }
 
 #[test]
+fn deletions_fill_no_partition_and_outrank_what_an_old_owner_writes_later() {
+    let feed = "time_unit = 'ms'\n[series.s]\nitem = 'after'\nprevious = 'before'\ntime = 'ts'\nid = 'id'";
+    let (deployment, random) = (splitting(1, feed), &mut fastrand::Rng::with_seed(1));
+    let things = Vec::from_iter((0..4000).map(|id| thing(START + id as i64, id, random)));
+    let (gone, kept) = things.split_at(3990);
+    deployment.send_all(things.iter().map(|thing| json!({ "before": null, "after": thing })));
+    deployment.catch_up();
+    deployment.send_all(gone.iter().map(|thing| json!({ "before": thing, "after": null })));
+    deployment.catch_up();
+    assert!(by_cql(&deployment, "", "0") == kept);
+    assert!(partition_sizes(&deployment, "series_s", "textAsBlob(item)").iter().all(|bytes| *bytes < LIMIT));
+
+    let late = &gone[3000];
+    deployment.execute(&format!(
+        "UPDATE KEYSPACE.series_s USING TIMESTAMP 1 SET item = '{}' \
+         WHERE idx = '' AND bucket = {START} AND shard = 0 AND time = {} AND id = '{}'",
+        json!(late),
+        late.ts,
+        late.id,
+    ));
+    assert!(by_cql(&deployment, "", "0").contains(late), "the first part has no tombstone for a row that it never had");
+    let series = open(&deployment);
+    assert!(read(&series, Range::all()) == kept && read(&series, Range::all().limit(1)) == kept[..1]);
+    assert!(in_pages(&series, Range::all().reversed()).iter().rev().eq(kept));
+}
+
+#[test]
+fn a_retracted_session_is_not_the_latest_although_an_old_owner_writes_it_again() {
+    let window = "time = 'ts'\n[window.w]\nsession = '3m'\nkey = 'user'\nallowed_lateness = '1h'\nvalues.n = 'count'";
+    let mut deployment = splitting(1, window);
+    deployment.partition_size = Some(LIMIT / 4);
+    let users = crowded_users();
+    let view = |minute: i64| move |user| json!({ "ts": START + minute * 60_000, "user": user });
+    deployment.send_all([0, 4].into_iter().flat_map(|minute| users.iter().map(view(minute))));
+    deployment.send_all([view(30)(&users[0])]);
+    deployment.catch_up();
+    deployment.send_all(users.iter().map(view(2)));
+    deployment.catch_up();
+
+    let (bucket, second) = (START - START % (12 * 3_600_000), START + 240_000);
+    for user in users.iter().step_by(10) {
+        deployment.execute(&format!(
+            "UPDATE KEYSPACE.by_key_window_w USING TIMESTAMP 1 SET item = '{{}}' \
+             WHERE idx = '' AND bucket = {bucket} AND shard = 0 AND time = {second} AND id = '{}'",
+            json!(user),
+        ));
+    }
+    let results = block_on(Results::open(&deployment.config(), "w")).unwrap();
+    let range = || Range::all().from(Time::from_millis(START - 86_400_000)).to(Time::from_millis(START + 600_000));
+    let merged = Vec::from_iter(users.iter().map(|user| json!([user, 3])));
+    assert_eq!(counts(results.latest(None, range())), merged);
+    assert_eq!(counts(results.read(Some(&users[150]), range())), merged[150..=150]);
+}
+
+#[test]
 fn an_item_that_expires_takes_its_older_versions_with_it() {
     let deployment = splitting(1, &format!("{THINGS}[series.s]\nttl.field = 'ttl'"));
     let (series, item) = (open(&deployment), |id: i64, ttl: i64| json!({ "ts": START + id, "id": id, "ttl": ttl }));
@@ -184,10 +252,7 @@ fn results_that_share_a_start_split_in_both_tables_and_keep_their_corrections() 
     let window = "time = 'ts'\n[window.w]\ntumbling = '1m'\nkey = 'user'\nallowed_lateness = '1h'\nvalues.n = 'count'";
     let mut deployment = splitting(1, window);
     deployment.partition_size = Some(LIMIT / 4);
-    // These keys share a shard in both tables.
-    let is_crowded = |key: &String| xxhash_rust::xxh3::xxh3_64(json!(key).to_string().as_bytes()).is_multiple_of(256);
-    let mut users: Vec<_> = (0..).map(|user| format!("u{user}")).filter(is_crowded).take(300).collect();
-    users.sort();
+    let users = crowded_users();
     let view = |minute: i64| move |user| json!({ "ts": START + minute * 60_000, "user": user });
     deployment.send_all(users.iter().map(view(0)).chain(users.iter().map(view(1))).chain([view(30)(&users[0])]));
     deployment.catch_up();
@@ -196,10 +261,6 @@ fn results_that_share_a_start_split_in_both_tables_and_keep_their_corrections() 
 
     let results = block_on(Results::open(&deployment.config(), "w")).unwrap();
     let range = || Range::all().from(Time::from_millis(START - 3_600_000)).to(Time::from_millis(START + 120_000));
-    let counts = |items| {
-        let records = all(items).into_iter().map(|item| item.parse::<Value>().unwrap());
-        Vec::from_iter(records.map(|record| json!([record["key"], record["values"]["n"]])))
-    };
     let first = Vec::from_iter(users.iter().map(|user| json!([user, 1])));
     let second = Vec::from_iter(users.iter().enumerate().map(|(at, user)| json!([user, 2 - at % 2])));
     assert_eq!(counts(results.read(None, range())), [&first[..], &second].concat());

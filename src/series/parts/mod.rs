@@ -2,7 +2,7 @@
 //!
 //! `sampling` tells how full a partition is, and `catalog` which parts a bucket has and which come next. `router`
 //! decides where each write goes, through a `PartStore`, which `store` is for Cassandra. A row can be in several parts,
-//! of which a reader keeps the latest write.
+//! of which a reader keeps the latest write, and `superseded` finds those that must go.
 
 mod catalog;
 mod router;
@@ -10,17 +10,24 @@ mod sampling;
 #[cfg(test)]
 mod simulation;
 mod store;
+mod superseded;
 
 use std::ops::Range;
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 
 pub use catalog::Catalog;
-pub use router::Router;
+pub use router::{Placement, Router};
+pub use superseded::superseded;
 
 use crate::Result;
 use crate::format::parts::{BucketSpan, List};
 use crate::time::Time;
+
+/// Cassandra keeps a tombstone for this long by default.
+pub const GRACE_SECONDS: i64 = 10 * 86_400;
+const BUCKETS_AT_ONCE: usize = 16;
 
 /// One Cassandra row that is to be written or deleted.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +40,7 @@ pub struct RowWrite<'a> {
     pub hash: u64,
     pub bytes: usize,
     pub written_micros: i64,
-    pub is_tombstone: bool,
+    pub is_deletion: bool,
 }
 
 /// When entries of the index expire, in seconds since the epoch.
@@ -75,8 +82,14 @@ pub trait PartStore: Sync {
     /// Returns at least those of the sorted `keys` that the list has, in rising order.
     async fn find(&self, list: List, index: &str, keys: &[i64]) -> Result<Vec<i64>>;
 
-    /// Returns the write timestamp that each of these rows has in one partition. They are sorted, and of one shard.
-    async fn write_times(&self, index: &str, place: Time, rows: &[RowWrite<'_>]) -> Result<Vec<Option<i64>>>;
+    /// Returns the write timestamp that each of these rows has in one partition.
+    async fn write_times(
+        &self,
+        index: &str,
+        place: Time,
+        shard: u16,
+        rows: &[RowWrite<'_>],
+    ) -> Result<Vec<Option<i64>>>;
 
     /// Whether any bucket of the table may be split.
     async fn is_split(&self) -> Result<bool>;
@@ -87,4 +100,8 @@ pub trait PartStore: Sync {
     async fn last_deletion(&self) -> Result<Option<i64>>;
 
     async fn note_deletion(&self, written_micros: i64) -> Result<()>;
+}
+
+async fn some_at_once<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    futures::stream::iter(requests).buffer_unordered(BUCKETS_AT_ONCE).try_collect().await
 }

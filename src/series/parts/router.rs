@@ -1,9 +1,10 @@
 //! Decides which part of its bucket each write goes to.
 //!
-//! A reader cannot see tombstones, so a deleted row must have one in every part that it is in or may yet come to, as
-//! when an old owner wakes. Two orders of steps make sure of that:
+//! A reader cannot see tombstones, so a deleted row needs one in every part that it may yet come to, as when an old owner
+//! wakes. That would fill the parts that are full already. So a deletion from a split bucket is a marker: a row that is
+//! placed like any other, and that readers do see. One from an unsplit bucket is only a tombstone, by two orders of steps:
 //!
-//! - A deletion is recorded, and only then are the extents read to see which parts get a tombstone. Part 0 always does.
+//! - The deletion is recorded, and only then are the extents read. If there are any, it becomes a marker after all.
 //! - An extent is listed, and only then are the deletions read. A row that may have a later one goes to part 0.
 //!
 //! So either the deletion sees the extent, or the put sees the deletion.
@@ -15,29 +16,39 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use futures::{StreamExt, TryStreamExt};
 
 use super::sampling::{Sampler, is_full};
-use super::{BucketWrites, Catalog, Entries, PartStore, RowWrite};
+use super::{BucketWrites, Catalog, Entries, GRACE_SECONDS, PartStore, RowWrite, some_at_once};
 use crate::Result;
 use crate::format::parts::{Extent, Generation, List, Part, Sample};
 use crate::series::sizes::SizeEntry;
 use crate::time::Time;
 
-/// Cassandra keeps a tombstone for this long by default.
-const GRACE_SECONDS: i64 = 10 * 86_400;
 /// A writer learns of a split from its first sample, which a program that writes a few rows and ends may never have.
 /// So each writer reads the catalogs of this many buckets when it first meets them.
 const FIRST_LOOKS: usize = 256;
 const MAX_KNOWN_BUCKETS: usize = 100_000;
-const BUCKETS_AT_ONCE: usize = 16;
 
 /// Sends one of a bucket's writes to one part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Placement {
     pub part: Part,
+    pub is_marker: bool,
     /// Its number among the bucket's writes.
     pub write: usize,
+}
+
+/// Sorted placements for each bucket, by its number. The writes of a bucket that it leaves out go to part 0.
+pub type Routed = BTreeMap<usize, Vec<Placement>>;
+
+impl Placement {
+    pub fn of_row(part: Part, write: usize) -> Placement {
+        Placement { part, is_marker: false, write }
+    }
+
+    pub fn unsplit(rows: &BucketWrites<'_>) -> impl Iterator<Item = Placement> + use<> {
+        (0..rows.writes.len()).map(|write| Placement::of_row(0, write))
+    }
 }
 
 /// Where this writer puts the rows of a split bucket.
@@ -52,6 +63,7 @@ struct Position {
 struct Listed {
     extent: Extent,
     expiry: i64,
+    has_markers: bool,
     /// Every deletion with a higher write timestamp has seen the extent.
     last_deletion: Option<i64>,
 }
@@ -70,55 +82,83 @@ impl Router {
         Router { sampler: Sampler::new(partition_bytes), positions, looks, is_split }
     }
 
-    /// Returns sorted placements for each bucket, by its number. The writes of a bucket that it leaves out go to part 0.
     pub async fn route(
         &self,
         store: &impl PartStore,
         buckets: &[BucketWrites<'_>],
         now_seconds: i64,
-    ) -> Result<BTreeMap<usize, Vec<Placement>>> {
-        let deletes_in_parts = record_deletions(store, buckets, now_seconds).await? && self.is_split(store).await?;
+    ) -> Result<Routed> {
         let mut routings = Vec::new();
         for (number, rows) in buckets.iter().enumerate() {
-            let known = self.positions.lock().expect("no holder panics").get(&key(rows)).copied();
-            let looks = (deletes_in_parts && rows.writes.iter().any(|write| write.is_tombstone))
-                || (known.is_none() && rows.is_new && self.looks.fetch_add(1, Relaxed) < FIRST_LOOKS);
+            let known = self.position(rows);
+            let looks = known.is_none() && rows.is_new && self.looks.fetch_add(1, Relaxed) < FIRST_LOOKS;
             if looks || known.is_some() || rows.writes.iter().any(|write| self.sampler.sample(write).is_some()) {
-                routings.push(async move { Ok((number, self.route_bucket(store, rows, known, looks).await?)) });
+                routings.push(async move {
+                    let least = if looks { newest_generation(store, rows).await? } else { Generation::UNSPLIT };
+                    Ok((number, self.route_bucket(store, rows, least).await?))
+                });
             }
         }
-        let mut routed: BTreeMap<_, _> = some_at_once(routings).await?.into_iter().collect();
+        let mut routed: Routed = some_at_once(routings).await?.into_iter().collect();
+        let tombstones = record_deletions(store, buckets, &routed, now_seconds).await?;
+        if !tombstones.is_empty() && self.is_split(store).await? {
+            let mut checks = Vec::new();
+            for (number, writes) in tombstones {
+                checks.push(async move { Ok((number, self.markers_if_split(store, &buckets[number], writes).await?)) });
+            }
+            for (number, markers) in some_at_once(checks).await?.into_iter().filter(|(_, markers)| !markers.is_empty())
+            {
+                let rows = &buckets[number];
+                let placements = routed.entry(number).or_insert_with(|| Placement::unsplit(rows).collect());
+                placements.retain(|to| to.is_marker || !rows.writes[to.write].is_deletion);
+                placements.extend(markers);
+                placements.sort_unstable();
+            }
+        }
         routed.retain(|_, placements| placements.iter().any(|placement| placement.part > 0));
         Ok(routed)
     }
 
-    async fn is_split(&self, store: &impl PartStore) -> Result<bool> {
+    pub async fn is_split(&self, store: &impl PartStore) -> Result<bool> {
         if !self.is_split.load(Relaxed) && store.is_split().await? {
             self.is_split.store(true, Relaxed);
         }
         Ok(self.is_split.load(Relaxed))
     }
 
+    fn position(&self, rows: &BucketWrites<'_>) -> Option<Position> {
+        self.positions.lock().expect("no holder panics").get(&key(rows)).copied()
+    }
+
+    /// Places these deletions again, unless the bucket is still unsplit.
+    async fn markers_if_split(
+        &self,
+        store: &impl PartStore,
+        rows: &BucketWrites<'_>,
+        numbers: Vec<usize>,
+    ) -> Result<Vec<Placement>> {
+        let newest = newest_generation(store, rows).await?;
+        if newest == Generation::UNSPLIT {
+            return Ok(Vec::new());
+        }
+        let writes = Vec::from_iter(numbers.iter().map(|number| rows.writes[*number]));
+        let markers = self.route_bucket(store, &BucketWrites { writes: &writes, ..*rows }, newest).await?;
+        Ok(markers.into_iter().map(|marker| Placement { write: numbers[marker.write], ..marker }).collect())
+    }
+
     async fn route_bucket(
         &self,
         store: &impl PartStore,
         rows: &BucketWrites<'_>,
-        known: Option<Position>,
-        looks: bool,
+        least: Generation,
     ) -> Result<Vec<Placement>> {
-        let mut position = known.unwrap_or(Position { generation: Generation::UNSPLIT, listed: None });
-        let catalog = if looks { Some(Catalog::read(store, rows.index, rows.bucket).await?) } else { None };
-        position.generation = position.generation.max(catalog.as_ref().map_or(Generation::UNSPLIT, Catalog::newest));
-        let mut placements = Vec::with_capacity(rows.writes.len());
-        for (number, write) in rows.writes.iter().enumerate().filter(|(_, write)| write.is_tombstone) {
-            let homes = catalog.as_ref().map_or(vec![0], |catalog| catalog.homes(write.time, write.hash));
-            placements.extend(homes.into_iter().map(|part| Placement { part, write: number }));
-        }
-        let mut start = 0;
+        let mut position = self.position(rows).unwrap_or(Position { generation: least, listed: None });
+        position.generation = position.generation.max(least);
+        let (mut placements, mut start) = (Vec::with_capacity(rows.writes.len()), 0);
         while start < rows.writes.len() {
             let stretch = self.make_room(store, rows, start, &mut position.generation).await?;
             start = stretch.end;
-            placements.extend(place_puts(store, rows, stretch, &mut position).await?);
+            placements.extend(place(store, rows, stretch, &mut position).await?);
         }
         if position.generation != Generation::UNSPLIT {
             let mut positions = self.positions.lock().expect("no holder panics");
@@ -162,80 +202,78 @@ impl Router {
             *generation = next;
         }
     }
-
-    /// Finds the older versions of rows that have just been written as `routed` says. Where a row can expire before an older
-    /// version does, that one must go. Returns each with its bucket's number and its write timestamp.
-    pub async fn superseded(
-        &self,
-        store: &impl PartStore,
-        buckets: &[BucketWrites<'_>],
-        routed: &BTreeMap<usize, Vec<Placement>>,
-    ) -> Result<Vec<(usize, Placement, i64)>> {
-        if !self.is_split(store).await? {
-            return Ok(Vec::new());
-        }
-        let mut searches = Vec::new();
-        for (number, rows) in buckets.iter().enumerate() {
-            let unsplit = || (0..rows.writes.len()).map(|write| Placement { part: 0, write }).collect();
-            searches.push(async move {
-                let found = older_versions(store, rows, routed.get(&number).cloned().unwrap_or_else(unsplit)).await?;
-                Ok(Vec::from_iter(found.into_iter().map(|(placement, micros)| (number, placement, micros))))
-            });
-        }
-        Ok(some_at_once(searches).await?.concat())
-    }
 }
 
 fn key(rows: &BucketWrites<'_>) -> (CompactString, Time) {
     (rows.index.into(), rows.bucket.start)
 }
 
-async fn some_at_once<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    futures::stream::iter(requests).buffer_unordered(BUCKETS_AT_ONCE).try_collect().await
+async fn newest_generation(store: &impl PartStore, rows: &BucketWrites<'_>) -> Result<Generation> {
+    Ok(Catalog::read(store, rows.index, rows.bucket).await?.newest())
 }
 
-/// Returns whether there are any. It cannot wait until a bucket is split, because the put that comes too late may come
-/// after that.
-async fn record_deletions(store: &impl PartStore, buckets: &[BucketWrites<'_>], now_seconds: i64) -> Result<bool> {
-    let (mut entries, mut last) = (Vec::<Entries<'_>>::new(), None);
-    for &BucketWrites { index, bucket, writes, .. } in buckets {
-        for write in writes.iter().filter(|write| write.is_tombstone) {
-            let list = List::Deletions { bucket: bucket.start, shard: write.shard };
-            let key = bucket.deletion_key(write.time, write.hash);
-            match entries.last_mut().filter(|open| (open.list, open.index) == (list, index)) {
-                Some(open) => open.keys.push(key),
-                None => entries.push(Entries { list, index, keys: vec![key], expiry: now_seconds + GRACE_SECONDS }),
-            }
-            last = last.max(Some(write.written_micros));
+/// Returns the deletions that are no markers, by bucket. Their record cannot wait until the bucket is split, because the
+/// put that comes too late may come after that.
+async fn record_deletions(
+    store: &impl PartStore,
+    buckets: &[BucketWrites<'_>],
+    routed: &Routed,
+    now_seconds: i64,
+) -> Result<Vec<(usize, Vec<usize>)>> {
+    let (mut entries, mut tombstones, mut last) = (Vec::new(), Vec::new(), None);
+    for (number, &BucketWrites { index, bucket, writes, .. }) in buckets.iter().enumerate() {
+        let mut own = Vec::from_iter((0..writes.len()).filter(|write| writes[*write].is_deletion));
+        last = last.max(own.iter().map(|write| writes[*write].written_micros).max());
+        if let Some(placements) = routed.get(&number) {
+            own.retain(|write| placements.binary_search(&Placement::of_row(0, *write)).is_ok());
         }
+        for shard in own.chunk_by(|a, b| writes[*a].shard == writes[*b].shard) {
+            let list = List::Deletions { bucket: bucket.start, shard: writes[shard[0]].shard };
+            let keys = shard.iter().map(|at| bucket.deletion_key(writes[*at].time, writes[*at].hash)).collect();
+            entries.push(Entries { list, index, keys, expiry: now_seconds + GRACE_SECONDS });
+        }
+        tombstones.extend((!own.is_empty()).then_some((number, own)));
     }
-    let Some(last) = last else { return Ok(false) };
-    futures::try_join!(store.add(entries), store.note_deletion(last))?;
-    Ok(true)
+    if let Some(last) = last {
+        futures::try_join!(store.add(entries), store.note_deletion(last))?;
+    }
+    Ok(tombstones)
 }
 
-async fn place_puts(
+async fn place(
     store: &impl PartStore,
     rows: &BucketWrites<'_>,
     stretch: Range<usize>,
     position: &mut Position,
 ) -> Result<Vec<Placement>> {
     let (BucketWrites { index, bucket, writes, .. }, generation) = (*rows, position.generation);
-    let mut placements: Vec<_> = (stretch.filter(|write| !writes[*write].is_tombstone))
-        .map(|write| Placement { part: generation.part_for(writes[write].hash), write })
-        .collect();
-    let times = placements.iter().map(|placement| (writes[placement.write].time, writes[placement.write].last_time));
-    let times = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-    let Some((first, last)) = times.filter(|_| generation != Generation::UNSPLIT) else { return Ok(placements) };
+    if generation == Generation::UNSPLIT {
+        return Ok(stretch.map(|write| Placement::of_row(0, write)).collect());
+    }
+    let times = writes[stretch.clone()].iter().map(|write| (write.time, write.last_time));
+    let (first, last) = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).expect("no stretch is empty");
+    let mut placements = Vec::from_iter(stretch.map(|write| Placement {
+        part: generation.part_for(writes[write].hash),
+        is_marker: writes[write].is_deletion,
+        write,
+    }));
+    let has_markers = placements.iter().any(|placement| placement.is_marker);
 
     let needed = Extent { generation, from: bucket.tick(first), until: bucket.tick(last) };
     let listed = match position.listed {
-        Some(listed) if listed.extent.covers(needed) && listed.expiry >= rows.lifetime.needed => listed,
-        earlier => *position.listed.insert(list(store, rows, needed, earlier).await?),
+        Some(listed)
+            if listed.extent.covers(needed)
+                && listed.expiry >= rows.lifetime.needed
+                && listed.has_markers >= has_markers =>
+        {
+            listed
+        }
+        earlier => *position.listed.insert(list(store, rows, needed, has_markers, earlier).await?),
     };
     for shard in placements.chunk_by_mut(|a, b| writes[a.write].shard == writes[b.write].shard) {
         let key_if_old = |write: &RowWrite<'_>| {
-            (Some(write.written_micros) <= listed.last_deletion).then(|| bucket.deletion_key(write.time, write.hash))
+            (!write.is_deletion && Some(write.written_micros) <= listed.last_deletion)
+                .then(|| bucket.deletion_key(write.time, write.hash))
         };
         let mut keys: Vec<_> = shard.iter().filter_map(|placement| key_if_old(&writes[placement.write])).collect();
         if keys.is_empty() {
@@ -258,6 +296,7 @@ async fn list(
     store: &impl PartStore,
     rows: &BucketWrites<'_>,
     needed: Extent,
+    has_markers: bool,
     earlier: Option<Listed>,
 ) -> Result<Listed> {
     let (BucketWrites { index, bucket, .. }, expiry) = (*rows, rows.lifetime.given);
@@ -266,45 +305,13 @@ async fn list(
     }
     let extent = needed.with_room(earlier.map(|earlier| earlier.extent), bucket);
     let places = extent.generation.parts().map(|part| bucket.place_of(part).millis()).collect();
+    let flags =
+        [SizeEntry::of_split(bucket.start)].into_iter().chain(has_markers.then(|| SizeEntry::of_markers(bucket.start)));
     let lists = [
         (List::Extents { bucket: bucket.start }, vec![extent.key()]),
-        (List::Sizes, vec![SizeEntry::of_split(bucket.start).key().millis()]),
+        (List::Sizes, flags.map(|flag| flag.key().millis()).collect()),
         (List::Buckets, places),
     ];
     store.add(lists.map(|(list, keys)| Entries { list, index, keys, expiry }).into()).await?;
-    Ok(Listed { extent, expiry, last_deletion: store.last_deletion().await? })
-}
-
-/// Each of two writers looks after it has written, so at least one of them sees both versions.
-async fn older_versions(
-    store: &impl PartStore,
-    rows: &BucketWrites<'_>,
-    placements: Vec<Placement>,
-) -> Result<Vec<(Placement, i64)>> {
-    let catalog = Catalog::read(store, rows.index, rows.bucket).await?;
-    let mut to_look_in = BTreeMap::<(Part, u16), Vec<Placement>>::new();
-    for own in placements.into_iter().filter(|own| !rows.writes[own.write].is_tombstone) {
-        let write = &rows.writes[own.write];
-        for part in catalog.homes(write.time, write.hash).into_iter().filter(|part| *part != own.part) {
-            to_look_in.entry((part, write.shard)).or_default().push(own);
-        }
-    }
-    let mut searches = Vec::new();
-    for ((part, _), mut owns) in to_look_in {
-        owns.sort_unstable_by_key(|own| own.write);
-        searches.push(async move {
-            let writes: Vec<_> = owns.iter().map(|own| rows.writes[own.write]).collect();
-            let found = store.write_times(rows.index, rows.bucket.place_of(part), &writes).await?;
-            let older = |(own, other): (Placement, Option<i64>)| {
-                let (other, written) = (other?, rows.writes[own.write].written_micros);
-                (other != written).then_some(if other < written {
-                    (Placement { part, ..own }, other)
-                } else {
-                    (own, written)
-                })
-            };
-            Ok(Vec::from_iter(owns.into_iter().zip(found).filter_map(older)))
-        });
-    }
-    Ok(some_at_once(searches).await?.concat())
+    Ok(Listed { extent, expiry, has_markers, last_deletion: store.last_deletion().await? })
 }

@@ -11,7 +11,7 @@ use crate::format::parts::{Generation, Sample};
 /// A partition of the greatest size that is allowed would have samples of this weight, on average.
 const WEIGHT_OF_LIMIT: u64 = 128;
 /// The odds that a partition reaches its limit with no more than this are below one in a trillion. The rest of the margin
-/// is for tombstones, and for each writer's rows between its last sample and the one that tells it to move on.
+/// is for each writer's rows between its last sample and the one that tells it to move on.
 const FULL_WEIGHT: u32 = 56;
 /// Rows are placed in stretches that add about this weight to a partition, so that one large write fills many parts in turn.
 const STRETCH_WEIGHT: u32 = 8;
@@ -32,7 +32,7 @@ impl Sampler {
         let reach = write.bytes as u64 + ((u64::from(write.hash as u32) * self.step) >> 32);
         // With this cap, any stretch fits an empty partition.
         let weight = || (reach / self.step).min(STRETCH_WEIGHT.into()) as u32;
-        (reach >= self.step && !write.is_tombstone).then(|| Sample::new(write.shard, write.hash, weight()))
+        (reach >= self.step).then(|| Sample::new(write.shard, write.hash, weight()))
     }
 
     /// Returns how many of the writes make a stretch that adds little to any one partition of this generation.
@@ -80,7 +80,7 @@ mod tests {
                         hash,
                         bytes,
                         written_micros: 0,
-                        is_tombstone: false,
+                        is_deletion: false,
                     };
                     let sample = Sampler::new(LIMIT as u64).sample(&write);
                     sample.is_some_and(|sample| keys.insert(sample.key())) && is_full(&Vec::from_iter(keys.clone()))

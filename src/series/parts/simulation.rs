@@ -9,10 +9,10 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
-use super::router::Placement;
-use super::{BucketWrites, Catalog, Entries, Lifetime, PartStore, Router, RowWrite};
+use super::{BucketWrites, Catalog, Entries, Lifetime, PartStore, Placement, Router, RowWrite, superseded};
 use crate::Result;
-use crate::format::parts::{BucketSpan, List, row_hash};
+use crate::format::parts::{BucketSpan, List, marker_shard, row_hash};
+use crate::series::sizes::SizeEntry;
 use crate::time::{Span, Time};
 
 const LIMIT: usize = 32 << 10;
@@ -27,7 +27,8 @@ type Batch = BTreeMap<Key, Cell>;
 #[derive(Default)]
 struct Stored {
     lists: BTreeMap<List, BTreeSet<i64>>,
-    partitions: BTreeMap<Time, Batch>,
+    /// They are by their place and shard.
+    partitions: BTreeMap<(Time, u16), Batch>,
     is_split: bool,
     last_deletion: Option<i64>,
 }
@@ -35,8 +36,9 @@ struct Stored {
 #[derive(Default)]
 struct Cluster {
     stored: Mutex<Stored>,
-    /// This takes a safeguard away, to show that the simulation would notice.
+    /// Each of these takes a safeguard away, to show that the simulation would notice.
     hides_deletions: bool,
+    hides_markers: bool,
 }
 
 fn merge(into: &mut Batch, key: Key, cell: Cell) {
@@ -56,14 +58,15 @@ impl Cluster {
     }
 
     async fn apply(&self, writes: &[RowWrite<'_>], cells: Vec<(Placement, Cell)>) {
-        for request in cells.chunk_by(|a, b| a.0.part == b.0.part) {
+        for request in cells.chunk_by(|a, b| (a.0.part, a.0.is_marker) == (b.0.part, b.0.is_marker)) {
+            let shard = if request[0].0.is_marker { marker_shard(0) } else { 0 };
             let (mut stored, place) = (self.turn().await, BUCKET.place_of(request[0].0.part));
             let is_listed = stored.lists.get(&List::Buckets).is_some_and(|places| places.contains(&place.millis()));
             let is_put = request.iter().any(|(_, (_, is_tombstone))| !is_tombstone);
             assert!(place == BUCKET.start || !is_put || (is_listed && stored.is_split));
             for (Placement { write, .. }, cell) in request {
                 merge(
-                    stored.partitions.entry(place).or_default(),
+                    stored.partitions.entry((place, shard)).or_default(),
                     (writes[*write].time, writes[*write].id.into()),
                     *cell,
                 );
@@ -72,7 +75,7 @@ impl Cluster {
     }
 
     async fn write(&self, router: &Router, batch: &Batch, has_item_ttls: bool) {
-        let writes = Vec::from_iter(batch.iter().map(|((time, id), &(written_micros, is_tombstone))| RowWrite {
+        let writes = Vec::from_iter(batch.iter().map(|((time, id), &(written_micros, is_deletion))| RowWrite {
             shard: 0,
             time: *time,
             last_time: *time,
@@ -80,26 +83,26 @@ impl Cluster {
             hash: row_hash(*time, id),
             bytes: ROW_BYTES,
             written_micros,
-            is_tombstone,
+            is_deletion,
         }));
         let buckets =
             [BucketWrites { index: "", bucket: BUCKET, writes: &writes, lifetime: Lifetime::default(), is_new: false }];
         let routed = router.route(self, &buckets, 0).await.unwrap();
-        let unsplit = || (0..writes.len()).map(|write| Placement { part: 0, write }).collect();
-        let cell = |to: Placement| (to, (writes[to.write].written_micros, writes[to.write].is_tombstone));
-        self.apply(&writes, routed.get(&0).cloned().unwrap_or_else(unsplit).into_iter().map(cell).collect()).await;
-        if has_item_ttls {
-            let older = router.superseded(self, &buckets, &routed).await.unwrap();
-            self.apply(&writes, older.into_iter().map(|(_, at, micros)| (at, (micros, true))).collect()).await;
-        }
+        let placements = routed.get(&0).cloned().unwrap_or_else(|| Placement::unsplit(&buckets[0]).collect());
+        let cell =
+            |to: Placement| (to, (writes[to.write].written_micros, writes[to.write].is_deletion && !to.is_marker));
+        self.apply(&writes, placements.into_iter().map(cell).collect()).await;
+        let older = superseded(self, &buckets, &routed, has_item_ttls).await.unwrap();
+        self.apply(&writes, older.into_iter().map(|old| (old.at, (old.written_micros, true))).collect()).await;
     }
 
-    /// Returns the write timestamps of each row that a reader finds, which sees no tombstone and trusts the catalog.
-    fn read(&self) -> BTreeMap<Key, BTreeSet<i64>> {
+    /// Returns the write timestamps of each row in one shard, for a reader that sees no tombstone and trusts the catalog.
+    fn rows(&self, shard: u16) -> BTreeMap<Key, BTreeSet<i64>> {
         let catalog = futures::executor::block_on(Catalog::read(self, "", BUCKET)).unwrap();
         let (stored, mut found) = (self.stored.lock().unwrap(), BTreeMap::<_, BTreeSet<_>>::new());
         for (part, times) in catalog.parts().chain([(0, Time::MIN..=Time::MAX)]) {
-            for (key, (micros, is_tombstone)) in stored.partitions.get(&BUCKET.place_of(part)).into_iter().flatten() {
+            let rows = stored.partitions.get(&(BUCKET.place_of(part), shard));
+            for (key, (micros, is_tombstone)) in rows.into_iter().flatten() {
                 if !is_tombstone && times.contains(&key.0) {
                     found.entry(key.clone()).or_default().insert(*micros);
                 }
@@ -108,10 +111,21 @@ impl Cluster {
         found
     }
 
-    /// Returns the bytes of each partition's live rows.
+    /// The same, without the rows that a marker deletes.
+    fn read(&self) -> BTreeMap<Key, BTreeSet<i64>> {
+        let (mut rows, markers) = (self.rows(0), self.rows(marker_shard(0)));
+        let flag = SizeEntry::of_markers(BUCKET.start).key().millis();
+        if self.stored.lock().unwrap().lists[&List::Sizes].contains(&flag) && !self.hides_markers {
+            rows.retain(|key, versions| versions.last() > markers.get(key).and_then(BTreeSet::last));
+        }
+        rows
+    }
+
+    /// Returns the bytes of each partition, where a tombstone takes as much as a row, and of the list of deletions.
     fn sizes(&self) -> Vec<usize> {
-        let live = |rows: &Batch| rows.values().filter(|(_, is_tombstone)| !is_tombstone).count() * ROW_BYTES;
-        self.stored.lock().unwrap().partitions.values().map(live).collect()
+        let stored = self.stored.lock().unwrap();
+        let deletions = stored.lists.get(&List::Deletions { bucket: BUCKET.start, shard: 0 }).map(BTreeSet::len);
+        stored.partitions.values().map(Batch::len).chain(deletions).map(|rows| rows * ROW_BYTES).collect()
     }
 }
 
@@ -134,9 +148,10 @@ impl PartStore for Cluster {
         Ok(keys.iter().copied().filter(|key| listed.contains(key) && !self.hides_deletions).collect())
     }
 
-    async fn write_times(&self, _: &str, place: Time, rows: &[RowWrite<'_>]) -> Result<Vec<Option<i64>>> {
+    async fn write_times(&self, _: &str, place: Time, shard: u16, rows: &[RowWrite<'_>]) -> Result<Vec<Option<i64>>> {
         let stored = self.turn().await;
-        let cell = |row: &RowWrite<'_>| stored.partitions.get(&place)?.get(&(row.time, row.id.into())).copied();
+        let cell =
+            |row: &RowWrite<'_>| stored.partitions.get(&(place, shard))?.get(&(row.time, row.id.into())).copied();
         Ok(rows.iter().map(|row| cell(row).filter(|cell| !cell.1).map(|cell| cell.0)).collect())
     }
 
@@ -233,6 +248,27 @@ fn a_split_bucket_ends_as_a_plain_map_does_and_no_partition_outgrows_its_limit()
 #[test]
 fn deleted_rows_come_back_without_the_list_of_deletions() {
     assert!((0..48).any(|seed| !history(seed, &Cluster { hides_deletions: true, ..Cluster::default() })));
+}
+
+#[test]
+fn deleted_rows_come_back_without_markers() {
+    assert!((0..48).any(|seed| !history(seed, &Cluster { hides_markers: true, ..Cluster::default() })));
+}
+
+#[test]
+fn deleted_rows_leave_the_disk_and_fill_no_partition_even_if_their_puts_come_last() {
+    for order in [[false, true], [true, false]] {
+        let (cluster, router) = (Cluster::default(), Router::new(LIMIT as u64));
+        for (is_deletion, first) in order.into_iter().flat_map(|kind| [0, 1000, 2000].map(|first| (kind, first))) {
+            let row = |id: i32| ((BUCKET.start, id.to_string()), (is_deletion.into(), is_deletion));
+            futures::executor::block_on(cluster.write(&router, &(first..first + 1000).map(row).collect(), false));
+        }
+        assert!(
+            cluster.rows(0).is_empty() && cluster.sizes().iter().all(|bytes| *bytes < LIMIT),
+            "{:?}",
+            cluster.sizes()
+        );
+    }
 }
 
 /// Writes the same rows again and again, and returns how many partitions there are after each round.

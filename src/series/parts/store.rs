@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use scylla::deserialize::row::DeserializeRow;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::prepared::PreparedStatement;
-use scylla::value::CqlTimestamp;
+use scylla::value::{CqlTimestamp, CqlValue};
 
 use super::{Entries, PartStore, RowWrite};
 use crate::Result;
-use crate::format::parts::List;
+use crate::format::parts::{List, marker_shard};
 use crate::series::read::{IndexPager, stamp};
+use crate::series::sizes::unlisted_row_bytes;
 use crate::series::table::Table;
 use crate::time::Time;
 
@@ -88,18 +90,31 @@ impl PartStore for Table {
         Ok(found.into_iter().map(|(key,)| key.0).collect())
     }
 
-    async fn write_times(&self, index: &str, place: Time, rows: &[RowWrite<'_>]) -> Result<Vec<Option<i64>>> {
-        let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return Ok(Vec::new()) };
-        let (reads, place, shard) = (self.write_time_reads().await?, stamp(place), first.shard as i16);
-        let range = (index, place, shard, stamp(first.time), first.id, stamp(last.time), last.id);
+    async fn write_times(
+        &self,
+        index: &str,
+        place: Time,
+        shard: u16,
+        rows: &[RowWrite<'_>],
+    ) -> Result<Vec<Option<i64>>> {
+        let ends = rows.iter().minmax_by_key(|row| (self.name.is_by_id.then_some(row.id), row.time, row.id));
+        let Some((first, last)) = ends.into_option() else { return Ok(Vec::new()) };
+        let key = |row: &RowWrite<'_>| {
+            let (time, id) = (CqlValue::Timestamp(stamp(row.time)), CqlValue::Text(row.id.into()));
+            if self.name.is_by_id { (id, time) } else { (time, id) }
+        };
+        let are_markers = shard == marker_shard(first.shard);
+        let (reads, place, shard) = (self.write_time_reads().await?, stamp(place), shard as i16);
+        let (from, to) = (key(first), key(last));
+        let range = (index, place, shard, from.0, from.1, to.0, to.1);
         // Cassandra reads an item to give its write timestamp, so a page is only for rows that are known to be small.
-        let are_small = rows.iter().all(|row| row.bytes <= crate::series::sizes::unlisted_row_bytes(self.layout));
-        let wanted = if are_small { rows.len() } else { 0 };
+        let is_small = |row: &RowWrite<'_>| !row.is_deletion && row.bytes <= unlisted_row_bytes(self.layout);
+        let wanted = if are_markers || rows.iter().all(is_small) { rows.len() } else { 0 };
         let found: Vec<(CqlTimestamp, String, i64)> = match self.between(&reads.between, range, wanted).await {
             Some(found) => found,
             None => {
-                let keys: Vec<_> = rows.iter().map(|row| (stamp(row.time), row.id)).collect();
-                let requests = keys.chunks(KEYS_A_REQUEST).map(|keys| (index, place, shard, keys.to_vec())).collect();
+                let named = |rows: &[RowWrite<'_>]| (index, place, shard, Vec::from_iter(rows.iter().map(key)));
+                let requests = rows.chunks(KEYS_A_REQUEST).map(named).collect();
                 self.each_of(&reads.of_each, requests).await?
             }
         };

@@ -18,6 +18,8 @@ pub struct Bucket {
     /// No row is larger, as far as the index knows.
     pub row_bytes: usize,
     pub is_split: bool,
+    /// Whether its later parts have markers of deletions.
+    pub has_markers: bool,
 }
 
 /// A part of a split bucket, other than part 0.
@@ -73,11 +75,13 @@ impl Buckets {
                 break start;
             }
         };
-        let mut bucket = Bucket { start, row_bytes: unlisted_row_bytes(table.layout), is_split: false };
+        let mut bucket =
+            Bucket { start, row_bytes: unlisted_row_bytes(table.layout), is_split: false, has_markers: false };
         while let Some(size) = self.sizes.peek(table, index).await?.map(SizeEntry::from_key) {
             if size.bucket == start {
                 bucket.row_bytes = bucket.row_bytes.max(size.row_bytes());
                 bucket.is_split |= size == SizeEntry::of_split(start);
+                bucket.has_markers |= size == SizeEntry::of_markers(start);
             } else if (size.bucket > start) != query.is_reversed {
                 break;
             }

@@ -11,6 +11,7 @@ use scylla::value::CqlTimestamp;
 use super::buckets::{Bucket, Buckets};
 use super::request::{Partition, ReadRequest, stamp};
 use crate::Result;
+use crate::format::parts::marker_shard;
 use crate::series::item::Version;
 use crate::series::{Item, Range, Table};
 use crate::time::Time;
@@ -62,21 +63,40 @@ async fn newest_in_shard(
     fn rank(Version { item, written_micros }: &Version) -> (&String, Reverse<(Time, &i64, &String)>) {
         (&item.id, Reverse((item.time, written_micros, &item.json)))
     }
-    let mut versions = Vec::new();
+    let (mut versions, mut deleted_at) = (Vec::new(), BTreeMap::new());
+    for &place in places.iter().filter(|place| bucket.has_markers && **place != bucket.start) {
+        let note = |Version { item, written_micros }| {
+            let latest = deleted_at.entry((item.time, item.id)).or_insert(written_micros);
+            *latest = written_micros.max(*latest);
+            false
+        };
+        hop_through(query, before, Partition { bucket, place, shard: marker_shard(shard) }, note).await?;
+    }
     for &place in places {
-        versions.extend(hop_through(query, before, Partition { bucket, place, shard }).await?);
+        let take = |version: Version| {
+            let is_live = deleted_at.get(&(version.item.time, version.item.id.clone())) < Some(&version.written_micros);
+            versions.extend(is_live.then_some(version));
+            is_live
+        };
+        hop_through(query, before, Partition { bucket, place, shard }, take).await?;
         versions.sort_by(|a, b| rank(a).cmp(&rank(b)));
         versions.dedup_by(|a, b| a.item.id == b.item.id);
     }
     Ok(versions.into_iter().map(|version| version.item).collect())
 }
 
-async fn hop_through(query: &ReadRequest, before: &PreparedStatement, partition: Partition) -> Result<Vec<Version>> {
+/// Offers each id's rows to `take`, newest first, until it says that it has taken one.
+async fn hop_through(
+    query: &ReadRequest,
+    before: &PreparedStatement,
+    partition: Partition,
+    mut take: impl FnMut(Version) -> bool,
+) -> Result<()> {
     let bucket = partition.bucket;
     let (cassandra, times) = (&query.table.cassandra, query.range.start.time..query.range.end.time);
     let most_rows = (MAX_PAGE_BYTES / bucket.row_bytes).clamp(1, MAX_PAGE_ROWS);
     // An id is JSON, so it starts with an ASCII character that is less than this.
-    let (mut place, mut rows, mut items) = (("~".to_owned(), Time::MIN), 4.min(most_rows), Vec::<Version>::new());
+    let (mut place, mut rows, mut has_taken) = (("~".to_owned(), Time::MIN), 4.min(most_rows), false);
     loop {
         let _room = query.table.room_for_page(rows * bucket.row_bytes).await;
         let values = (stamp(partition.place), partition.shard as i16, &place.0, stamp(place.1), rows as i32);
@@ -86,15 +106,17 @@ async fn hop_through(query: &ReadRequest, before: &PreparedStatement, partition:
         let (is_last, longest_run) = (page.len() < rows, page.chunk_by(|a, b| a.1 == b.1).map(<[_]>::len).max());
         for (time, id, json, written_micros) in page {
             let time = Time::from_millis(time.0);
-            if times.contains(&time) && items.last().is_none_or(|last| last.item.id != id) {
-                items.push(Version { item: Item { time, id: id.clone(), json }, written_micros });
+            has_taken &= place.0 == id;
+            if times.contains(&time) && !has_taken {
+                has_taken = take(Version { item: Item { time, id: id.clone(), json }, written_micros });
             }
-            place = (id, if time >= times.end { times.end } else { Time::MIN });
+            place = (id, if has_taken || time < times.start { Time::MIN } else { time.min(times.end) });
         }
         if is_last {
-            return Ok(items);
+            return Ok(());
         }
-        let is_sparse = longest_run < Some(rows.min(ROWS_WORTH_A_HOP));
+        let cannot_hop = !has_taken && times.contains(&place.1) && place.1 > Time::MIN;
+        let is_sparse = cannot_hop || longest_run < Some(rows.min(ROWS_WORTH_A_HOP));
         rows = if is_sparse { 2 * rows } else { 4 }.min(most_rows);
     }
 }

@@ -14,6 +14,7 @@ use super::buckets::{Bucket, Buckets, LaterPart};
 use super::request::{Page, PagePosition, PageSize, Partition, ReadRequest};
 use crate::Result;
 use crate::event::MAX_EVENT_BYTES;
+use crate::format::parts::marker_shard;
 use crate::series::item::{Item, Version};
 use crate::series::range::Range;
 use crate::series::sizes::unlisted_row_bytes;
@@ -136,7 +137,7 @@ impl Scan {
             // The parts of one generation begin together, so they are fetched side by side.
             let together = self.unopened.iter().rev().take_while(|part| self.entry_time(part) == nearest).count();
             let (bucket, first) = (self.shards[0].bucket, self.shards.len());
-            let sharers = self.heads.len() + together * self.shard_numbers().len();
+            let sharers = self.heads.len() + together * (self.shard_numbers().len() << u8::from(bucket.has_markers));
             for part in self.unopened.split_off(self.unopened.len() - together) {
                 let shards = self.open(bucket, part.place, sharers);
                 self.shards.extend(shards);
@@ -164,7 +165,8 @@ impl Scan {
             items: Vec::new().into_iter(),
             next: Some(self.fetch(self.query.first_place(Partition { bucket, place, shard }, sharers), size)),
         };
-        self.shard_numbers().map(shard).collect()
+        let markers = self.shard_numbers().filter(|_| bucket.has_markers && place != bucket.start).map(marker_shard);
+        self.shard_numbers().chain(markers).map(shard).collect()
     }
 
     async fn enter_next_bucket(&mut self) -> Result<bool> {
@@ -205,7 +207,9 @@ impl Scan {
     fn page_size(&self, bucket: Bucket, sharers: usize) -> PageSize {
         let table = &self.query.table;
         let rows = self.page_rows.min(if bucket.is_split { (MAX_MERGED_ROWS / sharers).max(1) } else { usize::MAX });
-        let wanted = if table.layout.is_packed { BLOCKS_A_PAGE } else { self.left.min(rows as u64) as usize };
+        // Any number of markers may lie before the next item.
+        let most = if bucket.has_markers { u64::MAX } else { self.left };
+        let wanted = if table.layout.is_packed { BLOCKS_A_PAGE } else { most.min(rows as u64) as usize };
         // Where the index cannot vouch for the sizes, a read expects the worst until it has seen some rows.
         let unannounced = if table.lists_all_sizes { 0 } else { self.largest_row_seen.unwrap_or(MAX_EVENT_BYTES) };
         let row_bytes = bucket.row_bytes.max(unannounced);
@@ -243,8 +247,8 @@ impl Scan {
             }
             let bucket = self.shards[shard].bucket;
             let size = self.page_size(bucket, sharers);
-            // An item of a packed series may turn out to be deleted in another part.
-            let may_vanish = bucket.is_split && self.query.table.layout.is_packed;
+            // An item may turn out to be deleted in another part.
+            let may_vanish = bucket.has_markers || (bucket.is_split && self.query.table.layout.is_packed);
             let certain = if may_vanish { 0 } else { items.iter().filter(|version| !version.is_deletion()).count() };
             let wanted = more.filter(|_| (certain as u64) < self.left);
             self.shards[shard].next = wanted.map(|place| self.fetch(place, size));
@@ -262,7 +266,8 @@ impl Head {
     fn cmp_writes(&self, other: &Head) -> Ordering {
         let by_json = self.version.item.json.cmp(&other.version.item.json);
         let by_json = if self.is_packed { by_json.reverse() } else { by_json };
-        self.version.written_micros.cmp(&other.version.written_micros).then(by_json)
+        let rank = |version: &Version| (version.written_micros, version.is_deletion());
+        rank(&self.version).cmp(&rank(&other.version)).then(by_json)
     }
 }
 

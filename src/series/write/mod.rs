@@ -10,7 +10,7 @@ mod values;
 use bytesize::ByteSize;
 use scylla::value::CqlValue;
 
-use super::parts::{BucketWrites, Entries, Lifetime};
+use super::parts::{BucketWrites, Entries, Lifetime, superseded};
 use super::sizes::SizeEntry;
 use super::table::Table;
 use crate::Result;
@@ -29,7 +29,10 @@ const MAX_KNOWN_BUCKETS: usize = 200_000;
 #[derive(Clone, Copy, Default)]
 struct Additions {
     lifetime: Lifetime,
+    /// Entries about parts also outlive the markers.
+    parts_lifetime: Lifetime,
     lists_bucket: bool,
+    is_new: bool,
     size: Option<SizeEntry>,
 }
 
@@ -43,18 +46,20 @@ impl Table {
             index: &run.key.0,
             bucket: BucketSpan { start: run.key.1, length: self.layout.bucket },
             writes: &writes[stored.numbers(run)],
-            lifetime: added.lifetime,
-            is_new: added.lists_bucket,
+            lifetime: added.parts_lifetime,
+            is_new: added.is_new,
         }));
         let routed = self.router.route(self, &buckets, sender.now_seconds).await?;
 
         let (mut sizes, mut pieces) = (Vec::new(), Vec::new());
         for (number, (run, added)) in runs.iter().zip(&additions).enumerate() {
-            let (BucketWrites { index, bucket, lifetime, .. }, own) = (buckets[number], stored.numbers(run));
+            let (BucketWrites { index, bucket, .. }, own) = (buckets[number], stored.numbers(run));
             match routed.get(&number) {
                 Some(placements) => {
-                    let placed = placements.iter().map(|to| (own.start + to.write, bucket.place_of(to.part)));
-                    plan::gather(placed.map(|(row, place)| stored.values(row, &sender).at(place)), &mut pieces);
+                    plan::gather(
+                        placements.iter().map(|to| stored.placed(own.start, *to, bucket, &sender)),
+                        &mut pieces,
+                    );
                 }
                 None if self.layout.is_packed => plan::gather(own.map(|row| stored.values(row, &sender)), &mut pieces),
                 None => pieces.extend(batches[run.batches.clone()].iter().map(|batch| PartitionWrite {
@@ -62,7 +67,7 @@ impl Table {
                     bytes: batch.bytes,
                 })),
             }
-            let entry = |name, key| sender.entry(name, index, key, lifetime.given);
+            let entry = |name, key| sender.entry(name, index, key, added.lifetime.given);
             plan::gather(added.lists_bucket.then(|| entry(&self.name.rows, bucket.start.millis())), &mut pieces);
             sizes.extend(added.size.map(|size| entry(&self.name.sizes, size.key().millis())));
         }
@@ -70,12 +75,13 @@ impl Table {
         sender.send_listed(sizes).await?;
         sender.send_all(pieces).await?;
 
-        if self.layout.has_item_ttls {
+        if !self.layout.is_packed {
+            let overwrites = self.layout.has_item_ttls && self.router.is_split(self).await?;
             let mut tombstones = Vec::new();
-            for (run, at, written_micros) in self.router.superseded(self, &buckets, &routed).await? {
-                if let Values::Row(row) = stored.values(stored.numbers(&runs[run]).start + at.write, &sender) {
-                    let tombstone = Values::Row(Row { item: None, written_micros, ..row });
-                    tombstones.push(tombstone.at(buckets[run].bucket.place_of(at.part)));
+            for old in superseded(self, &buckets, &routed, overwrites).await? {
+                let (first, bucket) = (stored.numbers(&runs[old.bucket]).start, buckets[old.bucket].bucket);
+                if let Values::Row(row) = stored.placed(first, old.at, bucket, &sender) {
+                    tombstones.push(Values::Row(Row { item: None, written_micros: old.written_micros, ..row }));
                 }
             }
             sender.send_listed(tombstones).await?;
@@ -98,20 +104,23 @@ impl Table {
         /// A row's TTL starts when Cassandra applies it, which is a little after now.
         const SLACK_SECONDS: i64 = 60;
         let (known, now) = (self.known.lock().expect("no holder panics"), sender.now_seconds);
-        let additions = |run: &BucketRows| {
-            let Some(ttl) = run.longest_ttl.map(i64::from) else { return Additions::default() };
+        let lifetime = |ttl: Option<u32>| {
+            let Some(ttl) = ttl.map(i64::from) else { return Lifetime::default() };
             let life = 2 * (ttl + SLACK_SECONDS);
-            let (needed, given) = if ttl == 0 || life > sender.max_ttl.into() {
-                (NEVER, NEVER)
-            } else {
-                (now + ttl + SLACK_SECONDS, now + life)
-            };
-            let known = known.get(&run.key).copied().unwrap_or_default();
+            match ttl == 0 || life > sender.max_ttl.into() {
+                true => Lifetime { needed: NEVER, given: NEVER },
+                false => Lifetime { needed: now + ttl + SLACK_SECONDS, given: now + life },
+            }
+        };
+        let additions = |run: &BucketRows| {
+            let (rows, known) = (lifetime(run.longest_ttl), known.get(&run.key).copied().unwrap_or_default());
             let size = SizeEntry::of_row(self.layout, run.key.1, run.largest_row_bytes);
             Additions {
-                lifetime: Lifetime { needed, given },
-                lists_bucket: known.expiry < needed,
-                size: size.filter(|size| known.size.0 < size.class || known.size.1 < needed),
+                lifetime: rows,
+                parts_lifetime: lifetime(plan::longer(run.longest_ttl, run.marker_ttl)),
+                lists_bucket: known.expiry < rows.needed,
+                is_new: known.expiry < rows.needed.max(now),
+                size: size.filter(|size| known.size.0 < size.class || known.size.1 < rows.needed),
             }
         };
         runs.iter().map(additions).collect()
@@ -139,9 +148,8 @@ impl Table {
         let size = ByteSize::mib(mebibytes.as_bigint().or(mebibytes.as_double().map(|size| size as i64))? as u64);
         (size > LARGE_PARTITION.max(self.cassandra.partition_size())).then(|| {
             format!(
-                "the {} has a partition of {size}, and Cassandra handles them well up to {LARGE_PARTITION}; either \
-                 version 0.1.0 wrote it, or one bucket has had a million deletions, which a shorter `bucket` or more \
-                 `shards` would spread in a series with a new name",
+                "the {} has a partition of {size}, and Cassandra handles them well up to {LARGE_PARTITION}; rows \
+                 never move, so it stays until they expire, or the series gets a new name",
                 self.name.label,
             )
         })

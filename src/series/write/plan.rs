@@ -11,6 +11,7 @@ use super::values::Values;
 use crate::effect::{Layout, RowSummary, Rows};
 use crate::format::FULL_BLOCK_BYTES;
 use crate::series::packed;
+use crate::series::parts::GRACE_SECONDS;
 use crate::time::Time;
 
 /// Small enough to stay in the processor's cache while it is copied about.
@@ -27,6 +28,8 @@ pub struct BucketRows {
     /// Which of the batches are its own.
     pub batches: Range<usize>,
     pub longest_ttl: Option<u32>,
+    /// The same for its deletions, should they become markers.
+    pub marker_ttl: Option<u32>,
     pub largest_row_bytes: usize,
 }
 
@@ -53,13 +56,21 @@ pub type Request<'a> = SmallVec<PartitionWrite<'a>, 1>;
 pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
     let max_bytes = if layout.is_packed { FULL_BLOCK_BYTES } else { MAX_BATCH_BYTES };
     let (mut runs, mut batches, mut partition) = (Vec::<BucketRows>::new(), Vec::<RowBatch>::new(), None);
-    for (number, RowSummary { index, bucket, shard, time, bytes, ttl_seconds }) in rows.summaries().enumerate() {
+    for (number, RowSummary { index, bucket, shard, time, bytes, is_deletion, ttl_seconds }) in
+        rows.summaries().enumerate()
+    {
         let more = ROW_OVERHEAD_BYTES + bytes;
         let here = (bucket, shard, layout.is_packed.then(|| packed::slice(layout, time)), index);
         let before = partition.replace(here);
         if before.is_none_or(|before| (before.0, before.3) != (bucket, index)) {
             let batches = batches.len()..batches.len();
-            runs.push(BucketRows { key: (index.into(), bucket), batches, longest_ttl: None, largest_row_bytes: 0 });
+            runs.push(BucketRows {
+                key: (index.into(), bucket),
+                batches,
+                longest_ttl: None,
+                marker_ttl: None,
+                largest_row_bytes: 0,
+            });
         }
         match batches.last_mut() {
             Some(RowBatch { rows, bytes }) if before == Some(here) && *bytes + more <= max_bytes => {
@@ -69,13 +80,24 @@ pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
         }
         let run = runs.last_mut().expect("the first row begins one");
         run.batches.end = batches.len();
-        if let Some(ttl) = ttl_seconds {
+        if is_deletion {
+            run.marker_ttl = longer(run.marker_ttl, Some(marker_ttl(layout, ttl_seconds)));
+        } else {
             run.largest_row_bytes = run.largest_row_bytes.max(bytes);
-            run.longest_ttl =
-                if ttl == 0 || run.longest_ttl == Some(0) { Some(0) } else { run.longest_ttl.max(Some(ttl)) };
+            run.longest_ttl = longer(run.longest_ttl, Some(ttl_seconds));
         }
     }
     (runs, batches)
+}
+
+/// A TTL of zero is for ever.
+pub fn longer(one: Option<u32>, other: Option<u32>) -> Option<u32> {
+    if one == Some(0) || other == Some(0) { Some(0) } else { one.max(other) }
+}
+
+/// A marker outlives any older row that comes while a tombstone would still be there.
+pub fn marker_ttl(layout: Layout, row_ttl: u32) -> u32 {
+    if layout.has_item_ttls || row_ttl == 0 { 0 } else { row_ttl.saturating_add(GRACE_SECONDS as u32) }
 }
 
 /// Makes pieces of the statements that follow one another in a partition.

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::plan::{BucketRows, ROW_OVERHEAD_BYTES, RowBatch};
+use super::plan::{BucketRows, ROW_OVERHEAD_BYTES, RowBatch, marker_ttl};
 use super::send::Sender;
 use super::values::Values;
 use crate::effect::{Address, Layout, Row, Rows};
-use crate::format::parts::row_hash;
+use crate::format::parts::{BucketSpan, marker_shard, row_hash};
 use crate::series::packed;
-use crate::series::parts::RowWrite;
+use crate::series::parts::{Placement, RowWrite};
 
 /// Enough rows that their waits for memory overlap, and few enough to stay in the cache.
 const ROWS_WARMED: usize = 64;
@@ -52,11 +52,28 @@ impl<'a> StoredRows<'a> {
         Values::Block(Row { address, ..first }, block)
     }
 
+    /// Returns one of a bucket's writes as it goes to its part. `first` is the number of the bucket's first.
+    pub fn placed(&self, first: usize, to: Placement, bucket: BucketSpan, sender: &Sender<'_>) -> Values<'_> {
+        let mut values = self.values(first + to.write, sender);
+        if let Values::Row(row) | Values::Block(row, _) = &mut values {
+            row.address.bucket = bucket.place_of(to.part);
+            if to.is_marker {
+                row.address.shard = marker_shard(row.address.shard);
+                *row = sender.capped(Row {
+                    item: Some(""),
+                    ttl_seconds: marker_ttl(self.layout, row.ttl_seconds),
+                    ..*row
+                });
+            }
+        }
+        values
+    }
+
     /// Describes each of them, in order.
     pub fn writes(&self) -> Vec<RowWrite<'_>> {
         fn of_row(Row { address: Address { shard, time, id, .. }, item, written_micros, .. }: Row<'_>) -> RowWrite<'_> {
             let (hash, bytes) = (row_hash(time, id), ROW_OVERHEAD_BYTES + id.len() + item.map_or(0, str::len));
-            RowWrite { shard, time, last_time: time, id, hash, bytes, written_micros, is_tombstone: item.is_none() }
+            RowWrite { shard, time, last_time: time, id, hash, bytes, written_micros, is_deletion: item.is_none() }
         }
         if !self.layout.is_packed {
             let count = self.rows.iter().len();
@@ -78,7 +95,7 @@ impl<'a> StoredRows<'a> {
                 bytes: ROW_OVERHEAD_BYTES + id.len() + block.len(),
                 // A block holds its deletions as entries, which readers see, so no tombstone concerns it.
                 written_micros: i64::MAX,
-                is_tombstone: false,
+                is_deletion: false,
             }
         });
         blocks.collect()

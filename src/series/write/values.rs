@@ -41,14 +41,6 @@ impl<'a> Values<'a> {
             Values::Entry { .. } => 0,
         }
     }
-
-    /// Moves a row to the part of its bucket that lies at this place.
-    pub fn at(mut self, place: Time) -> Values<'a> {
-        if let Values::Row(row) | Values::Block(row, _) = &mut self {
-            row.address.bucket = place;
-        }
-        self
-    }
 }
 
 impl SerializeRow for Values<'_> {

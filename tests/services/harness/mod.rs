@@ -420,6 +420,11 @@ impl Deployment {
         until(&format!("{records} records are committed"), || self.read() == records);
     }
 
+    pub fn execute(&self, statement: &str) {
+        let (session, statement) = (&*CASSANDRA, statement.replace("KEYSPACE", &self.name));
+        block_on(session.query_unpaged(statement, ())).unwrap();
+    }
+
     pub fn cql<Row: for<'a, 'b> DeserializeRow<'a, 'b> + 'static>(&self, query: &str) -> Vec<Row> {
         self.cql_in_pages(query, 1000)
     }

@@ -18,7 +18,8 @@ pub const MAX_AT_ONCE: usize = 2000;
 #[async_trait]
 pub trait AnalyzerBackend: Send + Sync {
     /// Defines `TYPES`, the type that each of a new cell's Redis keys may already have; `apply(name, change,
-    /// is_new)`, where `name` indexes ARGV; and `trim(name, finish, most)` if a cell has more than its first key.
+    /// is_new)`, where `name` indexes ARGV; `trim(name, finish, most)` if a cell has more than its first key;
+    /// and perhaps `create(name, change, deadline)`, which makes a new cell with its first key's TTL, or returns false.
     fn lua(&self) -> &'static str;
 
     /// The set of all keys that hold data, where the layout has one.

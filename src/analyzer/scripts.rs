@@ -20,7 +20,7 @@ impl Scripts {
             let (shared, own) = (include_str!("lua/shared.lua"), kind.lua());
             let writable = if flags.contains("no-writes") { "" } else { include_str!("lua/writable.lua") };
             let source = format!(
-                "#!lua {flags}\nlocal STAMP_SHIFT, TYPES, apply, trim = {STAMP_SHIFT}\n{shared}\n{writable}\n{own}\n{body}"
+                "#!lua {flags}\nlocal STAMP_SHIFT, TYPES, create, apply, trim = {STAMP_SHIFT}\n{shared}\n{writable}\n{own}\n{body}"
             );
             Script::new(source)
         };

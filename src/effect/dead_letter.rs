@@ -1,6 +1,8 @@
 //! Dead letters: writing one, and finding the record that one was made from.
 
-use super::outbox::{Outbox, ProducerRecord, Topic};
+use compact_str::ToCompactString;
+
+use super::outbox::{HeaderRef, Outbox, Topic};
 use super::records::{FRAMING_BYTES, SHORTENED_BYTES};
 use crate::event::Rejection;
 use crate::position::{Header, Offset, Partition};
@@ -33,50 +35,67 @@ pub struct RejectedEvent {
     pub element: Option<(u32, String)>,
 }
 
+/// The record that an event came in.
+#[derive(Clone, Copy)]
+pub struct RejectedRecord<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: &'a [u8],
+    pub headers: &'a [Header],
+}
+
 /// Sends `record` on unchanged, with headers that say where it came from and why, cut short only if it would not fit.
 /// Of a list, it sends the one element.
-#[cold]
 pub fn send_dead_letter(
-    record: &ProducerRecord<'_>,
+    record: RejectedRecord<'_>,
     stream: &str,
     from: (&Partition, Offset),
     RejectedEvent { rejection, element }: &RejectedEvent,
     max_bytes: usize,
     outbox: &mut Outbox,
 ) {
-    let header = |name: &str, value: &dyn ToString| (format!("tidemark.{name}"), Some(value.to_string().into_bytes()));
-    let mut ours = vec![
-        header("reason", rejection),
-        header("topic", &from.0.topic),
-        header("partition", &from.0.number),
-        header("offset", &from.1),
-        header("stream", &stream),
-        header("code", &rejection.reason.name()),
+    let [partition, offset] = [from.0.number.into(), from.1.0].map(|number: i64| number.to_compact_string());
+    let index = element.as_ref().map(|(index, _)| index.to_compact_string());
+    let length = element.as_ref().map_or(record.value.len(), |(_, text)| text.len()).to_compact_string();
+    let ours = [
+        ("tidemark.reason", rejection.message.as_str()),
+        ("tidemark.topic", &from.0.topic),
+        ("tidemark.partition", &partition),
+        ("tidemark.offset", &offset),
+        ("tidemark.stream", stream),
+        ("tidemark.code", rejection.reason.name()),
     ];
-    ours.extend(element.as_ref().map(|(index, _)| header("element", index)));
-    let weigh = |key: Option<&[u8]>, headers: &[Header]| {
-        let each = headers.iter().map(|(name, value)| 10 + name.len() + value.as_ref().map_or(0, Vec::len));
-        key.map_or(0, <[u8]>::len) + each.sum::<usize>()
-    };
+    let ours = ours.into_iter().chain(index.as_deref().map(|index| ("tidemark.element", index)));
+    let ours = ours.map(|(name, value)| (name, Some(value.as_bytes())));
     let record = match element {
-        Some((_, text)) if weigh(record.key, record.headers) > MAX_REPEATED_BYTES => {
-            ProducerRecord { key: None, value: text.as_bytes(), headers: &[], ..*record }
+        Some((_, text)) if weigh(record.key, borrowed(record.headers)) > MAX_REPEATED_BYTES => {
+            RejectedRecord { key: None, value: text.as_bytes(), headers: &[] }
         }
-        Some((_, text)) => ProducerRecord { value: text.as_bytes(), ..*record },
-        None => ProducerRecord { ..*record },
+        Some((_, text)) => RejectedRecord { value: text.as_bytes(), ..record },
+        None => record,
     };
     // A letter that was sent again and failed again gets fresh headers.
-    let theirs = record.headers.iter().filter(|(name, _)| !name.starts_with("tidemark."));
+    let theirs = borrowed(record.headers).filter(|(name, _)| !name.starts_with("tidemark."));
     // An element is JSON, whatever its record was.
-    let theirs = theirs.filter(|(name, _)| element.is_none() || name != VALUE_HEADER);
-    let mut headers: Vec<Header> = theirs.cloned().chain(ours.clone()).collect();
-    let (mut key, mut value) = (record.key, record.value);
-    if weigh(key, &headers) + value.len() + FRAMING_BYTES > max_bytes {
-        headers = ours.into_iter().chain([header("truncated", &value.len())]).collect();
-        key = key.map(|key| &key[..key.len().min(SHORTENED_BYTES)]);
-        value = &value[..value.len().min(SHORTENED_BYTES)];
+    let headers = theirs.filter(|(name, _)| element.is_none() || *name != VALUE_HEADER).chain(ours.clone());
+    let RejectedRecord { key, value, .. } = record;
+    if weigh(key, headers.clone()) + value.len() + FRAMING_BYTES <= max_bytes {
+        return outbox.push_with_headers(Topic::Dead, key, value, headers);
     }
-    outbox.push_with_headers(Topic::Dead, key, value, headers);
+    let headers = ours.chain([("tidemark.truncated", Some(length.as_bytes()))]);
+    outbox.push_with_headers(Topic::Dead, key.map(shortened), shortened(value), headers);
+}
+
+fn borrowed(headers: &[Header]) -> impl Iterator<Item = HeaderRef<'_>> + Clone {
+    headers.iter().map(|(name, value)| (name.as_str(), value.as_deref()))
+}
+
+fn weigh<'a>(key: Option<&[u8]>, headers: impl Iterator<Item = HeaderRef<'a>>) -> usize {
+    let each = headers.map(|(name, value)| 10 + name.len() + value.map_or(0, <[u8]>::len));
+    key.map_or(0, <[u8]>::len) + each.sum::<usize>()
+}
+
+fn shortened(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.len().min(SHORTENED_BYTES)]
 }
 
 /// The record that a dead letter with these headers was made from, and which of its elements. It is `None` for a letter of

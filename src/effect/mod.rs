@@ -11,11 +11,13 @@ mod records;
 mod rows;
 
 pub use capacity::next_capacity;
-pub use dead_letter::{DeadLetters, RejectedEvent, origin_of_dead_letter, send_dead_letter};
+pub use dead_letter::{DeadLetters, RejectedEvent, RejectedRecord, origin_of_dead_letter, send_dead_letter};
 pub use flush::{Action, BACKLOG_DELAY, BatchState, FlushPolicy, Unacknowledged};
 pub use increments::{
     CELL_WORK, Cell, FenceMove, Increment, IncrementBatch, MAX_BATCH_WORK, ONLY_KEY, SAMPLE_WORK, Sample,
 };
-pub use outbox::{Outbox, ProducerRecord, Topic};
+#[cfg(test)]
+pub use outbox::ProducerRecord;
+pub use outbox::{Outbox, Topic};
 pub use records::{RecordWriter, TooLate, alert_record};
 pub use rows::{Address, Layout, Row, RowSummary, Rows};

@@ -1,7 +1,6 @@
 //! Records to be produced in one transaction, held in one buffer.
 
-use crate::position::Header;
-use std::ops::Range;
+use serde_bytes::Bytes;
 
 use super::capacity::next_capacity;
 use crate::format::{JournalEntry, Message};
@@ -46,14 +45,33 @@ pub struct ProducerRecord<'a> {
     pub topic: Topic,
     pub key: Option<&'a [u8]>,
     pub value: &'a [u8],
-    pub headers: &'a [Header],
+    packed_headers: &'a [u8],
 }
 
+/// A header's name, and its value if it has one.
+pub type HeaderRef<'a> = (&'a str, Option<&'a [u8]>);
+
+impl<'a> ProducerRecord<'a> {
+    pub fn has_headers(&self) -> bool {
+        !self.packed_headers.is_empty()
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = HeaderRef<'a>> + use<'a> {
+        let mut rest = self.packed_headers;
+        std::iter::from_fn(move || {
+            let header;
+            (header, rest) = postcard::take_from_bytes(rest).ok()?;
+            Some(header)
+        })
+    }
+}
+
+/// The parts of each record follow one another in the buffer.
 struct Entry {
     topic: Topic,
-    key: Option<Range<usize>>,
-    value: Range<usize>,
-    headers: Vec<Header>,
+    key_bytes: Option<u32>,
+    value_bytes: u32,
+    header_bytes: u32,
 }
 
 #[derive(Default)]
@@ -70,7 +88,7 @@ impl Outbox {
     }
 
     pub fn push(&mut self, topic: Topic, key: Option<&[u8]>, value: &[u8]) {
-        self.push_with_headers(topic, key, value, Vec::new());
+        self.push_with_headers(topic, key, value, []);
     }
 
     pub fn push_journal_entry(&mut self, (key, value): JournalEntry) {
@@ -81,21 +99,31 @@ impl Outbox {
         message.encode(|partition, bytes| self.push(Topic::Partials(partition), None, bytes));
     }
 
-    pub fn push_with_headers(&mut self, topic: Topic, key: Option<&[u8]>, value: &[u8], headers: Vec<Header>) {
-        let mut append = |bytes: &[u8]| {
-            self.buffer.extend_from_slice(bytes);
-            self.buffer.len() - bytes.len()..self.buffer.len()
-        };
-        let (key, value) = (key.map(&mut append), append(value));
-        self.entries.push(Entry { topic, key, value, headers });
+    pub fn push_with_headers<'a>(
+        &mut self,
+        topic: Topic,
+        key: Option<&[u8]>,
+        value: &[u8],
+        headers: impl IntoIterator<Item = HeaderRef<'a>>,
+    ) {
+        self.buffer.extend_from_slice(key.unwrap_or_default());
+        self.buffer.extend_from_slice(value);
+        let start = self.buffer.len();
+        for (name, value) in headers {
+            postcard::to_io(&(name, value.map(Bytes::new)), &mut self.buffer).expect("a vector takes any bytes");
+        }
+        let (key_bytes, header_bytes) = (key.map(|key| key.len() as u32), (self.buffer.len() - start) as u32);
+        self.entries.push(Entry { topic, key_bytes, value_bytes: value.len() as u32, header_bytes });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = ProducerRecord<'_>> {
-        self.entries.iter().map(|entry| ProducerRecord {
+        let mut rest = &self.buffer[..];
+        let mut next = move |bytes: u32| rest.split_off(..bytes as usize).expect("each entry has its bytes");
+        self.entries.iter().map(move |entry| ProducerRecord {
             topic: entry.topic,
-            key: entry.key.clone().map(|key| &self.buffer[key]),
-            value: &self.buffer[entry.value.clone()],
-            headers: &entry.headers,
+            key: entry.key_bytes.map(&mut next),
+            value: next(entry.value_bytes),
+            packed_headers: next(entry.header_bytes),
         })
     }
 

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use super::outbox::{Outbox, Topic};
 use crate::event::write_json_string;
-use crate::position::{Origin, Partition};
-use crate::time::Time;
+use crate::position::Origin;
+use crate::time::{Span, Time};
 use crate::window::{AlertChange, RecordKind, ResultRecord};
 
 const INFALLIBLE: &str = "a string takes any text";
@@ -14,17 +14,32 @@ pub(super) const FRAMING_BYTES: usize = 1024;
 /// How much of an event is shown when the whole does not fit.
 pub(super) const SHORTENED_BYTES: usize = 4096;
 
-/// Windows fire in order of time, so the same few instants are printed again and again.
+/// Prints as [`Time`] does. Records come nearly in order of time, so only the seconds differ from the last one's.
 #[derive(Default)]
-struct Printed(Option<Time>, String);
+struct Printed {
+    minute: Option<Time>,
+    minute_bytes: usize,
+    text: String,
+}
 
 impl Printed {
     fn of(&mut self, time: Time) -> &str {
-        if self.0.replace(time) != Some(time) {
-            self.1.clear();
-            write!(self.1, "{time}").expect(INFALLIBLE);
+        let time = time.clamp(Time::MIN, Time::MAX);
+        let minute = time.floor(Span::from_seconds(60));
+        if self.minute.replace(minute) != Some(minute) {
+            self.text.clear();
+            write!(self.text, "{minute}").expect(INFALLIBLE);
+            self.minute_bytes = self.text.len() - "00Z".len();
         }
-        &self.1
+        self.text.truncate(self.minute_bytes);
+        let (millis, mut digits) = ((time - minute).millis(), itoa::Buffer::new());
+        // The leading 1 keeps the zeros.
+        let (seconds, fraction) = digits.format(100_000 + millis)[1..].split_at(2);
+        match millis % 1000 {
+            0 => self.text.extend([seconds, "Z"]),
+            _ => self.text.extend([seconds, ".", fraction, "Z"]),
+        }
+        &self.text
     }
 }
 
@@ -70,9 +85,9 @@ impl RecordWriter {
             "\",",
             output.key,
             ",\"",
-            &self.start.1,
+            &self.start.text,
             "\",\"",
-            &self.end.1,
+            &self.end.text,
             "\"]",
         ]);
         let topics: &[Topic] = match output.kind {
@@ -82,7 +97,7 @@ impl RecordWriter {
         };
         topics.iter().for_each(|topic| outbox.push(*topic, Some(self.key.as_bytes()), self.value.as_bytes()));
         for change in output.alerts {
-            let key = format!(r#"["{}",{},"{}","{}"]"#, change.alert, output.key, self.start.1, self.end.1);
+            let key = format!(r#"["{}",{},"{}","{}"]"#, change.alert, output.key, self.start.text, self.end.text);
             outbox.push(Topic::Alerts, Some(key.as_bytes()), alert_record(output, change).as_bytes());
         }
         &self.value
@@ -105,22 +120,48 @@ pub struct TooLate<'a> {
     pub origin: Origin<'a>,
 }
 
-impl TooLate<'_> {
-    #[cold]
-    pub fn write(&self, event: &str, max_bytes: usize, outbox: &mut Outbox) {
-        let TooLate { window, key, time, watermark, origin: Origin { partition, offset, element } } = self;
-        let Partition { topic, number } = partition;
-        let element = element.map(|index| format!(r#","element":{index}"#)).unwrap_or_default();
-        let record_key = format!("[\"{window}\",{key}]");
-        let mut value = format!(
-            r#"{{"kind":"too_late","window":"{window}","key":{key},"time":"{time}","watermark":"{watermark}","source":{{"topic":"{topic}","partition":{number},"offset":{offset}{element}}},"event":"#
-        );
-        if record_key.len() + value.len() + event.len() + FRAMING_BYTES <= max_bytes {
+impl RecordWriter {
+    pub fn send_too_late(&mut self, late: &TooLate<'_>, event: &str, max_bytes: usize, outbox: &mut Outbox) {
+        let TooLate { window, key, time, watermark, origin: Origin { partition, offset, element } } = *late;
+        let (value, mut number) = (&mut self.value, itoa::Buffer::new());
+        self.key.clear();
+        self.key.extend(["[\"", window, "\",", key, "]"]);
+        value.clear();
+        value.extend([r#"{"kind":"too_late","window":""#, window, r#"","key":"#, key]);
+        value.extend([r#","time":""#, self.start.of(time), r#"","watermark":""#, self.end.of(watermark)]);
+        value.extend([
+            r#"","source":{"topic":""#,
+            &partition.topic,
+            r#"","partition":"#,
+            number.format(partition.number),
+        ]);
+        value.extend([r#","offset":"#, number.format(offset.0)]);
+        if let Some(index) = element {
+            value.extend([r#","element":"#, number.format(index)]);
+        }
+        value.push_str(r#"},"event":"#);
+        if self.key.len() + value.len() + event.len() + FRAMING_BYTES <= max_bytes {
             value.extend([event, "}"]);
         } else {
-            write_json_string(&event[..event.floor_char_boundary(SHORTENED_BYTES)], &mut value);
+            write_json_string(&event[..event.floor_char_boundary(SHORTENED_BYTES)], value);
             value.push_str(r#","truncated":true}"#);
         }
-        outbox.push(Topic::Late, Some(record_key.as_bytes()), value.as_bytes());
+        outbox.push(Topic::Late, Some(self.key.as_bytes()), value.as_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_printed_as_anywhere_else() {
+        let (random, mut printed) = (&mut fastrand::Rng::with_seed(1), Printed::default());
+        for around in [Time::MIN, Time::from_millis(0), Time::from_millis(1_800_000_000_000), Time::MAX] {
+            for step in [1, 250, 1000].repeat(200) {
+                let time = (around + Span::from_millis(step * random.i64(-200..200))).clamp(Time::MIN, Time::MAX);
+                assert_eq!(printed.of(time), time.to_string());
+            }
+        }
     }
 }

@@ -108,7 +108,9 @@ impl Ingest {
             source.audit.add(origin, time, self.stream.horizon(now));
             return Ok(Fate::Accepted);
         }
-        self.windows.iter_mut().filter(|_| must_read).for_each(|window| window.read(&event));
+        if must_read {
+            self.sharing.read(&event, &mut self.windows);
+        }
         let ensure_whole = || if self.stream.strict { event.ensure_no_issues() } else { Ok(()) };
         // It is kept even with no series, so that one which is added later knows what to stay below.
         let written = source.write_times.next_micros(&source.checkpoint, record.timestamp, now);
@@ -144,19 +146,25 @@ impl Ingest {
             source.checkpoint.history.digest.add(origin, time, self.stream.horizon(now));
         }
         let (mut was_too_late, mut leap) = (false, None);
-        for (table, window) in self.windows.iter_mut().enumerate() {
+        for &table in self.sharing.add(&event, time, source.checkpoint.watermark, &mut self.windows) {
+            let window = &mut self.windows[table];
             if source.share(table, offset, time).is_some()
                 && let Some(watermark) = window.add(time, source.checkpoint.watermark)
             {
                 was_too_late = true;
-                let late = TooLate { window: window.name(), key: window.key(), time, watermark, origin };
-                late.write(whole().as_deref().unwrap_or(event.text()), self.late_limit_bytes, &mut self.outbox);
+                let late = TooLate { window: window.name(), key: window.folder.key(), time, watermark, origin };
+                self.late_writer.send_too_late(
+                    &late,
+                    whole().as_deref().unwrap_or(event.text()),
+                    self.late_limit_bytes,
+                    &mut self.outbox,
+                );
                 source.findings.count(Problem::TooLate, window.name(), now, || {
                     let way_out = "raise `allowed_lateness`, or see `tidemark advise`";
                     (offset, format!("its time is {time}, and the watermark was {watermark}; {way_out}"))
                 });
                 let delay = self.stream.watermark_delay;
-                let is_to_blame = |leap: &Leap| time >= leap.from - delay && window.is_too_late(time, leap.to - delay);
+                let is_to_blame = |leap: &Leap| time >= leap.from - delay && window.closes_at(time) <= leap.to - delay;
                 leap = leap.or(source.checkpoint.leap.filter(is_to_blame));
             }
         }

@@ -5,7 +5,6 @@ use smallvec::SmallVec;
 use super::Ingest;
 use super::analyzers::AnalyzerPreAggregator;
 use super::source::SourcePartition;
-use super::windows::WindowPreAggregator;
 use crate::config::{Config, Stream};
 use crate::effect::{BatchState, IncrementBatch, Outbox, Rows};
 use crate::format::{Checkpoint, Finding, Findings, Message, MessageHeader, WindowNews};
@@ -75,7 +74,9 @@ impl Ingest {
     /// Whether the batch must be sealed, because more than its rows is large.
     pub fn is_full(&self) -> bool {
         let room = MAX_KAFKA_BYTES + self.windows.len().saturating_sub(1) * BYTES_FOR_EACH_FURTHER_WINDOW;
-        self.windows.iter().map(WindowPreAggregator::bytes).sum::<usize>() + self.outbox.bytes()
+        self.windows.iter().map(|window| window.folder.bytes()).sum::<usize>()
+            + self.sharing.bytes()
+            + self.outbox.bytes()
             >= room.min(MAX_BYTES_FOR_ALL_WINDOWS)
             || self.outbox.bytes() >= MAX_KAFKA_BYTES
             || self.analyzers.iter().map(AnalyzerPreAggregator::bytes).sum::<usize>() >= MAX_REDIS_BYTES
@@ -91,6 +92,7 @@ impl Ingest {
         let news = |(index, source): (usize, &mut SourcePartition)| Some((index, source.take_progress(&self.topics)?));
         let (changed, progress): (SmallVec<_, 1>, SmallVec<_, 1>) =
             self.sources.iter_mut().enumerate().filter_map(news).unzip();
+        self.sharing.hand_out(&mut self.windows);
         let (tick, mut windows) = (self.tick.take(), SmallVec::new());
         for (place, window) in self.windows.iter_mut().enumerate() {
             if !progress.is_empty() || tick.is_some() || window.wants_to_send(now) {

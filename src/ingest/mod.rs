@@ -18,10 +18,12 @@ mod findings;
 mod flow;
 mod log_throttle;
 mod operands;
+mod partials;
 mod past;
 mod recovery;
 mod report;
 mod series;
+mod sharing;
 mod silence;
 mod skew;
 mod source;
@@ -39,7 +41,7 @@ pub use series::RowMapper;
 use std::sync::Arc;
 
 use crate::config::{Config, Stream, TimeSettings};
-use crate::effect::{Outbox, Rows};
+use crate::effect::{Outbox, RecordWriter, Rows};
 use crate::event::{Exploder, FieldExtractor, Named, Predicate, Slot};
 use crate::format::{Checkpoint, FieldPresence, Reset};
 use crate::position::{Headers, Offset};
@@ -50,6 +52,7 @@ use analyzers::AnalyzerPreAggregator;
 use batch::max_row_bytes;
 use decode::Decoding;
 use duplicates::Dedupe;
+use sharing::WindowSharing;
 use source::SourcePartition;
 use windows::WindowPreAggregator;
 
@@ -66,6 +69,7 @@ pub struct Ingest {
     pub stream: Stream,
     pub sources: Vec<SourcePartition>,
     pub windows: Vec<WindowPreAggregator>,
+    sharing: WindowSharing,
     /// When the last tick was sent, unless an event has come since.
     ticked: Option<Time>,
     tick: Option<Time>,
@@ -94,6 +98,7 @@ pub struct Ingest {
     analyzers: Vec<AnalyzerPreAggregator>,
     feeds_stores: bool,
     outbox: Outbox,
+    late_writer: RecordWriter,
     late_limit_bytes: usize,
     sealed_at: Time,
 }
@@ -117,6 +122,11 @@ impl Ingest {
                 .windows_of(stream)
                 .map(|window| WindowPreAggregator::new(window, stream, &mut extractor))
                 .collect(),
+            // In a backfill, each window takes events of its own.
+            sharing: match starts.iter().all(|start| start.shares.is_empty()) {
+                true => WindowSharing::new(&Vec::from_iter(config.windows_of(stream)), stream, &mut extractor),
+                false => WindowSharing::none(config.windows_of(stream).count()),
+            },
             series: config
                 .series_of(stream)
                 .map(|one| (RowMapper::new(one, stream, &mut extractor), Rows::default()))
@@ -153,6 +163,7 @@ impl Ingest {
             extractor,
             feeds_stores: true,
             outbox: Outbox::default(),
+            late_writer: RecordWriter::default(),
             late_limit_bytes: usize::MAX,
             ticked: None,
             tick: None,
@@ -166,6 +177,11 @@ impl Ingest {
     /// Series and analyzers still judge each event, so the same ones are dead letters, but nothing is kept for them.
     pub fn without_stores(self) -> Ingest {
         Ingest { feeds_stores: false, ..self }
+    }
+
+    /// Each window then takes every event by itself, so that it can be asked about the last one.
+    pub fn with_windows_apart(self) -> Ingest {
+        Ingest { sharing: WindowSharing::none(self.windows.len()), ..self }
     }
 
     pub fn limit_late_records(&mut self, max_bytes: usize) {

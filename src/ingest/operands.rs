@@ -9,6 +9,8 @@ const MAX_TOP_BYTES: usize = 2 << 20;
 
 pub struct OperandReader {
     pub function: Function,
+    /// Two readers with the same identity read the same.
+    pub identity: serde_json::Value,
     predicate: Predicate,
     field: Option<Slot>,
     weight: Option<Slot>,
@@ -21,13 +23,15 @@ impl OperandReader {
         let top_items: u32 = window.values.values().filter_map(|value| value.function.top_items()).sum();
         let reader = |&Value { function, ref field, ref filter, ref weight, .. }: &Value| {
             let error = if let Function::Quantile { sketch, .. } = function { sketch } else { None };
+            let max_top_item_bytes = MAX_KEY_BYTES.min(MAX_TOP_BYTES / top_items.max(1) as usize);
             OperandReader {
                 function,
+                identity: serde_json::json!([function, field, filter, weight, max_top_item_bytes]),
                 predicate: Predicate::new(&filter.clone().unwrap_or_default(), &stream.time_settings(), extractor),
                 field: field.as_ref().map(|field| extractor.want(field)),
                 weight: weight.as_ref().map(|field| extractor.want(field)),
                 sketch: error.map(|error| Bins::new(Some(error))),
-                max_top_item_bytes: MAX_KEY_BYTES.min(MAX_TOP_BYTES / top_items.max(1) as usize),
+                max_top_item_bytes,
             }
         };
         window.values.values().map(reader).collect()

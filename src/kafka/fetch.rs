@@ -195,6 +195,9 @@ impl MessageHeaders<'_> {
 
 impl Headers for MessageHeaders<'_> {
     fn all(&self) -> Vec<Header> {
+        if self.are_surely_none() {
+            return Vec::new();
+        }
         self.each().map(|(name, value)| (name.to_string_lossy().into_owned(), value.map(<[u8]>::to_vec))).collect()
     }
 

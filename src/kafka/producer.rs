@@ -15,6 +15,7 @@ use super::{Appender, Committer};
 use crate::effect::{Outbox, Topic};
 use crate::failure::{Failure, TIMED_OUT};
 use crate::position::{Commit, Partition};
+use crate::time::Time;
 use crate::{Error, Result};
 
 /// A successor ends its predecessor's transaction at once, so this bounds only one that died before its first commit.
@@ -123,6 +124,7 @@ impl Sender {
             Topic::Verdicts,
         ]
         .map(|topic| topic.of_stream(&self.settings.deployment, &outbox.stream));
+        let now = Time::now().millis();
         for outgoing in outbox.iter() {
             let mut record = match outgoing.topic {
                 Topic::Results => BaseRecord::to(&results),
@@ -135,9 +137,11 @@ impl Sender {
                 Topic::Verdicts => BaseRecord::to(&verdicts).partition(0),
             };
             (record.key, record.payload) = (outgoing.key, Some(outgoing.value));
-            if !outgoing.headers.is_empty() {
-                let headers = outgoing.headers.iter().map(|(key, value)| Header { key, value: value.as_deref() });
-                record.headers = Some(headers.fold(OwnedHeaders::new(), OwnedHeaders::insert));
+            // The client would read the clock for each record.
+            record.timestamp = Some(now);
+            if outgoing.has_headers() {
+                let headers = outgoing.headers().map(|(key, value)| Header { key, value });
+                record.headers = Some(headers.fold(OwnedHeaders::new_with_capacity(8), OwnedHeaders::insert));
             }
             self.enqueue(record)?;
         }

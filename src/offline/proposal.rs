@@ -144,6 +144,8 @@ count = "count"
 
 # Every event, in Cassandra, in order of time. Read them with `tidemark query series items`.
 [series.items]
+# Packed items cost Cassandra a tenth of what rows do. Only Tidemark can read them, so write "rows" if other programs will.
+layout = "packed"
 # index = {index}
 
 # A rolling count in Redis. Read it with `tidemark query analyzer recent --at latest`.

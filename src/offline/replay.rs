@@ -34,6 +34,7 @@ impl Replay {
         let start = PartitionStart::new(Partition::new(topic, 0), Offset(0), Checkpoint::default());
         let ingest = Ingest::new(config, stream, vec![(topic.clone(), 1)], vec![start])
             .without_stores()
+            .with_windows_apart()
             .reading_json()
             .judging_alone();
         let next_firing = vec![Time::MIN; ingest.windows.len()];
@@ -67,7 +68,7 @@ impl Replay {
             // A late event can join a session that is still being folded, so the two must be merged in order.
             let joins = matches!(window.assigner, Assigner::Session(_))
                 && window.earliest_end.is_some_and(|end| Some(end) <= before);
-            joins || watermark >= Some(*next) || window.bytes() >= MAX_BATCH_BYTES
+            joins || watermark >= Some(*next) || window.folder.bytes() >= MAX_BATCH_BYTES
         });
         if is_visible || self.ingest.had_list {
             self.flush(print);

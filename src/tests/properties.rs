@@ -7,7 +7,7 @@ use crate::effect::{Outbox, Topic};
 use crate::format::Message;
 use crate::naive::{Event, Shape, Traffic, Window};
 
-fn random_case(random: &mut Rng, partitions: usize) -> (Config, Window, i64, Vec<Event>) {
+fn random_case(random: &mut Rng, partitions: usize, neighbours: usize) -> (Config, Vec<Window>, i64, Vec<Event>) {
     let size = random.i64(1..40);
     let shape = match random.u8(0..4) {
         0 => Shape::Tumbling(size),
@@ -29,21 +29,30 @@ fn random_case(random: &mut Rng, partitions: usize) -> (Config, Window, i64, Vec
     let events = Traffic { count, partitions, pages, start, spacing: random.i64(0..6), disorder: random.i64(0..80) }
         .events(random);
     let delay = random.i64(0..10);
+    let neighbours = Vec::from_iter((0..neighbours).map(|number| {
+        let size = random.i64(1..40);
+        let shape = if random.bool() { Shape::Tumbling(size) } else { Shape::Hopping { size: 3 * size, every: size } };
+        let lateness = random.choice([0, 5, 200]).unwrap();
+        Window { least_amount: random.bool().then_some(200), ..Window::new(["a", "b", "c"][number], shape, lateness) }
+    }));
+    let windows = Vec::from_iter([window].into_iter().chain(neighbours));
     (
         config(
             &format!("time_unit = 'ms'\nwatermark_delay = '{delay}ms'\nmax_skew = '20ms'\ndormant_after = '1d'"),
-            &window.toml(),
+            &windows.iter().map(Window::toml).collect::<String>(),
         ),
-        window,
+        windows,
         delay,
         events,
     )
 }
 
-fn random_run(seed: u64, room_bytes: usize, spilling: Option<Rng>) -> (Pipeline, Window, i64, Vec<Event>) {
+fn random_run(seed: u64, room_bytes: usize, spilling: Option<Rng>) -> (Pipeline, Vec<Window>, i64, Vec<Event>) {
     let random = &mut Rng::with_seed(seed);
     let partitions = random.usize(1..5);
-    let (config, window, delay, events) = random_case(random, partitions);
+    // Windows with the same filter and key share their panes.
+    let neighbours = if seed.is_multiple_of(4) { 3 } else { 0 };
+    let (config, windows, delay, events) = random_case(random, partitions, neighbours);
     let mut pipeline = Pipeline { room_bytes, spilling, ..Pipeline::new(config, partitions) };
     let mut logs: Vec<_> =
         (0..partitions).map(|number| events.iter().filter(move |event| event.partition == number).peekable()).collect();
@@ -75,7 +84,7 @@ fn random_run(seed: u64, room_bytes: usize, spilling: Option<Rng>) -> (Pipeline,
         }
     }
     pipeline.flush_all();
-    (pipeline, window, delay, events)
+    (pipeline, windows, delay, events)
 }
 
 #[test]
@@ -95,24 +104,27 @@ fn no_record_depends_on_where_the_steps_of_a_firing_end_or_on_what_is_on_disk() 
 #[test]
 fn final_values_and_the_too_late_set_follow_from_the_log_alone() {
     for seed in 0..600 {
-        let (pipeline, window, delay, events) = random_run(seed, usize::MAX, None);
-        window
-            .judge(&events, delay, &pipeline.results, &pipeline.late)
-            .and_then(|()| window.judge_alerts(&pipeline.results, &pipeline.alerts))
-            .unwrap_or_else(|error| panic!("seed {seed}, {window:?}: {error}"));
+        let (pipeline, windows, delay, events) = random_run(seed, usize::MAX, None);
+        for window in &windows {
+            window
+                .judge(&events, delay, &pipeline.results, &pipeline.late)
+                .and_then(|()| window.judge_alerts(&pipeline.results, &pipeline.alerts))
+                .unwrap_or_else(|error| panic!("seed {seed}, {window:?}: {error}"));
+        }
         let open = pipeline
             .publishers
             .iter()
             .filter(|publisher| publisher.snapshot().windows(3).any(|bytes| bytes == b"/p:"))
             .count();
-        assert_eq!(open, 0, "seed {seed}, {window:?}: final windows left state behind");
+        assert_eq!(open, 0, "seed {seed}, {windows:?}: final windows left state behind");
     }
 }
 
 #[test]
 fn replay_prints_what_batches_of_one_event_would() {
     for seed in 0..300 {
-        let (config, window, delay, events) = random_case(&mut Rng::with_seed(seed), 1);
+        let (config, windows, delay, events) = random_case(&mut Rng::with_seed(seed), 1, 0);
+        let window = &windows[0];
         let printed =
             replay(&config, &events.iter().map(Event::json).collect::<Vec<_>>()).into_iter().map(|(_, record)| record);
         let (too_late, results): (Vec<_>, Vec<_>) = printed.partition(|record| record["kind"] == "too_late");

@@ -41,6 +41,17 @@ impl Assigner {
         }
     }
 
+    /// Whether its windows end only where others begin.
+    pub fn has_panes(&self) -> bool {
+        matches!(self, Assigner::Tumbling(grid) | Assigner::Hopping(grid) if grid.has_whole_steps())
+    }
+
+    /// Returns the instants that have the same extent as `time`. It must have panes.
+    pub fn pane(&self, time: Time) -> Extent {
+        let (Assigner::Tumbling(grid) | Assigner::Hopping(grid)) = self else { unreachable!("only a grid has panes") };
+        Extent { from: grid.last_window(time).from, to: grid.end_after(time) }
+    }
+
     /// Returns the end of the last window that is sent for an event at `time`, even an empty one.
     pub fn last_end(&self, time: Time) -> Time {
         self.filled_until(self.extent(time).to)

@@ -1,17 +1,16 @@
 //! One key's tumbling windows or sessions. Both are spans that merge where they overlap.
 
-use std::collections::VecDeque;
-
 use serde::{Deserialize, Serialize};
 
 use super::emitter::LastEmitted;
+use super::short_deque::ShortDeque;
 use super::{Assigner, Derived, Extent, KeyWindows, WindowRules};
 use crate::aggregate::{Accumulator, Accumulators, ItemSets};
 use crate::time::Time;
 
 /// The windows are in order of time.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Disjoint(VecDeque<OpenWindow>);
+pub struct Disjoint(ShortDeque<OpenWindow>);
 
 #[derive(Serialize, Deserialize)]
 struct OpenWindow {
@@ -27,9 +26,12 @@ impl Disjoint {
         self.0.partition_point(|open| open.end < end)
     }
 
-    fn at(&mut self, end: Time) -> &mut OpenWindow {
-        let index = self.index_from(end);
-        &mut self.0[index]
+    fn at(&self, end: Time) -> &OpenWindow {
+        self.0.get(self.index_from(end)).expect("the window is open")
+    }
+
+    fn at_mut(&mut self, end: Time) -> &mut OpenWindow {
+        self.0.get_mut(self.index_from(end)).expect("the window is open")
     }
 }
 
@@ -57,6 +59,7 @@ impl KeyWindows for Disjoint {
         &mut self,
         extent: Extent,
         values: Accumulators,
+        _: &Assigner,
         mut replaced: impl FnMut(Time, Time, &LastEmitted),
     ) -> (Extent, bool) {
         let only = |end| Extent { from: end, to: end };
@@ -75,10 +78,6 @@ impl KeyWindows for Disjoint {
                 replaced(open.start, open.end, &sent);
             }
         }
-        // Most keys have one window, and the first growth would make room for four.
-        if self.0.len() < 2 {
-            self.0.reserve_exact(1);
-        }
         let end = joined.end;
         self.0.insert(index, joined);
         (only(end), true)
@@ -89,7 +88,7 @@ impl KeyWindows for Disjoint {
     }
 
     fn start(&self, end: Time, _: &Assigner) -> Time {
-        self.0[self.index_from(end)].start
+        self.at(end).start
     }
 
     fn write_values(
@@ -101,34 +100,37 @@ impl KeyWindows for Disjoint {
         sets: &mut ItemSets,
         to: &mut String,
     ) {
-        let values = &mut self.at(end).values;
+        let values = &mut self.at_mut(end).values;
         derived.write_values(rules, to, |index, function, to| values[index].write(function, sets, to));
     }
 
     fn sent(&self, end: Time) -> Option<&LastEmitted> {
-        self.0[self.index_from(end)].sent.as_deref()
+        self.at(end).sent.as_deref()
     }
 
     fn set_sent(&mut self, end: Time, sent: LastEmitted, _: &Assigner) {
-        self.at(end).sent = Some(Box::new(sent));
+        self.at_mut(end).sent = Some(Box::new(sent));
     }
 
     fn close(&mut self, end: Time, _: &Assigner, sets: &mut ItemSets) -> Option<Time> {
-        let closed = ..self.index_from(end.next());
-        self.0.range(closed).for_each(|window| _ = sets.release(&window.values));
-        self.0.drain(closed);
+        for _ in 0..self.index_from(end.next()) {
+            self.0.remove(0).inspect(|window| _ = sets.release(&window.values));
+        }
         None
     }
 
     fn shed(&mut self, sets: &mut ItemSets) {
-        self.0.iter_mut().flat_map(|open| &mut open.values).for_each(|value| _ = value.shed(sets));
+        for index in 0.. {
+            let Some(open) = self.0.get_mut(index) else { return };
+            open.values.iter_mut().for_each(|value| _ = value.shed(sets));
+        }
     }
 
     fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.get(0).is_none()
     }
 
     fn heap_bytes(&self) -> usize {
-        self.0.capacity() * size_of::<OpenWindow>() + self.0.iter().map(OpenWindow::heap_bytes).sum::<usize>()
+        self.0.heap_bytes() + self.0.iter().map(OpenWindow::heap_bytes).sum::<usize>()
     }
 }

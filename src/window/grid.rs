@@ -90,6 +90,10 @@ impl Grid {
         Steps { zone, every: self.every, shift: self.shift }
     }
 
+    pub(super) fn has_whole_steps(&self) -> bool {
+        self.size.millis() % self.every.millis() == 0
+    }
+
     fn steps_in_a_window(&self) -> i64 {
         self.size.millis() / self.every.millis()
     }

@@ -14,6 +14,7 @@ mod grid;
 mod keys;
 mod overlapping;
 mod runs;
+mod short_deque;
 mod spilled;
 mod timers;
 mod watermark;
@@ -121,6 +122,7 @@ trait KeyWindows: Default + Serialize + DeserializeOwned {
         &mut self,
         extent: Extent,
         values: Accumulators,
+        assigner: &Assigner,
         replaced: impl FnMut(Time, Time, &LastEmitted),
     ) -> (Extent, bool);
 

@@ -16,7 +16,7 @@ use crate::time::{Span, Time};
 pub struct Overlapping {
     /// The panes are by their last window and then their first, which is the order in which they leave.
     panes: BTreeMap<(Time, Time), Box<[Accumulator]>>,
-    /// (first, last) of the same panes: the order in which they enter.
+    /// (first, last) of the same panes: the order in which they enter. Sliding panes need none, as both orders are one.
     entries: BTreeSet<(Time, Time)>,
     sent: Runs,
     #[serde(skip)]
@@ -46,7 +46,7 @@ impl Overlapping {
         candidates.filter(move |((_, first), _)| *first <= end).map(|(_, pane)| &**pane)
     }
 
-    fn move_cursor(&self, cursor: &mut RollingWindow, end: Time) {
+    fn move_cursor(&self, cursor: &mut RollingWindow, end: Time, assigner: &Assigner) {
         let (early, late) = (cursor.end.min(end), cursor.end.max(end));
         let (mut for_early, mut for_late) = (Rolling::leave as fn(&mut _, &_), Rolling::enter as fn(&mut _, &_));
         if end < cursor.end {
@@ -57,10 +57,12 @@ impl Overlapping {
         {
             cursor.apply(for_early, pane);
         }
-        for &(first, last) in
-            self.entries.range((early, Time::MAX)..(late, Time::MAX)).filter(|(_, last)| *last >= late)
-        {
-            cursor.apply(for_late, &self.panes[&(last, first)]);
+        if let Assigner::Sliding(size) = *assigner {
+            let entering = self.panes.range(((early + size).max(late), Time::MIN)..(late + size, Time::MIN));
+            entering.for_each(|(_, pane)| cursor.apply(for_late, pane));
+        } else {
+            let entering = self.entries.range((early, Time::MAX)..(late, Time::MAX)).filter(|(_, last)| *last >= late);
+            entering.for_each(|&(first, last)| cursor.apply(for_late, &self.panes[&(last, first)]));
         }
         cursor.end = end;
     }
@@ -70,7 +72,13 @@ impl KeyWindows for Overlapping {
     /// The number is higher than for other windows, because panes on disk are read again for each window that they are in.
     const BYTES_WORTH_SHEDDING: usize = if cfg!(test) { 3 << 10 } else { 256 << 10 };
 
-    fn add(&mut self, extent: Extent, values: Accumulators, _: impl FnMut(Time, Time, &LastEmitted)) -> (Extent, bool) {
+    fn add(
+        &mut self,
+        extent: Extent,
+        values: Accumulators,
+        assigner: &Assigner,
+        _: impl FnMut(Time, Time, &LastEmitted),
+    ) -> (Extent, bool) {
         let Extent { from: first, to: last } = extent;
         let cursor = self.cursor.as_mut().filter(|cursor| cursor.covers(first, last));
         match (self.panes.entry((last, first)), cursor) {
@@ -79,7 +87,9 @@ impl KeyWindows for Overlapping {
                     cursor.apply(Rolling::enter, &values);
                 }
                 place.insert(values.into_boxed_slice());
-                self.entries.insert((first, last));
+                if !matches!(assigner, Assigner::Sliding(_)) {
+                    self.entries.insert((first, last));
+                }
                 return (extent, true);
             }
             (Entry::Occupied(mut pane), cursor) if pane.get().is_empty() => {
@@ -99,6 +109,10 @@ impl KeyWindows for Overlapping {
     }
 
     fn end_from(&self, from: Time, assigner: &Assigner) -> Option<Time> {
+        if let Assigner::Sliding(size) = *assigner {
+            let least_last = from + size - Span::MILLISECOND;
+            return self.panes.range((least_last, Time::MIN)..).next().map(|(&(_, first), _)| first);
+        }
         if let Assigner::Hopping(grid) = assigner {
             let end = grid.end_after(from - Span::MILLISECOND);
             if self.covering(end, assigner).next().is_some() {
@@ -129,7 +143,7 @@ impl KeyWindows for Overlapping {
             self.covering(end, assigner).for_each(|pane| cursor.apply(Rolling::enter, pane));
             cursor
         });
-        self.move_cursor(&mut cursor, end);
+        self.move_cursor(&mut cursor, end, assigner);
         derived.write_values(rules, to, |index, function, to| {
             cursor.values[index].write(
                 function,

@@ -20,7 +20,7 @@ use super::stage::{Assignment, Flush, Stage, StageTask};
 use crate::analyzer::incomplete_before;
 use crate::backfill::Table;
 use crate::config::Stream;
-use crate::effect::{BatchState, IncrementBatch, ProducerRecord, Topic, send_dead_letter};
+use crate::effect::{BatchState, IncrementBatch, RejectedRecord, send_dead_letter};
 use crate::format::{Checkpoint, Coverage, FieldPresence, JournalEntry, Ledger};
 use crate::ingest::{Batch, Ingest, OffsetLookup, by_offset};
 use crate::kafka::{ConsumerRecord, ConsumerSpec};
@@ -187,12 +187,11 @@ impl StageTask for IngestTask {
         let rejected = self.input.accept(index, record, now);
         if !rejected.is_empty() {
             let Input { services, ingest, request, .. } = &mut self.input;
-            let letter =
-                ProducerRecord { topic: Topic::Dead, key, value: value.unwrap_or_default(), headers: &headers.all() };
+            let letter = RejectedRecord { key, value: value.unwrap_or_default(), headers: &headers.all() };
             let (from, max_bytes) = ((&request.partitions[index], offset), services.limits.dead_bytes);
             rejected
                 .iter()
-                .for_each(|one| send_dead_letter(&letter, &request.stream.name, from, one, max_bytes, ingest.outbox()));
+                .for_each(|one| send_dead_letter(letter, &request.stream.name, from, one, max_bytes, ingest.outbox()));
         }
         Ok(())
     }

@@ -37,6 +37,7 @@ impl AnalyzerBackend for Counter {
         concat!(
             include_str!("../lua/decimal.lua"),
             "TYPES = { 'none' }
+             create = function(name, total, deadline) return call('SET', ARGV[name], total, 'NX', 'PXAT', deadline) end
              apply = function(name, total)
                -- INCRBY refuses fractions and overflow, and changes nothing when it does.
                if type(redis.pcall('INCRBY', ARGV[name], total)) == 'table' then

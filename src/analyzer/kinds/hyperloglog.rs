@@ -1,4 +1,4 @@
-//! Merges HyperLogLogs in Redis's encoding, and estimates as `PFCOUNT` does (Ertl, 2017).
+//! Makes and merges HyperLogLogs in Redis's encoding, and estimates as `PFCOUNT` does (Ertl, 2017).
 
 const REGISTERS: usize = 1 << 14;
 /// The bits of a hash that are left once its register is chosen.
@@ -8,6 +8,34 @@ const HEADER_BYTES: usize = 16;
 /// Redis's hash of a visitor, turned so that it sorts by register.
 pub fn place(visitor: &[u8]) -> u64 {
     murmur2::murmur64a(visitor, 0xadc8_3b19).rotate_left(RANK_BITS as u32)
+}
+
+/// Takes the visitors' places in rising order. It returns `None` for the rare hash that only a dense sketch can hold.
+pub fn sparse_sketch(places: impl Iterator<Item = u64>) -> Option<Vec<u8>> {
+    fn push_zeros(count: usize, sketch: &mut Vec<u8>) {
+        match count {
+            0 => {}
+            1..=64 => sketch.push(count as u8 - 1),
+            _ => sketch.extend((0x4000 | (count as u16 - 1)).to_be_bytes()),
+        }
+    }
+    let (mut sketch, mut next) = (Vec::with_capacity(HEADER_BYTES + 3 * places.size_hint().0 + 2), 0);
+    // The last bit says that no count is cached.
+    sketch.extend(b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80");
+    for place in places {
+        let (register, zeros) = ((place >> RANK_BITS) as usize, place.trailing_zeros() as u8);
+        let code = (zeros < 32).then(|| 0x80 | zeros << 2)?;
+        match sketch.last_mut() {
+            Some(last) if register < next => *last = code.max(*last),
+            _ => {
+                push_zeros(register - next, &mut sketch);
+                sketch.push(code);
+                next = register + 1;
+            }
+        }
+    }
+    push_zeros(REGISTERS - next, &mut sketch);
+    Some(sketch)
 }
 
 pub struct Union(Vec<u8>);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use async_trait::async_trait;
 
-use super::hyperloglog::{Union, place};
+use super::hyperloglog::{Union, place, sparse_sketch};
 use crate::Result;
 use crate::analyzer::backend::{AnalyzerBackend, Scope, foreign_key, pack_bytes};
 use crate::analyzer::question::Value;
@@ -23,8 +23,13 @@ pub struct Visitors {
 impl AnalyzerBackend for Visitors {
     fn lua(&self) -> &'static str {
         "TYPES = { 'none', 'set' }
-         apply = function(name, visitors, is_new)
-           call('PFADD', ARGV[name], cmsgpack.unpack(visitors))
+         create = function(name, change, deadline)
+           local _, sketch = cmsgpack.unpack_one(change)
+           return sketch ~= '' and call('SET', ARGV[name], sketch, 'NX', 'PXAT', deadline)
+             and call('SADD', ARGV[name + 1], ARGV[name])
+         end
+         apply = function(name, change, is_new)
+           call('PFADD', ARGV[name], select(2, cmsgpack.unpack(change)))
            if is_new then call('SADD', ARGV[name + 1], ARGV[name]) end
          end
          trim = function(name) return call('SREM', ARGV[name + 1], ARGV[name]) end"
@@ -47,6 +52,8 @@ impl AnalyzerBackend for Visitors {
         let mut visitors: Vec<_> = visitors.iter().map(|visitor| (Reverse(place(visitor)), visitor)).collect();
         visitors.sort_unstable_by_key(|(place, _)| *place);
         visitors.dedup();
+        // A new cell takes this sketch whole, which costs Redis far less than its visitors do.
+        pack_bytes(&sparse_sketch(visitors.iter().rev().map(|(place, _)| place.0)).unwrap_or_default(), to);
         visitors.iter().for_each(|(_, visitor)| pack_bytes(visitor, to));
     }
 

@@ -1,4 +1,4 @@
--- Every script begins with this, then with its analyzer's kind, which defines TYPES and may define apply and trim.
+-- Every script begins with this, then with its analyzer's kind, which defines TYPES and may define create, apply and trim.
 --
 -- A cell is what one key holds in one bucket. In ARGV it is its entry in `cells`, then one Redis key for each
 -- of TYPES. Offsets stay strings throughout, because Lua's numbers would round them.
@@ -23,8 +23,11 @@ local function call_in_parts(command, key, list, first, last, each)
   end
 end
 
-local function live_until(key, deadline)
-  if call('PEXPIREAT', key, deadline, 'NX') == 0 then call('PEXPIREAT', key, deadline, 'GT') end
+-- A key that was there before most likely has a TTL, and an earlier one.
+local function live_until(key, deadline, is_old)
+  if call('PEXPIREAT', key, deadline, is_old and 'GT' or 'NX') == 0 then
+    call('PEXPIREAT', key, deadline, is_old and 'NX' or 'GT')
+  end
 end
 
 -- Sets a field of the fence, unless it is higher already or the value is ''.

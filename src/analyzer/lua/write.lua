@@ -30,8 +30,18 @@ local function delete_orphan(key, wanted_type)
   return wanted_type == 'none' and call('HEXISTS', fence, 'orphans') == 1 and call('PTTL', key) >= 0 and call('UNLINK', key)
 end
 
+-- One command tells that none of the new cells' own keys is taken, as is nearly always so.
+local function are_own_keys_free(bucket)
+  local own, taken = {}, 0
+  for cell, place in ipairs(bucket.places) do
+    if bucket.is_new[cell] then own[#own + 1] = ARGV[place + 1] end
+  end
+  call_in_parts('EXISTS', own[1], own, 1, #own, function(count) taken = taken + count end)
+  return taken == 0
+end
+
 -- Nothing is rolled back if a script fails, so all that could fail is checked before the first change.
-local buckets, left_out, at = {}, 0, first_bucket
+local buckets, is_old, left_out, at = {}, {}, 0, first_bucket
 while at <= #ARGV do
   local bucket, count = { start = ARGV[at], places = {}, ids = {}, is_new = {} }, tonumber(ARGV[at + 1])
   local is_kept = tonumber(bucket.start) >= from
@@ -46,9 +56,11 @@ while at <= #ARGV do
     call_in_parts('ZMSCORE', cells, bucket.ids, 1, count, function(known, first)
       for index = 1, #known do bucket.is_new[first + index - 1] = not known[index] end
     end)
+    local first_unchecked = TYPES[1] == 'none' and are_own_keys_free(bucket) and 2 or 1
     for cell, place in ipairs(bucket.places) do
-      for name = 1, bucket.is_new[cell] and names or 0 do
+      for name = first_unchecked, bucket.is_new[cell] and names or 0 do
         local found = call('TYPE', ARGV[place + name]).ok
+        is_old[place + name] = found ~= 'none' or nil
         if found ~= 'none' and found ~= TYPES[name] and not delete_orphan(ARGV[place + name], TYPES[name]) then
           return redis.error_reply('FOREIGN another program wrote the key ' .. cjson.encode(ARGV[place + name]) ..
             '; delete it, or give the analyzer another prefix')
@@ -71,11 +83,13 @@ for _, bucket in ipairs(buckets) do
   end
   local new_cells, new_keys = {}, {}
   for cell, place in ipairs(bucket.places) do
-    apply(place + 1, ARGV[place + names + 1], bucket.is_new[cell])
-    if bucket.is_new[cell] then
-      for name = 1, names do
+    local change, is_new = ARGV[place + names + 1], bucket.is_new[cell]
+    local is_created = is_new and create and create(place + 1, change, deadline)
+    if not is_created then apply(place + 1, change, is_new) end
+    if is_new then
+      for name = is_created and 2 or 1, names do
         if TYPES[name] == 'none' then call('PEXPIREAT', ARGV[place + name], deadline)
-        else live_until(ARGV[place + name], deadline) end
+        else live_until(ARGV[place + name], deadline, is_old[place + name]) end
       end
       new_keys[#new_keys + 1] = key_of(ARGV[place])
       new_cells[#new_cells + 1] = '0'

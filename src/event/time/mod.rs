@@ -59,7 +59,8 @@ impl Reading {
 pub fn read_time(text: &str, settings: &TimeSettings, near: Option<Time>) -> Result<Reading, String> {
     let text = text.trim_ascii();
     // The commonest spelling needs none of the wide arithmetic below.
-    if let (None | Some(TimeUnit::Ms), None, Ok(millis)) = (settings.unit, &settings.format, text.parse::<i64>())
+    if let (None | Some(TimeUnit::Ms), None, Ok(millis)) =
+        (settings.unit, &settings.format, atoi_simd::parse::<i64, false, false>(text.as_bytes()))
         && PLAUSIBLE_MILLIS.contains(&millis.into())
     {
         return Ok(Reading::certain(Time::from_millis(millis)));

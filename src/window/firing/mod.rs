@@ -131,7 +131,8 @@ impl<W: KeyWindows> Firing<W> {
         let found = if self.spilled.is_some() { self.find(&key, emitter) } else { None };
         let id = found.unwrap_or_else(|| self.keys.find_or_add(key));
         let (key, windows) = self.keys.get_mut(id).expect("it was just found");
-        let (mut ends, is_new) = windows.add(extent, values, |start, end, sent| emitter.retract(key, start, end, sent));
+        let (mut ends, is_new) =
+            windows.add(extent, values, emitter.assigner, |start, end, sent| emitter.retract(key, start, end, sent));
         if emitter.rules.early.is_some() {
             note_change(&mut self.changed, key.clone(), ends);
         }
@@ -140,7 +141,7 @@ impl<W: KeyWindows> Firing<W> {
             && last > ends.to
         {
             ends.to = last;
-            windows.add(ends, Accumulators::new(), |_, _, _| {});
+            windows.add(ends, Accumulators::new(), emitter.assigner, |_, _, _| {});
         }
         if Some(ends.from) <= self.frontier {
             revised.push((key.clone(), ends));

@@ -228,7 +228,10 @@ impl Committer for SimulatedCommitter {
                     continue;
                 }
                 if record.topic == Topic::Dead {
-                    let letter = (record.value.to_vec(), record.headers.to_vec());
+                    let letter = (
+                        record.value.to_vec(),
+                        record.headers().map(|(name, value)| (name.into(), value.map(Vec::from))).collect(),
+                    );
                     world.kafka.producers.get_mut(&this.id).unwrap().dead_letters.push(letter);
                     continue;
                 }

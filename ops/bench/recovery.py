@@ -8,7 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from compare import HERE, afresh, backlog, output, prepare, timed
+from backlogs import backlog
+from services import HERE, afresh, output, prepare, timed
 
 
 def lines(binary: str, config: Path, kind: str) -> list[dict[str, int]]:

@@ -8,6 +8,7 @@ installs what else is missing, starts ops/stack, and empties that stack's Redis.
 
 import argparse
 import json
+import sys
 import tempfile
 
 import peer
@@ -15,6 +16,9 @@ from backlogs import SCHEMAS, backlog, create_topic, encoded_backlog
 from checks import PEER_RESULT_PARTITIONS, PEER_RESULTS, check, next_peer_results
 from peer import PEERS
 from services import HERE, SERVICES, Seconds, afresh, medians, micros_an_event, prepare, timed
+
+# A JVM's start-up alone varies by about this much.
+MIN_SECONDS = 2
 
 
 def run(contender: str, job: str, topic: str, count: int) -> tuple[Seconds, int]:
@@ -83,6 +87,8 @@ def main() -> None:
         for contender, runs in samples.items():
             small, _ = run(contender, args.job, small_topic, args.small)
             large, peak_mib = run(contender, args.job, large_topic, args.large)
+            if (further := large["wall"] - small["wall"]) < MIN_SECONDS:
+                print(f"warning: the runs of {contender} differ by only {further:.1f} s; raise --large", file=sys.stderr)
             runs.append(micros_an_event(small, large, args.large - args.small) | {"peak_mib": peak_mib})
     report(args.job, samples)
 

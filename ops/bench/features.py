@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times the daemon on one feature at a time, beside a plain tumbling window.
 
-Each case also runs on a quarter of the events, and the figures are the difference, so that start-up does not count. Like compare.py,
-it empties the Redis of ops/stack.
+Each case also runs on a quarter of the events, and the figures are the difference, so that start-up does not count. Like
+compare.py, it empties the Redis of ops/stack.
 """
 
 import argparse

@@ -8,6 +8,10 @@ use crate::time::{Span, Time};
 const CAUGHT_UP_DELAY: Duration = Duration::from_millis(20);
 /// A batch gathers records for this long while the log has more.
 pub const BACKLOG_DELAY: Duration = Duration::from_millis(1000);
+/// A backlog that brings this many records in that time is deep. Its batches gather for longer, since more windows are then
+/// due and final at once, and are stored only once.
+const DEEP_BACKLOG_RECORDS: u32 = 100_000;
+const DEEP_BACKLOG_DELAY: Duration = Duration::from_millis(3000);
 /// A batch that a later stage waits for gathers records for no longer than this.
 const AWAITED_DELAY: Duration = Duration::from_millis(100);
 const PROGRESS_DELAY: Duration = Duration::from_millis(200);
@@ -58,6 +62,7 @@ pub struct FlushPolicy {
     filling_since: Option<Duration>,
     rows_sent_at: Option<Duration>,
     unsent_since: Option<Duration>,
+    records: u32,
     /// A partition has a backlog if the last thing read from it was a record that had waited there.
     has_backlog: Vec<bool>,
 }
@@ -71,6 +76,7 @@ impl FlushPolicy {
     #[inline]
     pub fn note_record(&mut self, partition: usize, timestamp: Option<Time>, wall_clock: Time) {
         self.has_backlog[partition] = timestamp < Some(wall_clock - FRESH);
+        self.records = self.records.saturating_add(1);
     }
 
     pub fn note_end(&mut self, partition: usize) {
@@ -106,6 +112,7 @@ impl FlushPolicy {
             BatchState::Full | BatchState::Ahead(_) => Duration::ZERO,
             BatchState::RowsFull => Duration::MAX,
             BatchState::Awaited => AWAITED_DELAY,
+            _ if has_backlog && self.records >= DEEP_BACKLOG_RECORDS => DEEP_BACKLOG_DELAY,
             _ if has_backlog => BACKLOG_DELAY,
             BatchState::OnlyOffsets => PROGRESS_DELAY,
             _ => CAUGHT_UP_DELAY,
@@ -113,7 +120,7 @@ impl FlushPolicy {
         match state {
             // Only one batch is written at a time, so that batches commit in order.
             _ if age >= delay && !unacknowledged.rows && !unacknowledged.batch => {
-                (self.filling_since, self.rows_sent_at, self.unsent_since) = (None, None, None);
+                (self.filling_since, self.rows_sent_at, self.unsent_since, self.records) = (None, None, None, 0);
                 Action::Flush
             }
             BatchState::RowsFull if !unacknowledged.rows => {
@@ -121,7 +128,7 @@ impl FlushPolicy {
                 Action::SendRows
             }
             BatchState::RowsFull | BatchState::Full => Action::AwaitWrites,
-            _ => Action::Read(if age < 2 * BACKLOG_DELAY { BUSY_WAIT } else { QUIET_WAIT }),
+            _ => Action::Read(if age < DEEP_BACKLOG_DELAY { BUSY_WAIT } else { QUIET_WAIT }),
         }
     }
 }
@@ -160,6 +167,21 @@ mod tests {
     fn a_backlog_is_flushed_each_second_or_when_the_batch_is_full() {
         let by_time = [(0, Filling, NONE, BUSY), (999, Filling, NONE, BUSY), (1000, Filling, NONE, Flush)];
         assert_timeline(60, &[&by_time[..], &[(1001, Full, NONE, Flush)]].concat());
+    }
+
+    #[test]
+    fn a_deep_backlog_is_flushed_after_three_seconds_or_at_its_end() {
+        let (mut policy, wall_clock) = (FlushPolicy::default(), Time::from_millis(0));
+        policy.note_seek([true].into_iter());
+        for (millis, is_at_end, action) in
+            [(0, false, BUSY), (2999, false, BUSY), (3000, false, Flush), (3001, false, BUSY), (3021, true, Flush)]
+        {
+            (0..DEEP_BACKLOG_RECORDS).for_each(|_| policy.note_record(0, None, wall_clock));
+            if is_at_end {
+                policy.note_end(0);
+            }
+            assert_eq!(policy.next_action(Filling, NONE, Duration::from_millis(millis)), action, "at {millis}");
+        }
     }
 
     #[test]

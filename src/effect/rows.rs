@@ -93,7 +93,7 @@ struct BufferedRow {
     id_at: u32,
     index_start: usize,
     index_hash: u32,
-    /// The first bytes of the id, which sort as it does.
+    /// The first bytes of the id in which rows differ. They sort as it does.
     id_start: u64,
     index_bytes: u16,
     id_bytes: u16,
@@ -149,11 +149,14 @@ impl BufferedRow {
     }
 }
 
+#[inline]
+fn start_of(id: &[u8]) -> u64 {
+    u64::from_be_bytes(id.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| *id.get(at).unwrap_or(&0))))
+}
+
 impl Rows {
     #[inline]
     pub fn push(&mut self, Row { address, item, written_micros, ttl_seconds }: Row<'_>) {
-        let id_start = (address.id.as_bytes().first_chunk().copied())
-            .unwrap_or_else(|| std::array::from_fn(|at| address.id.as_bytes().get(at).copied().unwrap_or(0)));
         let whole = item.unwrap_or_default();
         let id_in_item = (address.id.as_ptr().addr().checked_sub(whole.as_ptr().addr()))
             .filter(|at| at + address.id.len() < whole.len());
@@ -162,7 +165,7 @@ impl Rows {
             id_at: id_in_item.unwrap_or(whole.len()) as u32,
             index_start: self.text.indexes.len(),
             index_hash: xxhash_rust::xxh3::xxh3_64(address.index.as_bytes()) as u32,
-            id_start: u64::from_be_bytes(id_start),
+            id_start: start_of(address.id.as_bytes()),
             index_bytes: address.index.len().try_into().expect("an index value is no longer than a key"),
             id_bytes: address.id.len().try_into().expect("an id is no longer than a key"),
             item_bytes: item.map(|item| NonZeroU32::new(item.len() as u32).expect("an item is a JSON object")),
@@ -214,9 +217,25 @@ impl Rows {
         std::mem::replace(self, next)
     }
 
+    /// A window's keys often all begin alike, as the paths of pages do.
+    fn skip_common_start(&mut self) {
+        let id = |row: &BufferedRow| row.row(&self.text).address.id.as_bytes();
+        let mut common = self.rows.first().map_or(&[][..], id);
+        for row in &self.rows {
+            if !id(row).starts_with(common) {
+                common = &common[..common.iter().zip(id(row)).take_while(|(a, b)| a == b).count()];
+            }
+            if common.is_empty() {
+                return;
+            }
+        }
+        self.rows.iter_mut().for_each(|row| row.id_start = start_of(&id(row)[common.len()..]));
+    }
+
     /// Groups rows by Cassandra partition, in order within each. It keeps each row's last write alone, because Cassandra
     /// would break a tie of timestamps by value.
     pub fn sort(&mut self) {
+        self.skip_common_start();
         let text = &self.text;
         let newest_first =
             |a: &BufferedRow, b: &BufferedRow| (b.written_micros, b.start).cmp(&(a.written_micros, a.start));

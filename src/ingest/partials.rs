@@ -9,7 +9,7 @@ use hashbrown::hash_table::Entry;
 
 use super::batch_index::{BatchIndex, Hashes, IndexEntry, LOOKUP_GROUP_SIZE, is_same};
 use super::operands::OperandReader;
-use crate::aggregate::{Accumulator, Operand};
+use crate::aggregate::{Accumulator, Accumulators, Operand};
 use crate::config::{Shape, Stream, Window};
 use crate::effect::next_capacity;
 use crate::event::{Event, FieldExtractor, IssueKind, MAX_KEY_BYTES, Predicate, Slot};
@@ -81,8 +81,9 @@ impl OpenPartials {
         };
         let entry = self.index.entry(hash, |index| is_own(&partials[index])).or_insert_with(|| {
             self.bytes += size_of::<Partial>() + key.len() + readers.len() * size_of::<Accumulator>();
-            let values = readers.iter().map(|value| Accumulator::new(value.function)).collect();
-            partials.push(Partial { key: key.into(), extent, values });
+            let partial = partials.push_mut(Partial { key: key.into(), extent, values: Accumulators::new() });
+            partial.values.reserve_exact(readers.len());
+            readers.iter().for_each(|value| partial.values.push(Accumulator::new(value.function)));
             IndexEntry::new(hash, partials.len() - 1)
         });
         let partial = &mut partials[entry.get().index()];

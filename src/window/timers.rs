@@ -25,8 +25,9 @@ impl Timers {
         self.0.keys().next().copied().filter(|end| Some(*end) <= mark)
     }
 
-    pub fn keys_by(&self, mark: Option<Time>) -> impl Iterator<Item = KeyId> {
-        self.0.iter().take_while(move |(end, _)| Some(**end) <= mark).flat_map(|(_, ids)| ids.iter().copied())
+    pub fn due_by(&self, mark: Option<Time>) -> impl Iterator<Item = (Time, KeyId)> {
+        let due = self.0.iter().take_while(move |(end, _)| Some(**end) <= mark);
+        due.flat_map(|(end, ids)| ids.iter().map(|id| (*end, *id)))
     }
 
     pub fn take(&mut self, end: Time) -> KeyIds {

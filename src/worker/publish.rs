@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::background::take_if_finished;
 use super::health::Activity;
 use super::names::publish_group;
 use super::scratch::DiskWait;
@@ -147,7 +147,7 @@ impl Stage for PublishStage {
             if let Some(load) = &mut task.loads[index]
                 && let Ok(loaded) = timeout_at(deadline, load).await
             {
-                task.take_loaded(index, loaded)?;
+                task.take_loaded(index, loaded.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic())))?;
             }
         }
         Ok(task)
@@ -166,13 +166,8 @@ impl Stage for PublishStage {
 }
 
 impl PublishTask {
-    fn take_loaded(
-        &mut self,
-        index: usize,
-        loaded: Result<Result<PublishPartition>, tokio::task::JoinError>,
-    ) -> Result<()> {
-        self.publish.partitions[index] =
-            loaded.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
+    fn take_loaded(&mut self, index: usize, loaded: Result<PublishPartition>) -> Result<()> {
+        self.publish.partitions[index] = loaded?;
         (self.loads[index], self.must_seek) = (None, true);
         Ok(())
     }
@@ -240,7 +235,7 @@ impl StageTask for PublishTask {
 
     fn tend(&mut self, now: Time) -> Result<BatchState> {
         for index in 0..self.loads.len() {
-            if let Some(loaded) = self.loads[index].as_mut().and_then(FutureExt::now_or_never) {
+            if let Some(loaded) = take_if_finished(&mut self.loads[index]) {
                 self.take_loaded(index, loaded)?;
             }
         }

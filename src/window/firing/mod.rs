@@ -6,8 +6,11 @@
 mod spilling;
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::emitter::Emitter;
 use super::keys::{KeyId, Keys};
@@ -19,6 +22,8 @@ use crate::time::Time;
 
 /// The number is low, because a publisher may hold many windows in each of its partitions.
 const KEYS_THAT_STAY_CACHED: usize = 500;
+/// Enough keys that their waits for memory overlap, and few enough to stay in the cache until their turn.
+const KEYS_WARMED: usize = 64;
 
 /// How far time has come. Each bound is inclusive.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,8 +45,8 @@ struct PendingFiring {
     /// The ends of each key's windows that may need a correction. The next is last.
     revised: Vec<(Key, Extent)>,
     marks: FiringWatermarks,
-    /// Whether the keys that these marks concern have been brought into the cache.
-    is_warm: bool,
+    /// The keys of the timers up to this have been brought into the cache.
+    warm_until: Time,
     /// The keys whose timers for this end are yet to fire. The next is last.
     expired: (Time, KeyIds),
 }
@@ -69,9 +74,8 @@ pub struct Firing<W> {
 impl<W: KeyWindows> Firing<W> {
     pub(super) fn begin(&mut self, partials: Vec<Partial>, marks: FiringWatermarks, step: Step<'_, '_>) -> bool {
         assert!(self.pending.is_none(), "the last message is not finished");
-        self.warm(partials.iter().filter_map(|partial| self.keys.find(&partial.key)), step.assigner);
         let (partials, expired) = (partials.into_iter(), (Time::MIN, KeyIds::new()));
-        self.work_through(PendingFiring { partials, revised: Vec::new(), marks, is_warm: false, expired }, step)
+        self.work_through(PendingFiring { partials, revised: Vec::new(), marks, warm_until: Time::MIN, expired }, step)
     }
 
     pub(super) fn carry_on(&mut self, step: Step<'_, '_>) -> bool {
@@ -102,12 +106,28 @@ impl<W: KeyWindows> Firing<W> {
     /// With many keys, each look-up waits for memory. In a loop that does nothing else, those waits overlap.
     fn warm(&self, ids: impl Iterator<Item = KeyId>, assigner: &Assigner) {
         if self.keys.len() > KEYS_THAT_STAY_CACHED {
-            std::hint::black_box(ids.filter_map(|id| self.keys.get(id)?.1.end_from(Time::MIN, assigner)).max());
+            let ids: SmallVec<_, KEYS_WARMED> = ids.collect();
+            black_box(ids.iter().filter_map(|id| self.keys.get(*id)?.1.end_from(Time::MIN, assigner)).max());
         }
     }
 
+    /// Warms the keys of the next few timers that are due, and returns how far those reach.
+    fn warm_timers(&self, publish_by: Option<Time>, assigner: &Assigner) -> Time {
+        let due = self.unpublished.due_by(publish_by).merge(self.published.due_by(self.closed)).take(KEYS_WARMED);
+        let mut last = Time::MAX;
+        self.warm(due.inspect(|(end, _)| last = *end).map(|(_, id)| id), assigner);
+        last
+    }
+
     fn merge_all(&mut self, pending: &mut PendingFiring, emitter: &mut Emitter<'_, '_>) -> bool {
+        let mut warm = 0;
         while let Some(partial) = pending.partials.next() {
+            if warm == 0 {
+                let next = pending.partials.as_slice().iter().take(KEYS_WARMED);
+                self.warm(next.filter_map(|partial| self.keys.find(&partial.key)), emitter.assigner);
+                warm = KEYS_WARMED;
+            }
+            warm -= 1;
             self.merge(partial, &mut pending.revised, emitter);
             if pending.partials.len() == 0 {
                 put_in_order(&mut pending.revised);
@@ -181,17 +201,11 @@ impl<W: KeyWindows> Firing<W> {
 
     /// Goes in order of end, because closing a window frees panes that an earlier one may need.
     fn advance(&mut self, pending: &mut PendingFiring, emitter: &mut Emitter<'_, '_>) -> bool {
-        let PendingFiring { marks, is_warm, expired: (end, ids), .. } = pending;
+        let PendingFiring { marks, warm_until, expired: (end, ids), .. } = pending;
         self.closed = self.closed.max(marks.closed);
         self.due = self.due.max(marks.due).max(self.closed);
         self.frontier = self.frontier.max(self.due);
         let publish_by = self.due.max(marks.tick);
-        if !std::mem::replace(is_warm, true) {
-            self.warm(
-                self.unpublished.keys_by(publish_by).chain(self.published.keys_by(self.closed)),
-                emitter.assigner,
-            );
-        }
         loop {
             if !self.fire_spilled(*end, ids, emitter) {
                 return false;
@@ -208,6 +222,9 @@ impl<W: KeyWindows> Firing<W> {
                 [spilled.unpublished.first_by(publish_by), spilled.published.first_by(self.closed)]
             });
             let Some(next) = firsts.into_iter().chain(spilled).flatten().min() else { return true };
+            if next > *warm_until {
+                *warm_until = self.warm_timers(publish_by, emitter.assigner);
+            }
             (*end, *ids) = (next, self.unpublished.take(next));
             if Some(next) <= self.closed {
                 ids.append(&mut self.published.take(next));

@@ -2,8 +2,10 @@
 
 use async_trait::async_trait;
 use compact_str::{CompactString, ToCompactString};
+use futures::TryStreamExt;
 use redis::Cmd;
 
+use super::batches::{Replies, pipelined};
 use super::question::{Question, Value};
 use crate::effect::Increment;
 use crate::redis::Redis;
@@ -33,48 +35,57 @@ pub trait AnalyzerBackend: Send + Sync {
     /// arguments would.
     fn encode(&self, change: &Increment, to: &mut Vec<u8>);
 
-    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value>;
+    /// Gives one value for each scope, so that a question about many keys or steps can share its round trips.
+    async fn read(&self, redis: &Redis, scopes: &[Scope<'_>]) -> Result<Vec<Value>>;
 
-    /// How many of the scope's keys have data in its range.
-    async fn count_keys(&self, _: &Redis, scope: &Scope<'_>) -> Result<usize> {
-        Ok(scope.keys().len())
+    /// A kind that counts to the millisecond has a sorted set for each key, which is scored with its events' times.
+    fn set_by_time(&self, _key: &str) -> Option<String> {
+        None
     }
 }
 
-/// What one query covers.
+/// What one answer covers.
 pub struct Scope<'a> {
     pub question: &'a Question,
     pub from: Time,
     pub to: Time,
     /// The buckets and keys that may hold data in the range.
-    pub cells: Vec<(Time, CompactString)>,
+    pub cells: &'a [(Time, CompactString)],
 }
 
-impl Scope<'_> {
-    pub fn keys(&self) -> Vec<&str> {
+impl<'a> Scope<'a> {
+    /// The keys come in order.
+    pub fn keys(&self) -> Vec<&'a str> {
         let mut keys: Vec<&str> = self.cells.iter().map(|(_, key)| key.as_str()).collect();
-        keys.sort_unstable();
+        // Each bucket's keys are in order already, and the stable sort only merges such runs.
+        keys.sort();
         keys.dedup();
         keys
     }
 
-    /// The first Redis key of each cell.
-    pub fn names(&self, kind: &dyn AnalyzerBackend) -> Vec<String> {
-        self.cells.iter().map(|(bucket, key)| kind.names(key, *bucket).swap_remove(0)).collect()
-    }
-
-    /// For each key, how many members of its sorted set are scored with a time in the range.
-    pub async fn count_by_time(&self, redis: &Redis, name: impl Fn(&str) -> String) -> Result<Vec<u64>> {
-        let mut counts = Vec::new();
-        for keys in self.keys().chunks(MAX_AT_ONCE) {
-            let mut commands = redis::pipe();
-            for key in keys {
-                commands.zcount(name(key), self.from.millis(), self.to.millis() - 1);
-            }
-            counts.extend(redis.pipeline::<u64>(&commands).await?);
+    /// A kind that counts to the millisecond may have a key's bucket, and none of its events, in the range.
+    pub async fn keys_with_data(&self, redis: &Redis, kind: &dyn AnalyzerBackend) -> Result<Vec<&'a str>> {
+        let keys = self.keys();
+        if keys.first().and_then(|key| kind.set_by_time(key)).is_none() {
+            return Ok(keys);
         }
-        Ok(counts)
+        let counts: Vec<u64> = count_by_time(redis, kind, std::slice::from_ref(self)).try_collect().await?;
+        Ok(keys.into_iter().zip(counts).filter(|(_, count)| *count > 0).map(|(key, _)| key).collect())
     }
+}
+
+/// Gives the first Redis key of each cell of each scope.
+pub fn cell_names<'a>(kind: &'a dyn AnalyzerBackend, scopes: &'a [Scope<'a>]) -> impl Iterator<Item = String> + 'a {
+    scopes.iter().flat_map(|scope| scope.cells).map(|(bucket, key)| kind.names(key, *bucket).swap_remove(0))
+}
+
+/// Counts the events in the range, for each key of each scope.
+pub fn count_by_time<'a>(redis: &'a Redis, kind: &'a dyn AnalyzerBackend, scopes: &'a [Scope<'a>]) -> Replies<'a, u64> {
+    let commands = scopes.iter().flat_map(move |scope| {
+        let sets = scope.keys().into_iter().filter_map(move |key| kind.set_by_time(key));
+        sets.map(|name| Cmd::zcount(name, scope.from.millis(), scope.to.millis() - 1))
+    });
+    pipelined(redis, commands, MAX_AT_ONCE)
 }
 
 pub fn foreign_key(root: &str) -> Error {

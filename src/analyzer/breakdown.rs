@@ -1,11 +1,8 @@
 //! Many answers to one question: for each step of its range, for each key, or for both.
 
-use std::collections::BTreeMap;
-
 use compact_str::CompactString;
-use futures::{StreamExt, TryStreamExt};
 
-use super::backend::Scope;
+use super::backend::{MAX_AT_ONCE, Scope};
 use super::question::{Answer, Question};
 use super::{Analyzer, Inner};
 use crate::config::AnalyzerKind;
@@ -14,10 +11,9 @@ use crate::time::{Span, Time};
 use crate::{Error, Result};
 
 const MAX_ANSWERS: usize = 250_000;
-const READS_AT_ONCE: usize = 64;
 
-/// The question about one key, or about all together, with its cells in order of time.
-type Subject = (Question, Vec<(Time, CompactString)>);
+/// One key, or all together, with its cells in order of time.
+type Subject<'a> = (Option<&'a str>, &'a [(Time, CompactString)]);
 
 impl Analyzer {
     /// Gives one answer for each [step](Question::step) and [key](Question::by_key), by time and then by key.
@@ -30,19 +26,28 @@ impl Analyzer {
         inner.check(question)?;
         let (from, to) = self.range(question).await?;
         inner.ensure_kept(from, self.state().await?)?;
-        let (step, subjects) = (inner.step(question, to - from)?, inner.subjects(question, from, to).await?);
+        let (step, mut cells) = (inner.step(question, to - from)?, inner.cells(question, from, to).await?);
+        let subjects = inner.subjects(question, from, to, &mut cells).await?;
         let steps = (to - from).millis().unsigned_abs().div_ceil(step.millis().unsigned_abs()) as usize;
         if steps.saturating_mul(subjects.len()) > MAX_ANSWERS {
             return Err(Error::Invalid(format!(
                 "that would be more than {MAX_ANSWERS} answers; choose a longer step, a shorter range or one key"
             )));
         }
-        let read = |number: usize| {
-            let start = from + step.times((number / subjects.len()) as i64);
-            inner.read_step(&subjects[number % subjects.len()], start, to.min(start + step))
-        };
-        let answers =
-            futures::stream::iter(0..steps * subjects.len()).map(read).buffered(READS_AT_ONCE).try_collect().await?;
+        let (count, mut answers) = (steps * subjects.len(), Vec::new());
+        while answers.len() < count {
+            let (keys, scopes): (Vec<_>, Vec<_>) = (answers.len()..count.min(answers.len() + MAX_AT_ONCE))
+                .map(|number| {
+                    let (key, cells) = subjects[number % subjects.len()];
+                    let start = from + step.times((number / subjects.len()) as i64);
+                    (key, inner.scope_of_step(question, cells, start, to.min(start + step)))
+                })
+                .unzip();
+            let values = inner.kind.read(&inner.redis, &scopes).await?;
+            for ((key, Scope { from, to, .. }), value) in keys.into_iter().zip(scopes).zip(values) {
+                answers.push(Answer { key: key.map(String::from), from, to, value, keys: None, hint: None });
+            }
+        }
         inner.ensure_kept(from, self.state().await?).map(|()| answers)
     }
 
@@ -68,31 +73,34 @@ impl Inner {
         }
     }
 
-    async fn subjects(&self, question: &Question, from: Time, to: Time) -> Result<Vec<Subject>> {
-        let mut cells = self.cells(question, from, to).await?;
-        cells.sort_unstable();
+    async fn subjects<'a>(
+        &self,
+        question: &'a Question,
+        from: Time,
+        to: Time,
+        cells: &'a mut [(Time, CompactString)],
+    ) -> Result<Vec<Subject<'a>>> {
         if !question.is_by_key {
-            return Ok(vec![(question.clone(), cells)]);
+            cells.sort_unstable();
+            return Ok(vec![(question.key.as_deref(), cells)]);
         }
-        let mut by_key = BTreeMap::<_, Vec<_>>::new();
-        cells.into_iter().for_each(|cell| by_key.entry(cell.1.clone()).or_default().push(cell));
-        // An analyzer that counts to the millisecond may have a key's bucket, and none of its events, in the range.
-        let if_present = |(key, cells): (CompactString, _)| async move {
-            let question = question.clone().key(key);
-            let scope = Scope { question: &question, from, to, cells };
-            let (is_present, cells) = (self.kind.count_keys(&self.redis, &scope).await? > 0, scope.cells);
-            Ok::<_, Error>(is_present.then_some((question, cells)))
-        };
-        let subjects: Vec<_> =
-            futures::stream::iter(by_key).map(if_present).buffered(READS_AT_ONCE).try_collect().await?;
-        Ok(subjects.into_iter().flatten().collect())
+        // The cells come in order of time, which the stable sort keeps within each key.
+        cells.sort_by(|(_, one), (_, other)| one.cmp(other));
+        let whole = Scope { question, from, to, cells };
+        let mut present = whole.keys_with_data(&self.redis, &*self.kind).await?.into_iter().peekable();
+        let by_key = whole.cells.chunk_by(|(_, one), (_, other)| one == other);
+        Ok(by_key.filter_map(|own| Some((Some(present.next_if_eq(&own[0].1.as_str())?), own))).collect())
     }
 
-    async fn read_step(&self, (question, cells): &Subject, from: Time, to: Time) -> Result<Answer> {
+    fn scope_of_step<'a>(
+        &self,
+        question: &'a Question,
+        cells: &'a [(Time, CompactString)],
+        from: Time,
+        to: Time,
+    ) -> Scope<'a> {
         let [first, end] =
             [from.floor(self.settings.bucket), to].map(|time| cells.partition_point(|(bucket, _)| *bucket < time));
-        let value =
-            self.kind.read(&self.redis, &Scope { question, from, to, cells: cells[first..end].to_vec() }).await?;
-        Ok(Answer { key: question.key.clone(), from, to, value, keys: None, hint: None })
+        Scope { question, from, to, cells: &cells[first..end] }
     }
 }

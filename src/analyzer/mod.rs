@@ -15,6 +15,7 @@
 //! ```
 
 mod backend;
+mod batches;
 mod breakdown;
 mod fence;
 mod kinds;

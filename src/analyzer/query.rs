@@ -48,9 +48,12 @@ impl Analyzer {
             return Err(Error::Invalid("this question has many answers; ask it through `query_each`".into()));
         }
         let (from, to) = self.range(question).await?;
-        let scope = Scope { question, from, to, cells: inner.cells(question, from, to).await? };
-        let (value, mut state) = tokio::try_join!(inner.kind.read(&inner.redis, &scope), self.state())?;
-        let keys = if question.key.is_none() { Some(inner.kind.count_keys(&inner.redis, &scope).await?) } else { None };
+        let scopes = [Scope { question, from, to, cells: &inner.cells(question, from, to).await? }];
+        let (mut values, mut state) = tokio::try_join!(inner.kind.read(&inner.redis, &scopes), self.state())?;
+        let keys = match question.key {
+            None => Some(scopes[0].keys_with_data(&inner.redis, &*inner.kind).await?.len()),
+            Some(_) => None,
+        };
         // A longer read may have been overtaken by a sweep or a rebuild.
         if keys.is_some() || matches!(inner.settings.kind, AnalyzerKind::Topk | AnalyzerKind::Quantile) {
             state = self.state().await?;
@@ -60,7 +63,7 @@ impl Analyzer {
             .latest
             .filter(|latest| *latest < from)
             .map(|latest| format!("the newest event is at {latest}; try --at latest"));
-        Ok(Answer { key: question.key.clone(), from, to, value, keys, hint })
+        Ok(Answer { key: question.key.clone(), from, to, value: values.remove(0), keys, hint })
     }
 
     pub(super) async fn range(&self, question: &Question) -> Result<(Time, Time)> {

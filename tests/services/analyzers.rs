@@ -368,3 +368,26 @@ fn errors_of_the_last_five_minutes_for_ten_thousand_endpoints() {
     println!("100,000 counters take {mebibytes:.1} MiB of Redis");
     assert!(mebibytes < 32.0);
 }
+
+#[test]
+fn a_breakdown_of_more_keys_than_one_batch_gives_each_key_its_own_answer() {
+    const PAGES: i64 = 2100;
+    let deployment = Deployment::new(1, &all_kinds("bucket = '1m'"));
+    // Pages differ in their number of buckets, so a reply that went to a neighbour would show.
+    let views =
+        |page: i64| (0..=page % 3).map(move |n| event(n * 60_000, &format!("{page:04}"), &format!("u{n}"), page));
+    deployment.send_all((0..PAGES).flat_map(views));
+    deployment.catch_up();
+    for kind in KINDS {
+        let analyzer = Analyzer::open(&deployment.config(), kind).unwrap();
+        let answers = block_on(analyzer.query_each(&Question::latest().by_key())).unwrap();
+        assert_eq!(answers.len() as i64, PAGES, "{kind}");
+        for (page, answer) in (0..PAGES).zip(answers) {
+            let found = answer.value.number().unwrap_or_else(|| json!(answer.value).as_array().unwrap().len() as f64);
+            let expected = if ["quantile", "sketch"].contains(&kind) { page } else { page % 3 + 1 } as f64;
+            let tolerance = if kind == "sketch" { 0.0101 * expected } else { 0.0 };
+            assert_eq!(answer.key, Some(format!("{page:04}")));
+            assert!((found - expected).abs() <= tolerance, "{kind} gives {found} for page {page}");
+        }
+    }
+}

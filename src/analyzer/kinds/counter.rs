@@ -1,10 +1,12 @@
 //! `counter`: one number for each key and bucket, at `<prefix>:<key>:<2026-09-30T10:07>`.
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 use jiff::fmt::temporal::DateTimePrinter;
 
 use crate::Result;
-use crate::analyzer::backend::{AnalyzerBackend, MAX_AT_ONCE, Scope, foreign_key};
+use crate::analyzer::backend::{AnalyzerBackend, MAX_AT_ONCE, Scope, cell_names, foreign_key};
+use crate::analyzer::batches;
 use crate::analyzer::question::Value;
 use crate::config::Analyzer;
 use crate::effect::Increment;
@@ -62,17 +64,19 @@ impl AnalyzerBackend for Counter {
         to.extend(text.into_bytes());
     }
 
-    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
-        let mut total = Decimal::ZERO;
-        for names in scope.names(self).chunks(5 * MAX_AT_ONCE) {
-            for count in
-                redis.command::<Vec<Option<String>>>(redis::cmd("MGET").arg(names)).await?.into_iter().flatten()
-            {
+    async fn read(&self, redis: &Redis, scopes: &[Scope<'_>]) -> Result<Vec<Value>> {
+        let (mut counts, mut values) =
+            (batches::values::<String>(redis, cell_names(self, scopes), MAX_AT_ONCE), Vec::new());
+        for scope in scopes {
+            let (mut own, mut total) = (counts.by_ref().take(scope.cells.len()), Decimal::ZERO);
+            while let Some(count) = own.try_next().await? {
+                let Some(count) = count else { continue };
                 let beyond_exact = || count.parse().ok().map(Decimal::of_float);
                 let number = Decimal::parse(&count, Decimal::PLACES).or_else(beyond_exact);
                 total += number.ok_or_else(|| foreign_key(&self.root))?;
             }
+            values.push(Value::Number(total.into()));
         }
-        Ok(Value::Number(total.into()))
+        Ok(values)
     }
 }

@@ -59,7 +59,14 @@ impl Union {
 
     pub fn estimate(&self) -> u64 {
         let mut histogram = [0.0; 64];
-        self.0.iter().for_each(|register| histogram[usize::from(*register)] += 1.0);
+        // Where keys are many, most have few visitors, so nearly all their registers are empty.
+        for registers in self.0.as_chunks::<128>().0 {
+            if *registers == [0; _] {
+                histogram[0] += registers.len() as f64;
+            } else {
+                registers.iter().for_each(|register| histogram[usize::from(*register)] += 1.0);
+            }
+        }
         // The paper also corrects for full registers, which take some 2^64 visitors to fill.
         let registers = REGISTERS as f64;
         let ranks = histogram[1..=RANK_BITS].iter().rev().fold(0.0, |sum, count| (sum + count) / 2.0);

@@ -1,9 +1,10 @@
 //! `pv`: a sorted set of each page's views by time, at `<prefix>:pv:<page>`. It counts to the millisecond.
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 
 use crate::Result;
-use crate::analyzer::backend::{AnalyzerBackend, Scope, pack, pack_bytes};
+use crate::analyzer::backend::{AnalyzerBackend, Scope, count_by_time, pack, pack_bytes};
 use crate::analyzer::question::Value;
 use crate::effect::Increment;
 use crate::redis::Redis;
@@ -47,11 +48,15 @@ impl AnalyzerBackend for PageViews {
         }
     }
 
-    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
-        Ok(Value::Number(scope.count_by_time(redis, |page| self.name(page)).await?.into_iter().sum::<u64>().into()))
+    async fn read(&self, redis: &Redis, scopes: &[Scope<'_>]) -> Result<Vec<Value>> {
+        let mut counts = count_by_time(redis, self, scopes).try_collect::<Vec<_>>().await?.into_iter();
+        Ok(scopes
+            .iter()
+            .map(|scope| Value::Number(counts.by_ref().take(scope.keys().len()).sum::<u64>().into()))
+            .collect())
     }
 
-    async fn count_keys(&self, redis: &Redis, scope: &Scope<'_>) -> Result<usize> {
-        Ok(scope.count_by_time(redis, |page| self.name(page)).await?.into_iter().filter(|views| *views > 0).count())
+    fn set_by_time(&self, page: &str) -> Option<String> {
+        Some(self.name(page))
     }
 }

@@ -13,6 +13,7 @@ use super::samples::{sample, scan};
 use crate::Result;
 use crate::aggregate::Bins;
 use crate::analyzer::backend::{AnalyzerBackend, MAX_AT_ONCE, Scope, pack, pack_bytes, pack_list};
+use crate::analyzer::batches::{Replies, pipelined, side_by_side};
 use crate::analyzer::question::Value;
 use crate::config::{Analyzer, Fraction};
 use crate::effect::{Increment, Sample};
@@ -22,6 +23,9 @@ use crate::time::{Span, Time};
 
 const HISTOGRAMS_AT_ONCE: usize = 64;
 const SCANS_AT_ONCE: usize = 32;
+
+/// How many samples each bin has.
+type Histogram = BTreeMap<i32, u64>;
 
 pub struct Quantile {
     root: String,
@@ -44,20 +48,20 @@ impl Quantile {
         format!("{}{metric}:{suffix}", self.root)
     }
 
-    async fn histogram(&self, redis: &Redis, scope: &Scope<'_>) -> Result<BTreeMap<i32, u64>> {
-        let is_whole = |bucket: Time| scope.from <= bucket && bucket + self.bucket <= scope.to;
-        let (whole, ragged): (Vec<_>, Vec<_>) = scope.cells.iter().partition(|(bucket, _)| is_whole(*bucket));
-        let mut histogram = BTreeMap::new();
-        for cells in whole.chunks(HISTOGRAMS_AT_ONCE) {
-            let mut commands = redis::pipe();
-            for (bucket, metric) in cells {
-                commands.hgetall(&self.names(metric, *bucket)[0]);
-            }
-            for (bin, count) in redis.pipeline::<Vec<(i32, u64)>>(&commands).await?.into_iter().flatten() {
-                *histogram.entry(bin).or_default() += count;
-            }
-        }
-        let scans: Vec<_> = (ragged.into_iter())
+    fn is_whole(&self, bucket: Time, scope: &Scope<'_>) -> bool {
+        scope.from <= bucket && bucket + self.bucket <= scope.to
+    }
+
+    /// Gives the bins of each cell whose bucket lies wholly within its scope.
+    fn whole_buckets<'a>(&'a self, redis: &'a Redis, scopes: &'a [Scope<'a>]) -> Replies<'a, Vec<(i32, u64)>> {
+        let cells = scopes.iter().flat_map(|scope| scope.cells.iter().filter(|cell| self.is_whole(cell.0, scope)));
+        let commands = cells.map(|(bucket, metric)| redis::Cmd::hgetall(&self.names(metric, *bucket)[0]));
+        pipelined(redis, commands, HISTOGRAMS_AT_ONCE)
+    }
+
+    /// `histogram` has the scope's whole buckets, and lacks its ragged ends.
+    async fn quantile(&self, redis: &Redis, scope: &Scope<'_>, mut histogram: Histogram) -> Result<Value> {
+        let scans: Vec<_> = (scope.cells.iter().filter(|(bucket, _)| !self.is_whole(*bucket, scope)))
             .map(|(bucket, metric)| {
                 let (from, to) = (scope.from.max(*bucket), scope.to.min(*bucket + self.bucket));
                 scan(redis, self.set(metric, "ts"), (from.millis() as f64, (to.millis() - 1) as f64), |sample| {
@@ -69,7 +73,18 @@ impl Quantile {
         while let Some(samples) = scans.try_next().await? {
             samples.iter().for_each(|(_, value)| *histogram.entry(self.bins.of(*value)).or_default() += 1);
         }
-        Ok(histogram)
+        let Some(mut rank) = Fraction::new(scope.question.q.unwrap_or(0.5)).rank(histogram.values().sum()) else {
+            return Ok(Value::None);
+        };
+        for (bin, count) in histogram {
+            if rank < count {
+                let value =
+                    if self.is_exact { self.pick(redis, scope, bin, rank).await? } else { self.bins.middle(bin) };
+                return Ok(Value::Number(Number::from(value).into()));
+            }
+            rank -= count;
+        }
+        unreachable!("the rank is below the sum of the counts")
     }
 
     /// The value of this rank among the bin's samples in the range.
@@ -146,31 +161,20 @@ impl AnalyzerBackend for Quantile {
         samples.iter().for_each(|sample| pack(sample.time.millis(), to));
     }
 
-    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
-        let histogram = self.histogram(redis, scope).await?;
-        let Some(mut rank) = Fraction::new(scope.question.q.unwrap_or(0.5)).rank(histogram.values().sum()) else {
-            return Ok(Value::None);
-        };
-        for (bin, count) in histogram {
-            if rank < count {
-                let value =
-                    if self.is_exact { self.pick(redis, scope, bin, rank).await? } else { self.bins.middle(bin) };
-                return Ok(Value::Number(Number::from(value).into()));
+    async fn read(&self, redis: &Redis, scopes: &[Scope<'_>]) -> Result<Vec<Value>> {
+        let (mut buckets, mut quantiles) = (self.whole_buckets(redis, scopes), Vec::new());
+        for scope in scopes {
+            let whole = scope.cells.iter().filter(|(bucket, _)| self.is_whole(*bucket, scope)).count();
+            let (mut own, mut histogram) = (buckets.by_ref().take(whole), Histogram::new());
+            while let Some(bins) = own.try_next().await? {
+                bins.into_iter().for_each(|(bin, count)| *histogram.entry(bin).or_default() += count);
             }
-            rank -= count;
+            quantiles.push(self.quantile(redis, scope, histogram));
         }
-        unreachable!("the rank is below the sum of the counts")
+        side_by_side(quantiles).try_collect().await
     }
 
-    async fn count_keys(&self, redis: &Redis, scope: &Scope<'_>) -> Result<usize> {
-        if !self.is_exact {
-            return Ok(scope.keys().len());
-        }
-        Ok(scope
-            .count_by_time(redis, |metric| self.set(metric, "ts"))
-            .await?
-            .into_iter()
-            .filter(|samples| *samples > 0)
-            .count())
+    fn set_by_time(&self, metric: &str) -> Option<String> {
+        self.is_exact.then(|| self.set(metric, "ts"))
     }
 }

@@ -5,9 +5,11 @@
 
 use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
+use futures::TryStreamExt;
 
 use crate::Result;
-use crate::analyzer::backend::{AnalyzerBackend, MAX_AT_ONCE, Scope, pack, pack_bytes, pack_list};
+use crate::analyzer::backend::{AnalyzerBackend, MAX_AT_ONCE, Scope, cell_names, pack, pack_bytes, pack_list};
+use crate::analyzer::batches::side_by_side;
 use crate::analyzer::question::{Ranked, Value};
 use crate::effect::Increment;
 use crate::event::Decimal;
@@ -99,6 +101,37 @@ impl ThresholdScan<'_> {
     }
 }
 
+impl TopK {
+    async fn rank(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
+        let open = cell_names(self, std::slice::from_ref(scope))
+            .map(|name| (name, HashMap::default(), Decimal::ZERO))
+            .collect();
+        let mut scan = ThresholdScan { redis, open, depth: 0, closed: HashMap::default(), totals: HashMap::default() };
+        let wanted = scope.question.item.as_deref();
+        loop {
+            scan.deepen((2 * scan.depth).clamp(self.k + 5, MAX_AT_ONCE), wanted).await?;
+            if wanted.is_some_and(|item| !scan.totals.contains_key(item)) {
+                return Ok(Value::Top(Vec::new()));
+            }
+            // An item that has not been met could tie with one at the threshold, and come first by name.
+            let threshold = scan.threshold();
+            let mut sure: Vec<_> = scan.totals.iter().filter(|(_, total)| Some(**total) > threshold).collect();
+            let is_enough = wanted.map_or(sure.len() >= self.k, |item| Some(scan.totals[item]) > threshold);
+            if is_enough || scan.open.is_empty() {
+                sure.sort_unstable_by(|a, b| b.1.cmp(a.1).then(a.0.cmp(b.0)));
+                let ranked =
+                    sure.into_iter().zip(1..).filter(|((item, _), _)| wanted.is_none_or(|wanted| wanted == *item));
+                let top = ranked.take(self.k).map(|((item, score), rank)| Ranked {
+                    item: item.clone(),
+                    score: (*score).into(),
+                    rank,
+                });
+                return Ok(Value::Top(top.collect()));
+            }
+        }
+    }
+}
+
 #[async_trait]
 impl AnalyzerBackend for TopK {
     fn lua(&self) -> &'static str {
@@ -142,30 +175,8 @@ impl AnalyzerBackend for TopK {
         }
     }
 
-    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
-        let open = scope.names(self).into_iter().map(|name| (name, HashMap::default(), Decimal::ZERO)).collect();
-        let mut scan = ThresholdScan { redis, open, depth: 0, closed: HashMap::default(), totals: HashMap::default() };
-        let wanted = scope.question.item.as_deref();
-        loop {
-            scan.deepen((2 * scan.depth).clamp(self.k + 5, MAX_AT_ONCE), wanted).await?;
-            if wanted.is_some_and(|item| !scan.totals.contains_key(item)) {
-                return Ok(Value::Top(Vec::new()));
-            }
-            // An item that has not been met could tie with one at the threshold, and come first by name.
-            let threshold = scan.threshold();
-            let mut sure: Vec<_> = scan.totals.iter().filter(|(_, total)| Some(**total) > threshold).collect();
-            let is_enough = wanted.map_or(sure.len() >= self.k, |item| Some(scan.totals[item]) > threshold);
-            if is_enough || scan.open.is_empty() {
-                sure.sort_unstable_by(|a, b| b.1.cmp(a.1).then(a.0.cmp(b.0)));
-                let ranked =
-                    sure.into_iter().zip(1..).filter(|((item, _), _)| wanted.is_none_or(|wanted| wanted == *item));
-                let top = ranked.take(self.k).map(|((item, score), rank)| Ranked {
-                    item: item.clone(),
-                    score: (*score).into(),
-                    rank,
-                });
-                return Ok(Value::Top(top.collect()));
-            }
-        }
+    async fn read(&self, redis: &Redis, scopes: &[Scope<'_>]) -> Result<Vec<Value>> {
+        let rankings = Vec::from_iter(scopes.iter().map(|scope| self.rank(redis, scope)));
+        side_by_side(rankings).try_collect().await
     }
 }

@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 
 use super::hyperloglog::{Union, place};
 use crate::Result;
-use crate::analyzer::backend::{AnalyzerBackend, Scope, foreign_key, pack_bytes};
+use crate::analyzer::backend::{AnalyzerBackend, Scope, cell_names, foreign_key, pack_bytes};
+use crate::analyzer::batches;
 use crate::analyzer::question::Value;
 use crate::effect::Increment;
 use crate::redis::Redis;
@@ -14,6 +16,8 @@ use crate::time::Time;
 
 /// Redis merges this many in a few milliseconds. More are fetched and merged here, which blocks nobody.
 const MAX_MERGED_BY_REDIS: usize = 200;
+/// A sketch has up to 12 KB.
+const SKETCHES_AT_ONCE: usize = 500;
 
 pub struct Visitors {
     pub root: String,
@@ -50,26 +54,24 @@ impl AnalyzerBackend for Visitors {
         visitors.iter().for_each(|(_, visitor)| pack_bytes(visitor, to));
     }
 
-    async fn read(&self, redis: &Redis, scope: &Scope<'_>) -> Result<Value> {
-        let names = scope.names(self);
-        let visitors: u64 = match names.first() {
-            None => 0,
+    async fn read(&self, redis: &Redis, scopes: &[Scope<'_>]) -> Result<Vec<Value>> {
+        if let [only] = scopes
+            && (1..=MAX_MERGED_BY_REDIS).contains(&only.cells.len())
+        {
+            let names = Vec::from_iter(cell_names(self, scopes));
             // Counting one key alone would write its cache, so the first is named twice.
-            Some(first) if names.len() <= MAX_MERGED_BY_REDIS => {
-                redis.command(redis::cmd("PFCOUNT").arg(first).arg(&names)).await?
+            let visitors: u64 = redis.command(redis::cmd("PFCOUNT").arg(&names[0]).arg(&names)).await?;
+            return Ok(vec![Value::Number(visitors.into())]);
+        }
+        let mut sketches = batches::values::<Vec<u8>>(redis, cell_names(self, scopes), SKETCHES_AT_ONCE);
+        let mut values = Vec::new();
+        for scope in scopes {
+            let (mut own, mut union) = (sketches.by_ref().take(scope.cells.len()), Union::default());
+            while let Some(sketch) = own.try_next().await? {
+                sketch.map_or(Some(()), |sketch| union.merge(&sketch)).ok_or_else(|| foreign_key(&self.root))?;
             }
-            Some(_) => {
-                let mut union = Union::default();
-                for names in names.chunks(500) {
-                    for sketch in
-                        redis.command::<Vec<Option<Vec<u8>>>>(redis::cmd("MGET").arg(names)).await?.iter().flatten()
-                    {
-                        union.merge(sketch).ok_or_else(|| foreign_key(&self.root))?;
-                    }
-                }
-                union.estimate()
-            }
-        };
-        Ok(Value::Number(visitors.into()))
+            values.push(Value::Number(union.estimate().into()));
+        }
+        Ok(values)
     }
 }

@@ -1,15 +1,14 @@
 //! Generated expressions give what PostgreSQL gives.
 
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::harness::output_of;
+use crate::postgres::postgres;
+
 const EXPRESSIONS: usize = 3000;
-const NOBODY: u32 = 65534;
 const TEXTS: [&str; 10] = ["", "a", "A b", "a,b,,c", " ab ", "50%", "a_c", "abcabc", "x\ny", "né"];
 const NUMBERS: [&str; 10] = ["0", "1", "2", "7", "0.1", "0.2", "2.5", "19.99", "1e2", "1000003"];
 
@@ -133,33 +132,6 @@ fn for_tidemark(expression: &str) -> String {
     expression.replace(['‹', '«'], "(").replace(['›', '»'], ")")
 }
 
-fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Runs the statements in a database of its own, with no server and no socket.
-fn postgres(folder: &Path, statements: &str) {
-    let debian =
-        std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().map(|entry| entry.unwrap().path().join("bin"));
-    let programs = debian.max().unwrap_or_default();
-    std::fs::set_permissions(folder, PermissionsExt::from_mode(0o777)).unwrap();
-    std::fs::write(folder.join("script"), statements).unwrap();
-    let command = |program: &str| {
-        let mut command = Command::new(programs.join(program));
-        // PostgreSQL refuses to run as root.
-        if rustix::process::geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command.current_dir(folder).args((program == "postgres").then_some("--single")).args(["-D", "data"]);
-        command
-    };
-    run(command("initdb").args(["--no-sync", "--locale=C.UTF-8", "--encoding=UTF8"]));
-    let script = std::fs::File::open(folder.join("script")).unwrap();
-    run(command("postgres").args(["-F", "-j", "-c", "exit_on_error=on", "postgres"]).stdin(script));
-}
-
 #[test]
 fn generated_expressions_give_what_postgresql_gives() {
     let (folder, mut generator) = (tempfile::tempdir().unwrap(), Generator(Rng::with_seed(16)));
@@ -190,7 +162,7 @@ fn generated_expressions_give_what_postgresql_gives() {
     std::fs::write(folder.path().join("events"), events.iter().map(|event| format!("{event}\n")).collect::<String>())
         .unwrap();
     let mut replay = Command::new(env!("CARGO_BIN_EXE_tidemark"));
-    let printed = run(replay.current_dir(&folder).args(["replay", "events", "--events", "--config", "job.toml"]));
+    let printed = output_of(replay.current_dir(&folder).args(["replay", "events", "--events", "--config", "job.toml"]));
 
     let (mut expected, mut differences) = (expected.iter(), std::collections::BTreeMap::new());
     for (line, event) in printed.lines().zip(&events) {

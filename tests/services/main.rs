@@ -26,6 +26,7 @@ mod manual;
 mod naive;
 mod page;
 mod parts;
+mod postgres;
 mod proxy;
 mod publishers;
 mod queries;

@@ -3,9 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
+use super::{OUTPUT_LANGUAGES, RECIPES, ROOT, TUTORIAL, blocks_of};
 use crate::harness::*;
-
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A command whose output the page shows is repeated until it gives that, since a worker may still be on its way.
 const PRELUDE: &str = r#"set -eu
@@ -21,15 +20,16 @@ shows() {
 
 /// Returns the page's commands, and how many outputs they check. `ops/test` has done the installing and the starting.
 fn script_of(page: &str) -> (String, usize) {
-    let blocks: Vec<_> = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')).collect();
+    let blocks = blocks_of(page);
     let (mut script, mut checks) = (PRELUDE.to_owned(), 0);
-    for (place, (_, block)) in blocks.iter().enumerate().filter(|(_, (language, _))| *language == "sh") {
+    for (place, block) in blocks.iter().enumerate().filter(|(_, block)| block.language == "sh") {
         let is_done =
             |line: &&str| ["ops/", "cargo install", "pip install"].iter().any(|start| line.starts_with(start));
-        let commands = Vec::from_iter(block.lines().filter(|line| !is_done(line))).join("\n");
+        let commands = Vec::from_iter(block.text.lines().filter(|line| !is_done(line))).join("\n");
         match blocks.get(place + 1) {
-            Some(("json" | "csv" | "text", output)) => {
-                script += &format!("step() {{\n{commands}\n}}\nshows '{}'\n", output.trim_end().replace('\'', r"'\''"));
+            Some(next) if OUTPUT_LANGUAGES.contains(&next.language.as_str()) => {
+                script +=
+                    &format!("step() {{\n{commands}\n}}\nshows '{}'\n", next.text.trim_end().replace('\'', r"'\''"));
                 checks += 1;
             }
             _ => script += &format!("{commands}\n"),
@@ -55,7 +55,7 @@ fn follow(page: &str) -> usize {
         std::fs::write(folder.join("config").join(file.file_name()), text).unwrap();
     }
     std::os::unix::fs::symlink(Path::new(ROOT).join("examples"), folder.join("examples")).unwrap();
-    let (script, checks) = script_of(&std::fs::read_to_string(Path::new(ROOT).join(page)).unwrap());
+    let (script, checks) = script_of(page);
     let script = script.replace("localhost:9464", &address).replace(" api.late", &format!(" {prefix}api.late"));
     let script = script.replace("> tidemark.toml", &format!("> tidemark.toml; echo \"{http}\" >> tidemark.toml"));
     let programs = turn.program.parent().unwrap().display();
@@ -69,15 +69,15 @@ fn follow(page: &str) -> usize {
 
 #[test]
 fn the_tutorial_gives_what_it_shows() {
-    assert!(follow("docs/tutorial.md") >= 4);
+    assert!(follow(TUTORIAL) >= 4);
 }
 
 #[test]
 fn every_example_has_a_recipe_that_gives_what_it_shows() {
-    let page = std::fs::read_to_string(Path::new(ROOT).join("docs/recipes.md")).unwrap();
+    let page = std::fs::read_to_string(Path::new(ROOT).join(RECIPES)).unwrap();
     let examples = Vec::from_iter(std::fs::read_dir(Path::new(ROOT).join("config")).unwrap().map(Result::unwrap));
     for name in examples.iter().map(|file| format!("config/{}", file.file_name().display())) {
         assert!(page.contains(&name), "{name} has no recipe");
     }
-    assert!(follow("docs/recipes.md") >= examples.len());
+    assert!(follow(RECIPES) >= examples.len());
 }

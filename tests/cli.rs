@@ -175,6 +175,9 @@ fn init_leaves_open_what_the_sample_does_not_settle_and_says_so() {
     for key in ["id", "key", "sum", "time_zone"] {
         assert!(warnings.contains(&format!("`{key}` is left open")), "{warnings}");
     }
+    for key in ["id", "key", "total.sum", "index"] {
+        assert!(proposed.contains(&format!("# {key} = \"<field>\"\n")), "{proposed}");
+    }
 }
 
 #[test]

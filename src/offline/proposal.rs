@@ -42,6 +42,8 @@ impl Default for Proposal {
     }
 }
 
+/// A likely name, such as `page`, would pass for a field that the events have.
+const BLANK_FIELD: &str = "<field>";
 const NO_ZONE: &str = "the sample's times have no offset, so events are dead letters until this names their zone";
 const NO_LOGIN: &str = "a login is never printed, so set the registry's `username` and `password`";
 
@@ -90,14 +92,15 @@ impl Proposal {
     pub fn toml(&self) -> String {
         let Proposal { watermark_delay, allowed_lateness, .. } = self;
         let quoted = |field: &str| toml::Value::from(field).to_string();
-        let setting = |key: &str, choice: &Choice, example: &str| match choice {
+        let left_open = |key: &str, reason: &str, blank: &str| format!("# Left open: {reason}.\n# {key} = \"{blank}\"");
+        let setting = |key: &str, choice: &Choice| match choice {
             Ok(field) => format!("{key} = {}", quoted(field)),
-            Err(reason) => format!("# Left open: {reason}.\n# {key} = \"{example}\""),
+            Err(reason) => left_open(key, reason, BLANK_FIELD),
         };
-        let (time, id) = (setting("time", &self.time, "ts"), setting("id", &self.id, "event_id"));
-        let (key, sum) = (setting("key", &self.key, "page"), setting("total.sum", &self.amount, "bytes"));
-        let index = quoted(self.key.as_deref().unwrap_or("page"));
-        let zone = self.needs_zone.then(|| format!("\n{}", setting("time_zone", &Err(NO_ZONE.into()), "UTC")));
+        let (time, id) = (setting("time", &self.time), setting("id", &self.id));
+        let (key, sum) = (setting("key", &self.key), setting("total.sum", &self.amount));
+        let index = quoted(self.key.as_deref().unwrap_or(BLANK_FIELD));
+        let zone = self.needs_zone.then(|| format!("\n{}", left_open("time_zone", NO_ZONE, "UTC")));
         let (zone, brokers, topic) = (zone.unwrap_or_default(), quoted(&self.brokers), quoted(&self.topic));
         let explode = self.explode.as_ref().map_or(String::new(), |path| {
             format!(

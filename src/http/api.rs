@@ -37,6 +37,7 @@ pub fn routes() -> Router<Arc<Queries>> {
         .route("/deployment", get(deployment))
         .route("/lateness/{name}", get(lateness))
         .route("/left-out/{name}", get(left_out))
+        .route("/unusable/{name}", get(unusable))
         .route("/alerts", get(alerts))
 }
 
@@ -50,6 +51,10 @@ async fn lateness(queries: Shared, room: Extension<AnswerMemory>, Name(stream): 
 
 async fn left_out(queries: Shared, room: Extension<AnswerMemory>, Name(stream): Name) -> Reply {
     whole(&queries.left_out(&stream).await?, &room)
+}
+
+async fn unusable(queries: Shared, room: Extension<AnswerMemory>, Name(stream): Name) -> Reply {
+    whole(&queries.unusable(&stream).await?, &room)
 }
 
 async fn alerts(queries: Shared, room: Extension<AnswerMemory>) -> Reply {

@@ -73,6 +73,11 @@ impl FindingCounter {
         }
     }
 
+    /// The next finding of each kind becomes its example, however fresh the last one is.
+    pub fn renew_examples(&mut self) {
+        self.progress.iter_mut().for_each(|progress| progress.has_own_example = false);
+    }
+
     /// Notes which configured fields the event has. It costs nothing once each has been seen. `whole` gives the
     /// event with all its fields, where it came with only the configured ones.
     #[inline]

@@ -7,9 +7,11 @@ mod events;
 mod proposal;
 mod replay;
 mod sample;
+mod unusable;
 
 pub use advisor::{Advice, Advisor};
 pub use arrivals::{ArrivalReport, Arrivals};
 pub use events::EventViewer;
 pub use proposal::Proposal;
 pub use replay::{Replay, Replayed};
+pub use unusable::ValueChecker;

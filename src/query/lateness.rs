@@ -10,10 +10,12 @@ use serde_json::value::RawValue;
 
 use super::Queries;
 use crate::Result;
+use crate::config::Stream;
 use crate::effect::Topic;
 use crate::ingest::Record;
 use crate::kafka::{ConsumerRecord, blocking};
-use crate::offline::{ArrivalReport, Arrivals};
+use crate::offline::{ArrivalReport, Arrivals, ValueChecker};
+use crate::position::Partition;
 use crate::registry::RecordReader;
 use crate::time::Time;
 
@@ -32,10 +34,15 @@ pub struct LeftOut {
 }
 
 #[derive(Serialize)]
+pub struct Unusable {
+    unusable: Vec<Example>,
+}
+
+#[derive(Serialize)]
 struct Example {
-    /// The subject is a window, or a dead letter's reason.
+    /// The subject is a window, a dead letter's reason or a field.
     subject: String,
-    /// A dead letter says what is wrong with it.
+    /// A dead letter or an unusable value says what is wrong with it.
     message: Option<String>,
     /// This is when the record was written.
     at: Option<Time>,
@@ -46,6 +53,22 @@ struct Example {
     watermark: Option<Time>,
     text: String,
     is_cut: bool,
+}
+
+/// Each subject has its newest few examples, newest first.
+#[derive(Default)]
+struct NewestExamples(BTreeMap<String, Vec<Example>>);
+
+impl NewestExamples {
+    fn add(&mut self, example: Example) {
+        let group = self.0.entry(example.subject.clone()).or_default();
+        group.insert(group.partition_point(|known| known.at > example.at), example);
+        group.truncate(EXAMPLES_OF_A_REASON);
+    }
+
+    fn into_list(self) -> Vec<Example> {
+        self.0.into_values().flatten().collect()
+    }
 }
 
 #[derive(Deserialize)]
@@ -59,17 +82,17 @@ struct TooLateRecord<'a> {
 }
 
 impl Example {
-    fn new(subject: String, source: String, record: &ConsumerRecord<'_>, bytes: &[u8]) -> Example {
+    fn new(subject: String, source: String, at: Option<Time>, bytes: &[u8]) -> Example {
         let (text, is_cut) = (&bytes[..bytes.len().min(EXAMPLE_BYTES)], bytes.len() > EXAMPLE_BYTES);
         let text = String::from_utf8_lossy(text).into_owned();
-        Example { subject, message: None, at: record.timestamp, source, time: None, watermark: None, text, is_cut }
+        Example { subject, message: None, at, source, time: None, watermark: None, text, is_cut }
     }
 
     fn of_too_late(record: &ConsumerRecord<'_>) -> Option<Example> {
         let json = record.value.filter(|json| json.starts_with(br#"{"kind":"too_late","#))?;
         let TooLateRecord { window, time, watermark, source, event } = serde_json::from_slice(json).ok()?;
         let source = format!("{}:{}:{}", source["topic"].as_str()?, source["partition"], source["offset"]);
-        let example = Example::new(window, source, record, event.get().as_bytes());
+        let example = Example::new(window, source, record.timestamp, event.get().as_bytes());
         Some(Example { time: Some(time), watermark: Some(watermark), ..example })
     }
 
@@ -78,7 +101,7 @@ impl Example {
             |name| Some(String::from_utf8_lossy(&record.headers.last_value(&format!("tidemark.{name}"))?).into_owned());
         header("stream").filter(|own| own == stream)?;
         let source = [header("topic")?, header("partition")?, header("offset")?].join(":");
-        let example = Example::new(header("code")?, source, record, record.value.unwrap_or_default());
+        let example = Example::new(header("code")?, source, record.timestamp, record.value.unwrap_or_default());
         Some(Example { message: header("reason"), ..example })
     }
 }
@@ -90,20 +113,46 @@ fn while_within(bytes: &mut usize, record: &ConsumerRecord<'_>) -> ControlFlow<(
 
 impl Queries {
     pub async fn lateness(&self, stream: &str) -> Result<ArrivalReport> {
-        let (config, stream) = (self.config.clone(), self.config.stream(Some(stream))?.clone());
+        let (stream, now) = (self.config.stream(Some(stream))?, Time::now());
+        let arrivals = Arrivals::new(&self.config, stream);
+        let add = move |arrivals: &mut Arrivals, partition: &Partition, record: &Record<'_>| {
+            arrivals.push(partition, record, now)
+        };
+        Ok(self.fold_newest_records(stream, arrivals, add).await?.finish())
+    }
+
+    pub async fn unusable(&self, stream: &str) -> Result<Unusable> {
+        let (stream, now) = (self.config.stream(Some(stream))?, Time::now());
+        let mut checker = ValueChecker::new(&self.config, stream);
+        let add = move |examples: &mut NewestExamples, partition: &Partition, record: &Record<'_>| {
+            for finding in checker.check(record, now) {
+                let source = format!("{partition}:{}", record.offset);
+                let example = Example::new(finding.subject, source, record.timestamp, record.value.unwrap_or_default());
+                examples.add(Example { message: Some(finding.example), ..example });
+            }
+        };
+        Ok(Unusable { unusable: self.fold_newest_records(stream, NewestExamples::default(), add).await?.into_list() })
+    }
+
+    /// Each record comes with its value as JSON, or with none if that cannot be decoded.
+    async fn fold_newest_records<Sum: Send + 'static>(
+        &self,
+        stream: &Stream,
+        mut sum: Sum,
+        mut add: impl FnMut(&mut Sum, &Partition, &Record<'_>) + Send + 'static,
+    ) -> Result<Sum> {
+        let (config, stream) = (self.config.clone(), stream.clone());
         let open = self.kafka.tail(&stream.topics, SAMPLE_OFFSETS).await?;
         blocking(move || {
-            let (mut arrivals, mut decoder) = (Arrivals::new(&config, &stream), RecordReader::new(&config, &stream)?);
-            let (mut bytes, mut outcome, now) = (0, Ok(()), Time::now());
+            let (mut decoder, mut bytes, mut outcome) = (RecordReader::new(&config, &stream)?, 0, Ok(()));
             open()?.read_all(|partition, record| {
                 let ConsumerRecord { offset, timestamp, key, value, headers, .. } = *record;
                 outcome = decoder.value(value.unwrap_or_default(), headers).map(|json| {
-                    let record = Record { offset, timestamp, key, value: json.as_deref().ok(), headers };
-                    arrivals.push(partition, &record, now);
+                    add(&mut sum, partition, &Record { offset, timestamp, key, value: json.as_deref().ok(), headers });
                 });
                 if outcome.is_ok() { while_within(&mut bytes, record) } else { ControlFlow::Break(()) }
             })?;
-            outcome.map(|()| arrivals.finish())
+            outcome.map(|()| sum)
         })
         .await
     }
@@ -119,7 +168,6 @@ impl Queries {
         Ok(LeftOut { too_late, dead })
     }
 
-    /// Returns the newest few of each subject, newest first.
     async fn examples(
         &self,
         topic: Topic,
@@ -128,16 +176,14 @@ impl Queries {
     ) -> Result<Vec<Example>> {
         let open = self.kafka.tail(&[topic.name(&self.config.name)], offsets).await?;
         blocking(move || {
-            let (mut groups, mut bytes) = (BTreeMap::<String, Vec<Example>>::new(), 0);
+            let (mut newest, mut bytes) = (NewestExamples::default(), 0);
             open()?.read_all(|_, record| {
                 if let Some(example) = example(record) {
-                    let group = groups.entry(example.subject.clone()).or_default();
-                    group.insert(group.partition_point(|known| known.at > example.at), example);
-                    group.truncate(EXAMPLES_OF_A_REASON);
+                    newest.add(example);
                 }
                 while_within(&mut bytes, record)
             })?;
-            Ok(groups.into_values().flatten().collect())
+            Ok(newest.into_list())
         })
         .await
     }

@@ -33,6 +33,10 @@ fn each_kind_is_logged_once_counted_exactly_and_kept_for_status() {
     for text in ["the field `upstream` is \"-\"", "(missing_time)", "came too late for the window `w`"] {
         assert_eq!(worker.log().matches(text).count(), 1, "{text}");
     }
+    let examples: Value = serde_json::from_str(&get(&format!("{}/v1/unusable/s", worker.url()), &[]).1).unwrap();
+    let newest = examples["unusable"].as_array().unwrap().iter().find(|one| one["subject"] == "upstream").unwrap();
+    assert_eq!(newest["source"], format!("{}:0:13", deployment.topic));
+    assert!(newest["message"].as_str().unwrap().contains(r#"the field `upstream` is "-""#), "{newest}");
     for (metric, value) in [
         ("dead_letters_total{stream=\"s\",reason=\"missing_time\"}", 5.0),
         ("unusable_values_total{stream=\"s\",field=\"upstream\"}", 5.0),

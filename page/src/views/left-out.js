@@ -8,6 +8,7 @@ import { moment, roughly } from "../times.js";
 
 /** @import { Child } from "../dom.js" */
 /** @import { Example, Status, Stream } from "../types.js" */
+/** @typedef {import("../polling.js").Loaded<Record<string, Example[]>>} Examples */
 
 /** The worker puts names between backticks. @param {string} message */
 function explanation(message) {
@@ -28,11 +29,17 @@ function exampleRow({ message, at, source, time, watermark, text, is_cut }) {
 
 /** @type {(stream: Stream, status: Status) => Child} */
 export function leftOutPanels({ name }, status) {
-  /** @type {import("../polling.js").Loaded<Record<string, Example[]>>} */
-  const { data, error } = polled(["left-out", name], { seconds: 10 }, (get) => get(`left-out/${name}`));
+  /** @type {Examples} */
+  const leftOut = polled(["left-out", name], { seconds: 10 }, (get) => get(`left-out/${name}`));
   const problems = status.problems.filter(({ stream }) => stream === name);
+  // These examples cost the worker a second pass over the newest records, so only a stream that has some asks for them.
+  /** @type {Examples} */
+  const unusable = problems.some(({ problem }) => problem === "unusable")
+    ? polled(["unusable", name], { seconds: 15 }, (get) => get(`unusable/${name}`))
+    : {};
+  const [data, error] = [{ ...leftOut.data, ...unusable.data }, leftOut.error ?? unusable.error];
   const group = (/** @type {Status["problems"][number]} */ { problem, subject, count: events, message }) => {
-    const examples = data?.[problem]?.filter((one) => one.subject === subject) ?? [];
+    const examples = data[problem]?.filter((one) => one.subject === subject) ?? [];
     return h(
       "div.reason",
       {},

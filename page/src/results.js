@@ -10,9 +10,13 @@ import { DAY, floor, HOUR, iso, MINUTE, SECOND, span } from "./times.js";
 /** @import { Heard } from "./live.js" */
 /** @typedef {{ from: number, to: number, length: number, id: unknown[] }} Range */
 /** @typedef {{ items: Result[], isOfOneWindow: boolean }} Leaders */
+/** @typedef {Page<Result | Heard> & { since: number, until: number, isCut: boolean }} History */
 
 export const LENGTHS = [MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY, 3650 * DAY];
 export const MAX_RESULTS_OF_A_KEY = 2000;
+/** A second attempt aims for this share of the most, which leaves room for denser traffic. */
+const FULLNESS = 0.8;
+const MAX_ATTEMPTS = 3;
 const LEADERS = 10;
 /** The publishers have long finished a window that the watermark passed this long ago. */
 const SETTLING_MS = 2 * SECOND;
@@ -20,7 +24,9 @@ const SETTLING_MS = 2 * SECOND;
 /** The range follows the stream's own clock, so old events show as well as live ones. @type {(deployment: Deployment, window: Window) => Range} */
 export function rangeOf({ streams }, window) {
   const step = window.every_ms ?? Math.max(window.size_ms / 10, SECOND);
-  const usual = LENGTHS.find((length) => length >= Math.max(30 * step, 2 * window.size_ms)) ?? 3650 * DAY;
+  // A session shows only once it has ended, and it may last for many gaps.
+  const least = Math.max(30 * step, (window.kind === "session" ? 10 : 2) * window.size_ms);
+  const usual = LENGTHS.find((length) => length >= least) ?? 3650 * DAY;
   const length = LENGTHS.find((length) => span(length) === chosen("range")) ?? usual;
   const [{ highest }, until] = [watermarksOf(window.stream), chosenTime("to")];
   const delay = streams.find(({ name }) => name === window.stream)?.watermark_delay_ms ?? 0;
@@ -46,15 +52,36 @@ export function leadersOf({ name, stream, size_ms, every_ms }, by, { from, to, i
   });
 }
 
-/** @type {(window: Window, key: string | null, range: Range) => import("./polling.js").Loaded<Page<Result | Heard>>} */
-export function historyOf({ name }, key, range) {
-  const query = { key, from: iso(range.from), to: iso(range.to), limit: MAX_RESULTS_OF_A_KEY };
-  /** @type {import("./polling.js").Loaded<Page<Result>>} */
+/**
+ * A key's results come oldest first. Where they are too many, this asks again for a later part, judged by how dense they were.
+ * @type {(get: import("./polling.js").Get, window: Window, key: string | null, range: Range) => Promise<History>}
+ */
+async function newestPartOf(get, { name }, key, { from, to }) {
+  const startOf = (/** @type {Result | undefined} */ result) => (result ? Date.parse(result.start) : from);
+  for (let since = from, attempt = 1; ; attempt++) {
+    const query = { key, from: iso(since), to: iso(to) };
+    /** @type {Page<Result>} */
+    const page = await get(`window/${name}`, { ...query, limit: MAX_RESULTS_OF_A_KEY });
+    const [first, last] = [startOf(page.items[0]), startOf(page.items.at(-1))];
+    if (!page.next) return { ...page, since, until: to, isCut: since > from };
+    if (attempt === MAX_ATTEMPTS) return { ...page, since, until: last + 1, isCut: true };
+    const { items } = await get(`window/${name}`, { ...query, latest: true });
+    since = Math.max(since, Math.floor(startOf(items[0]) - FULLNESS * (last - first)));
+  }
+}
+
+/** @type {(window: Window, key: string | null, range: Range) => import("./polling.js").Loaded<History>} */
+export function historyOf(window, key, range) {
+  const { name } = window;
+  /** @type {import("./polling.js").Loaded<History>} */
   const { data, error } = polled(["history", name, key, range.id], { seconds: 3, version: live.gaps }, (get) =>
-    get(`window/${name}`, query),
+    newestPartOf(get, window, key, range),
   );
+  if (!data) return { error };
   const heard = live.corrections.filter((one) => one.window === name && keyParameter(one.key) === (key ?? "null"));
-  return { data: data && { ...data, items: newest([...data.items, ...heard], range) }, error };
+  // A correction outside the part that was read would stand alone.
+  const shown = { ...range, from: Math.max(range.from, data.since), to: data.next ? data.until : range.to };
+  return { data: { ...data, items: newest([...data.items, ...heard], shown) }, error };
 }
 
 /** Keeps each window's highest revision, in order of start. @type {(records: (Result | Heard)[], range: Range) => (Result | Heard)[]} */

@@ -26,7 +26,7 @@ test("the binary has every file, under a strict policy, and no data without the 
     assert.equal(await response.text(), await readFile(new URL(name, source), "utf8"), name);
     assert.match(response.headers.get("content-security-policy"), /^default-src 'none'; script-src 'self';/);
   }
-  for (const path of ["deployment", "live", "alerts", "lateness/s", "left-out/s"]) {
+  for (const path of ["deployment", "live", "alerts", "lateness/s", "left-out/s", "unusable/s"]) {
     assert.equal((await fetch(`${url}/v1/${path}`)).status, 401, path);
   }
   assert.equal((await ask("lateness/other")).status, 404);
@@ -121,7 +121,7 @@ test("lateness agrees with the ledger, and shows what was left out", async () =>
     .waitFor();
   await panel(page, "Dead letters").getByText(MARKUP, { exact: true }).waitFor();
   await panel(page, "Unusable values")
-    .getByText(/the field bytes is "many"/)
+    .getByText(JSON.stringify(view(8, "/home", "many")))
     .waitFor();
 });
 
@@ -180,6 +180,24 @@ test("it says when what it shows is out of date, and recovers", async () => {
   await warning.waitFor();
   await context.unrouteAll();
   await warning.waitFor({ state: "detached" });
+});
+
+test("a session is drawn to its end, and a key with too many windows shows its newest", async () => {
+  const busy = Array.from({ length: 3000 }, (_, place) => ({ ts: at(9.5) + 2 * place, page: "/busy" }));
+  feed(...busy, view(10, "/home"));
+  const newestKey = async (name) => (await (await ask(`window/${name}?latest`)).json()).items[0]?.key;
+  for (const name of ["visits", "waves"]) await eventually(() => newestKey(name), "/busy");
+  await page.setViewportSize({ width: 1280, height: 900 });
+  await visit("view=windows&name=visits&range=5m");
+  const secondsDrawn = async () => {
+    const [, from, to] = (await page.locator("path.line").getAttribute("d")).match(/^M(.+),.+H(.+)$/) ?? [];
+    return Math.round(((to - from) / 100) * 300);
+  };
+  await eventually(secondsDrawn, 11);
+  await visit("view=windows&name=waves&range=5m");
+  await page.getByText("is shown only in part").waitFor();
+  const newestWindow = async () => (await rowsOf(panel(page, "Results")))[0]?.[0];
+  await eventually(async () => /:35\.99\d$/.test(await newestWindow()), true);
 });
 
 test("nothing went to another host, no address held the token, and no script failed", () => {

@@ -25,6 +25,7 @@ import { timeTicks, valueTicks } from "./scales.js";
  * @property {number} to
  * @property {Line[]} lines
  * @property {number} maxGap Points that are further apart are not joined, because nothing is known between them.
+ * @property {boolean} [hasSpans] Each point is then drawn to its end, and is joined to no other.
  * @property {{ from: number, to: number, label: string }} [band]
  * @property {{ time: number, label: string }} [rule]
  */
@@ -32,11 +33,13 @@ import { timeTicks, valueTicks } from "./scales.js";
 
 /** With more points than this in a line, the marks would hide it. */
 const MAX_MARKS = 200;
+/** A crowded line has at most one mark in each stretch of this many percent. */
+const MARK_SPACING = 2;
 const MAX_CALLOUTS = 3;
 
 /** @param {Chart} chart */
 export function timeline(chart) {
-  const { label, from, to, lines, maxGap } = chart;
+  const { label, from, to, lines, maxGap, hasSpans } = chart;
   const points = lines.flatMap((line) => line.points);
   const ticks = valueTicks(points.flatMap(({ value, before }) => [value, before?.value ?? value]));
   const [low = 0, high = 1] = [ticks[0], ticks.at(-1)];
@@ -52,7 +55,7 @@ export function timeline(chart) {
   const times = timeTicks(from, to, Math.min(innerWidth / 130, 8)).map(({ time, label }) =>
     h("text.time", { x: `${scale.x(time)}%`, y: "100%", dy: 20 }, label),
   );
-  const paths = lines.map((line) => path(line, scale, maxGap, lines.length === 1));
+  const paths = lines.map((line) => (hasSpans ? spans(line, scale) : path(line, scale, maxGap, lines.length === 1)));
   return h(
     "div.plot",
     { tabindex: 0, role: "group", "aria-label": `${label}. The arrow keys read its values.`, ...cursorHandlers(chart) },
@@ -103,9 +106,21 @@ function path({ points, color }, { x, y }, maxGap, isFilled) {
 }
 
 /** @type {(line: Line, scale: Scale) => Child} */
+function spans({ points, color }, { x, y }) {
+  const traces = points.map(({ time, end, value }) => `M${x(time)},${y(value)}H${Math.min(x(end), 100)}`);
+  return h("g", { class: color }, h("path.line", { d: traces.join("") }));
+}
+
+/** One late event corrects hundreds of sliding windows. @type {(points: Point[], scale: Scale) => Point[]} */
+function spacedCorrections(points, { x }) {
+  const corrections = points.filter(({ kind }) => kind === "correction");
+  const stretches = Map.groupBy(corrections, ({ time }) => Math.floor(x(time) / MARK_SPACING));
+  return [...stretches.values()].flatMap((own) => own.findLast(({ news }) => news) ?? own.slice(-1));
+}
+
+/** @type {(line: Line, scale: Scale) => Child} */
 function marks({ points }, { x, y }) {
-  const isCrowded = points.length > MAX_MARKS;
-  const marked = points.filter(({ kind }) => kind && (!isCrowded || kind === "correction")).slice(-MAX_MARKS);
+  const marked = points.length > MAX_MARKS ? spacedCorrections(points, { x, y }) : points.filter(({ kind }) => kind);
   return marked.map(({ time, value, kind = "", before, news }) => {
     const [across, down] = [`${x(time)}%`, `${y(value)}%`];
     const earlier = typeof before?.value === "number" && before.value !== value && `${y(before.value)}%`;
@@ -121,9 +136,10 @@ function marks({ points }, { x, y }) {
 
 /** @type {(lines: Line[], scale: Scale) => Child} */
 function callouts(lines, { x, y }) {
-  const changed = lines.flatMap(({ points, color }) =>
-    points.filter((one) => one.news).map((one) => ({ ...one, color })),
-  );
+  const changed = lines.flatMap(({ points, color }) => {
+    const own = points.filter((one) => one.news).map((one) => ({ ...one, color }));
+    return points.length > MAX_MARKS ? own.slice(-1) : own;
+  });
   return changed
     .slice(0, MAX_CALLOUTS)
     .map(({ time, value, shown, before, news, color }) =>

@@ -59,11 +59,11 @@ export function plottedOf(window, range, leaders, chosenKey) {
   }));
   const error = [ranked, ...histories].find((one) => one?.error)?.error;
   const warning = histories.find(({ data }) => data?.warning)?.data?.warning;
-  const cut = `Only a key's first ${count(MAX_RESULTS_OF_A_KEY)} windows are shown. Choose a shorter range, or download the CSV.`;
+  const cut = `A key with over ${count(MAX_RESULTS_OF_A_KEY)} windows here is shown only in part. Choose a shorter range, or download the CSV.`;
   const notices = [
     error && notice("bad", sentence(error)),
     warning && notice("warning", sentence(warning)),
-    histories.some(({ data }) => data?.next) && notice("warning", cut),
+    histories.some(({ data }) => data?.isCut) && notice("warning", cut),
   ];
   return { lines, notices, error, isLoading: [ranked, ...histories].some((one) => one && !one.data) };
 }
@@ -105,7 +105,8 @@ export function windowChart(window, value, { from, to }, { lines, notices, error
       from,
       to,
       lines: drawn,
-      maxGap: window.kind === "session" ? 0 : 1.5 * (window.every_ms ?? window.size_ms),
+      maxGap: 1.5 * (window.every_ms ?? window.size_ms),
+      hasSpans: window.kind === "session",
       band: canChange ? { from: firstOpen, to: publishing, label: "late events still count" } : undefined,
       rule: publishing === null ? undefined : { time: publishing, label: "watermark" },
     }),

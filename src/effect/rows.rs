@@ -233,7 +233,7 @@ impl Rows {
     }
 
     /// Groups rows by Cassandra partition, in order within each. It keeps each row's last write alone, because Cassandra
-    /// would break a tie of timestamps by value.
+    /// would break a tie of timestamps by value. No row may be pushed afterwards.
     pub fn sort(&mut self) {
         self.skip_common_start();
         let text = &self.text;

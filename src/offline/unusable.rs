@@ -1,21 +1,32 @@
 //! Finds the unusable values of single records. No topic keeps those, and the journal's example may be a day old.
 
+use std::collections::BTreeMap;
+
 use super::replay::Replay;
 use crate::config::{Config, Stream};
 use crate::format::{Finding, Problem};
 use crate::ingest::Record;
 use crate::time::Time;
 
-pub struct ValueChecker(Replay);
+/// Each topic is judged apart, since an expression can ask for it.
+pub struct ValueChecker(BTreeMap<String, Replay>);
 
 impl ValueChecker {
     pub fn new(config: &Config, stream: &Stream) -> ValueChecker {
-        ValueChecker(Replay::new(config, stream))
+        let of_topic = |topic: &String| {
+            let mut stream = stream.clone();
+            stream.topics = vec![topic.clone()];
+            (topic.clone(), Replay::new(config, &stream))
+        };
+        ValueChecker(stream.topics.iter().map(of_topic).collect())
     }
 
     /// Gives a finding for each field that is unusable in the record, whose value is JSON.
-    pub fn check(&mut self, record: &Record<'_>, now: Time) -> impl Iterator<Item = Finding> {
-        let ingest = &mut self.0.ingest;
+    pub fn check(&mut self, topic: &str, record: &Record<'_>, now: Time) -> impl Iterator<Item = Finding> {
+        let ingest = &mut self.0.get_mut(topic).expect("the record is of the stream").ingest;
+        if ingest.is_full() {
+            ingest.take_message(now);
+        }
         ingest.sources[0].findings.renew_examples();
         ingest.accept(0, &Record { offset: ingest.sources[0].position, ..*record }, now);
         ingest.outbox().clear();

@@ -125,7 +125,7 @@ impl Queries {
         let (stream, now) = (self.config.stream(Some(stream))?, Time::now());
         let mut checker = ValueChecker::new(&self.config, stream);
         let add = move |examples: &mut NewestExamples, partition: &Partition, record: &Record<'_>| {
-            for finding in checker.check(record, now) {
+            for finding in checker.check(&partition.topic, record, now) {
                 let source = format!("{partition}:{}", record.offset);
                 let example = Example::new(finding.subject, source, record.timestamp, record.value.unwrap_or_default());
                 examples.add(Example { message: Some(finding.example), ..example });

@@ -24,9 +24,9 @@ local function call_in_parts(command, key, list, first, last, each)
 end
 
 -- A key that was there before most likely has a TTL, and an earlier one.
-local function live_until(key, deadline, is_old)
-  if call('PEXPIREAT', key, deadline, is_old and 'GT' or 'NX') == 0 then
-    call('PEXPIREAT', key, deadline, is_old and 'NX' or 'GT')
+local function live_until(key, deadline, existed)
+  if call('PEXPIREAT', key, deadline, existed and 'GT' or 'NX') == 0 then
+    call('PEXPIREAT', key, deadline, existed and 'NX' or 'GT')
   end
 end
 

@@ -41,7 +41,7 @@ local function are_own_keys_free(bucket)
 end
 
 -- Nothing is rolled back if a script fails, so all that could fail is checked before the first change.
-local buckets, is_old, left_out, at = {}, {}, 0, first_bucket
+local buckets, existed, left_out, at = {}, {}, 0, first_bucket
 while at <= #ARGV do
   local bucket, count = { start = ARGV[at], places = {}, ids = {}, is_new = {} }, tonumber(ARGV[at + 1])
   local is_kept = tonumber(bucket.start) >= from
@@ -60,7 +60,7 @@ while at <= #ARGV do
     for cell, place in ipairs(bucket.places) do
       for name = first_unchecked, bucket.is_new[cell] and names or 0 do
         local found = call('TYPE', ARGV[place + name]).ok
-        is_old[place + name] = found ~= 'none' or nil
+        existed[place + name] = found ~= 'none' or nil
         if found ~= 'none' and found ~= TYPES[name] and not delete_orphan(ARGV[place + name], TYPES[name]) then
           return redis.error_reply('FOREIGN another program wrote the key ' .. cjson.encode(ARGV[place + name]) ..
             '; delete it, or give the analyzer another prefix')
@@ -89,7 +89,7 @@ for _, bucket in ipairs(buckets) do
     if is_new then
       for name = is_created and 2 or 1, names do
         if TYPES[name] == 'none' then call('PEXPIREAT', ARGV[place + name], deadline)
-        else live_until(ARGV[place + name], deadline, is_old[place + name]) end
+        else live_until(ARGV[place + name], deadline, existed[place + name]) end
       end
       new_keys[#new_keys + 1] = key_of(ARGV[place])
       new_cells[#new_cells + 1] = '0'

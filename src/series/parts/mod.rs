@@ -59,6 +59,8 @@ pub struct BucketWrites<'a> {
     pub bucket: BucketSpan,
     pub writes: &'a [RowWrite<'a>],
     pub lifetime: Lifetime,
+    /// While the bucket is unsplit, there are no markers, and these rows have expired by this second.
+    pub unsplit_until: i64,
     /// Whether this writer has not written to the bucket lately.
     pub is_new: bool,
 }

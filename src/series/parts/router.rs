@@ -115,7 +115,9 @@ impl Router {
                 placements.sort_unstable();
             }
         }
-        routed.retain(|_, placements| placements.iter().any(|placement| placement.part > 0));
+        routed.retain(|number, placements| {
+            self.position(&buckets[*number]).is_some() || placements.iter().any(|placement| placement.part > 0)
+        });
         Ok(routed)
     }
 
@@ -180,9 +182,11 @@ impl Router {
         start: usize,
         generation: &mut Generation,
     ) -> Result<Range<usize>> {
-        // A row that has expired still takes room for as long as it is a tombstone.
-        let (index, expiry) = (rows.index, rows.lifetime.given + GRACE_SECONDS);
+        let index = rows.index;
         loop {
+            // A row that has expired still takes room for as long as it is a tombstone.
+            let expiry = GRACE_SECONDS
+                + if *generation == Generation::UNSPLIT { rows.unsplit_until } else { rows.lifetime.given };
             let stretch = start..start + self.sampler.stretch(&rows.writes[start..], *generation);
             let (writes, mut partitions) = (&rows.writes[stretch.clone()], BTreeMap::<_, Vec<i64>>::new());
             for (hash, sample) in writes.iter().filter_map(|write| Some((write.hash, self.sampler.sample(write)?))) {

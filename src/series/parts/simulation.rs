@@ -85,8 +85,14 @@ impl Cluster {
             written_micros,
             is_deletion,
         }));
-        let buckets =
-            [BucketWrites { index: "", bucket: BUCKET, writes: &writes, lifetime: Lifetime::default(), is_new: false }];
+        let buckets = [BucketWrites {
+            index: "",
+            bucket: BUCKET,
+            writes: &writes,
+            lifetime: Lifetime::default(),
+            unsplit_until: 0,
+            is_new: false,
+        }];
         let routed = router.route(self, &buckets, 0).await.unwrap();
         let placements = routed.get(&0).cloned().unwrap_or_else(|| Placement::unsplit(&buckets[0]).collect());
         let cell =

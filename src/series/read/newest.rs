@@ -25,6 +25,9 @@ const ROWS_WORTH_A_HOP: usize = 32;
 /// The items are by their id.
 pub type Newest = BTreeMap<String, Item>;
 
+/// Each of these rows has a marker with this write timestamp.
+type DeletedAt = BTreeMap<(Time, String), i64>;
+
 pub fn keep_newest(newest: &mut Newest, item: Item) {
     if newest.get(&item.id).is_none_or(|known| known.time < item.time) {
         newest.insert(item.id.clone(), item);
@@ -60,29 +63,53 @@ async fn newest_in_shard(
     places: &[Time],
     shard: u16,
 ) -> Result<Vec<Item>> {
+    let (mut deleted_at, later) = (DeletedAt::new(), places.iter().filter(|place| **place != bucket.start));
+    loop {
+        let versions =
+            newest_unless_deleted(query, before, Partition { bucket, place: bucket.start, shard }, places, &deleted_at)
+                .await?;
+        // Markers can be far too many to hold, and it is rare that one hides a row.
+        let mut hides_any = false;
+        for &place in later.clone().filter(|_| bucket.has_markers) {
+            let note = |Version { item, written_micros }| {
+                let found = versions.binary_search_by(|version| version.item.id.cmp(&item.id)).map(|at| &versions[at]);
+                if found.is_ok_and(|found| found.item.time == item.time && found.written_micros <= written_micros) {
+                    hides_any = true;
+                    deleted_at.insert((item.time, item.id), written_micros);
+                }
+                false
+            };
+            hop_through(query, before, Partition { bucket, place, shard: marker_shard(shard) }, note).await?;
+        }
+        if !hides_any {
+            return Ok(versions.into_iter().map(|version| version.item).collect());
+        }
+    }
+}
+
+/// Returns the newest row of each id in one shard of all these parts, in order of id.
+async fn newest_unless_deleted(
+    query: &ReadRequest,
+    before: &PreparedStatement,
+    first: Partition,
+    places: &[Time],
+    deleted_at: &DeletedAt,
+) -> Result<Vec<Version>> {
     fn rank(Version { item, written_micros }: &Version) -> (&String, Reverse<(Time, &i64, &String)>) {
         (&item.id, Reverse((item.time, written_micros, &item.json)))
     }
-    let (mut versions, mut deleted_at) = (Vec::new(), BTreeMap::new());
-    for &place in places.iter().filter(|place| bucket.has_markers && **place != bucket.start) {
-        let note = |Version { item, written_micros }| {
-            let latest = deleted_at.entry((item.time, item.id)).or_insert(written_micros);
-            *latest = written_micros.max(*latest);
-            false
-        };
-        hop_through(query, before, Partition { bucket, place, shard: marker_shard(shard) }, note).await?;
-    }
+    let mut versions = Vec::new();
     for &place in places {
         let take = |version: Version| {
             let is_live = deleted_at.get(&(version.item.time, version.item.id.clone())) < Some(&version.written_micros);
             versions.extend(is_live.then_some(version));
             is_live
         };
-        hop_through(query, before, Partition { bucket, place, shard }, take).await?;
+        hop_through(query, before, Partition { place, ..first }, take).await?;
         versions.sort_by(|a, b| rank(a).cmp(&rank(b)));
         versions.dedup_by(|a, b| a.item.id == b.item.id);
     }
-    Ok(versions.into_iter().map(|version| version.item).collect())
+    Ok(versions)
 }
 
 /// Offers each id's rows to `take`, newest first, until it says that it has taken one.

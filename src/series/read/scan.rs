@@ -137,7 +137,8 @@ impl Scan {
             // The parts of one generation begin together, so they are fetched side by side.
             let together = self.unopened.iter().rev().take_while(|part| self.entry_time(part) == nearest).count();
             let (bucket, first) = (self.shards[0].bucket, self.shards.len());
-            let sharers = self.heads.len() + together * (self.shard_numbers().len() << u8::from(bucket.has_markers));
+            let sharers =
+                self.heads.len() + together * self.shard_numbers().len() * if bucket.has_markers { 2 } else { 1 };
             for part in self.unopened.split_off(self.unopened.len() - together) {
                 let shards = self.open(bucket, part.place, sharers);
                 self.shards.extend(shards);

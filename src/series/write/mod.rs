@@ -47,6 +47,7 @@ impl Table {
             bucket: BucketSpan { start: run.key.1, length: self.layout.bucket },
             writes: &writes[stored.numbers(run)],
             lifetime: added.parts_lifetime,
+            unsplit_until: added.lifetime.given.max(sender.now_seconds),
             is_new: added.is_new,
         }));
         let routed = self.router.route(self, &buckets, sender.now_seconds).await?;
@@ -113,13 +114,14 @@ impl Table {
             }
         };
         let additions = |run: &BucketRows| {
-            let (rows, known) = (lifetime(run.longest_ttl), known.get(&run.key).copied().unwrap_or_default());
+            let (rows, known) = (lifetime(run.longest_ttl), known.get(&run.key).copied());
+            let (is_unknown, known) = (known.is_none(), known.unwrap_or_default());
             let size = SizeEntry::of_row(self.layout, run.key.1, run.largest_row_bytes);
             Additions {
                 lifetime: rows,
-                parts_lifetime: lifetime(plan::longer(run.longest_ttl, run.marker_ttl)),
+                parts_lifetime: lifetime(plan::longer(run.longest_ttl, run.longest_marker_ttl)),
                 lists_bucket: known.expiry < rows.needed,
-                is_new: known.expiry < rows.needed.max(now),
+                is_new: is_unknown || known.expiry < rows.needed,
                 size: size.filter(|size| known.size.0 < size.class || known.size.1 < rows.needed),
             }
         };

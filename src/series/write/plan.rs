@@ -28,8 +28,8 @@ pub struct BucketRows {
     /// Which of the batches are its own.
     pub batches: Range<usize>,
     pub longest_ttl: Option<u32>,
-    /// The same for its deletions, should they become markers.
-    pub marker_ttl: Option<u32>,
+    /// It counts only if the deletions become markers.
+    pub longest_marker_ttl: Option<u32>,
     pub largest_row_bytes: usize,
 }
 
@@ -68,7 +68,7 @@ pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
                 key: (index.into(), bucket),
                 batches,
                 longest_ttl: None,
-                marker_ttl: None,
+                longest_marker_ttl: None,
                 largest_row_bytes: 0,
             });
         }
@@ -81,7 +81,7 @@ pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
         let run = runs.last_mut().expect("the first row begins one");
         run.batches.end = batches.len();
         if is_deletion {
-            run.marker_ttl = longer(run.marker_ttl, Some(marker_ttl(layout, ttl_seconds)));
+            run.longest_marker_ttl = longer(run.longest_marker_ttl, Some(marker_ttl(layout, ttl_seconds)));
         } else {
             run.largest_row_bytes = run.largest_row_bytes.max(bytes);
             run.longest_ttl = longer(run.longest_ttl, Some(ttl_seconds));

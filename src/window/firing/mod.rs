@@ -215,6 +215,9 @@ impl<W: KeyWindows> Firing<W> {
                     return false;
                 }
                 ids.pop();
+                if ids.len().is_multiple_of(KEYS_WARMED) {
+                    self.warm(ids.iter().rev().take(KEYS_WARMED).copied(), emitter.assigner);
+                }
                 self.fire(id, *end, emitter);
             }
             let firsts = [self.unpublished.first_by(publish_by), self.published.first_by(self.closed)];

@@ -144,6 +144,7 @@ fn init_proposes_a_configuration_that_passes_the_check_and_fits_the_sample() {
         "key = \"path\"",
         "watermark_delay = \"10s\"",
         "total.sum = \"bytes\"",
+        "layout = \"packed\"",
     ] {
         assert!(proposed.lines().any(|found| found == line), "no {line} in {proposed}");
     }

@@ -163,8 +163,8 @@ impl<'a> Event<'a> {
     #[cold]
     pub fn explain(&self, slot: Slot, cause: &str) -> String {
         match self.get(slot) {
-            Some(value) => format!("the field `{}` is {}, {cause}", self.path(slot), value.excerpt()),
-            None => format!("the field `{}` {cause}", self.path(slot)),
+            Some(value) => ["the field `", self.path(slot), "` is ", &value.excerpt(), ", ", cause].concat(),
+            None => ["the field `", self.path(slot), "` ", cause].concat(),
         }
     }
 }

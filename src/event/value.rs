@@ -153,6 +153,9 @@ impl<'a> Json<'a> {
 
     /// Returns the start of the value, made safe to print.
     pub fn excerpt(self) -> String {
+        if self.0.len() <= EXCERPT_CHARS && !self.0.contains(commands_a_terminal) {
+            return self.0.into();
+        }
         let mut letters = self.0.chars().map(|letter| if commands_a_terminal(letter) { ' ' } else { letter });
         let start: String = letters.by_ref().take(EXCERPT_CHARS).collect();
         if letters.next().is_some() { start + "…" } else { start }

@@ -147,7 +147,7 @@ count = "count"
 
 # Every event, in Cassandra, in order of time. Read them with `tidemark query series items`.
 [series.items]
-# Packed items cost Cassandra a tenth of what rows do. Only Tidemark can read them, so write "rows" if other programs will.
+# Under load, packed items cost Cassandra a tenth of what rows do. Only Tidemark can read them; write "rows" if CQL must.
 layout = "packed"
 # index = {index}
 

@@ -180,3 +180,20 @@ impl Snapshot {
         tables.drop_snapshots_before(&lists_log(&self.log), offset).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn large_snapshots_load_a_budget_at_a_time_and_a_small_one_never_waits() {
+        let room = LoadingRoom::new(ByteSize::mib(8));
+        let take = |chunks| room.take(SnapshotId { chunks, ..SnapshotId::of(Offset(0), &[]) }).now_or_never();
+        let halves = [take(2), take(2)];
+        assert!(halves.iter().all(Option::is_some) && take(2).is_none() && take(1).is_some());
+        drop(halves);
+        assert!(take(100).is_some());
+    }
+}

@@ -24,7 +24,7 @@ pub fn sparse_sketch(places: impl Iterator<Item = u64>) -> Option<Vec<u8>> {
     sketch.extend(b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80");
     for place in places {
         let (register, zeros) = ((place >> RANK_BITS) as usize, place.trailing_zeros() as u8);
-        let code = (zeros < 32).then(|| 0x80 | zeros << 2)?;
+        let code = (zeros < 32).then_some(0x80 | zeros << 2)?;
         match sketch.last_mut() {
             Some(last) if register < next => *last = code.max(*last),
             _ => {

@@ -55,7 +55,7 @@ pub fn send_dead_letter(
 ) {
     let [partition, offset] = [from.0.number.into(), from.1.0].map(|number: i64| number.to_compact_string());
     let index = element.as_ref().map(|(index, _)| index.to_compact_string());
-    let length = element.as_ref().map_or(record.value.len(), |(_, text)| text.len()).to_compact_string();
+    let length;
     let ours = [
         ("tidemark.reason", rejection.message.as_str()),
         ("tidemark.topic", &from.0.topic),
@@ -81,6 +81,7 @@ pub fn send_dead_letter(
     if weigh(key, headers.clone()) + value.len() + FRAMING_BYTES <= max_bytes {
         return outbox.push_with_headers(Topic::Dead, key, value, headers);
     }
+    length = value.len().to_compact_string();
     let headers = ours.chain([("tidemark.truncated", Some(length.as_bytes()))]);
     outbox.push_with_headers(Topic::Dead, key.map(shortened), shortened(value), headers);
 }

@@ -181,7 +181,7 @@ impl MessageHeaders<'_> {
     fn each(&self) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
         let (fine, mut list) = (|code| code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, ptr::null_mut());
         // SAFETY: the message is alive.
-        let has_any = fine(unsafe { c::rd_kafka_message_headers(self.0, &mut list) });
+        let has_any = !self.are_surely_none() && fine(unsafe { c::rd_kafka_message_headers(self.0, &mut list) });
         (0..).map_while(move |index| {
             let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
             // SAFETY: the list and its headers belong to the message, which outlives what is returned.
@@ -195,16 +195,10 @@ impl MessageHeaders<'_> {
 
 impl Headers for MessageHeaders<'_> {
     fn all(&self) -> Vec<Header> {
-        if self.are_surely_none() {
-            return Vec::new();
-        }
         self.each().map(|(name, value)| (name.to_string_lossy().into_owned(), value.map(<[u8]>::to_vec))).collect()
     }
 
     fn last_value(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        if self.are_surely_none() {
-            return None;
-        }
         self.each().filter(|(found, _)| found.to_bytes() == name.as_bytes()).last()?.1.map(Cow::Borrowed)
     }
 }

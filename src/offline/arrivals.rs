@@ -67,11 +67,10 @@ impl Arrivals {
 
     /// Takes the partition's next record, whose value is JSON. What a worker would not accept is passed over.
     pub fn push(&mut self, partition: &Partition, record: &Record<'_>, now: Time) {
-        let Replay { ingest, .. } = self.partitions.entry(partition.clone()).or_insert_with(|| {
-            let mut stream = self.stream.clone();
-            stream.topics = vec![partition.topic.clone()];
-            Replay::new(&only_bounds(self.config.clone()), &stream)
-        });
+        let Replay { ingest, .. } = self
+            .partitions
+            .entry(partition.clone())
+            .or_insert_with(|| Replay::of_topic(&only_bounds(self.config.clone()), &self.stream, &partition.topic));
         for event in whole_events(record.value.unwrap_or_default(), self.stream.explode.as_ref()).unwrap_or_default() {
             let source = &ingest.sources[0];
             let (clock, accepted) = (source.checkpoint.clock, source.checkpoint.ledger.accepted);

@@ -41,6 +41,13 @@ impl Replay {
         Replay { ingest, publisher: Publisher::default(), next_firing }
     }
 
+    /// Takes every record to be of this one of the stream's topics.
+    pub(super) fn of_topic(config: &Config, stream: &Stream, topic: &str) -> Replay {
+        let mut stream = stream.clone();
+        stream.topics = vec![topic.to_owned()];
+        Replay::new(config, &stream)
+    }
+
     /// Hands each result and too-late record that the record causes to `print`. It is stamped with `now`.
     #[inline]
     pub fn push(

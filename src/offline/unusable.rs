@@ -13,11 +13,7 @@ pub struct ValueChecker(BTreeMap<String, Replay>);
 
 impl ValueChecker {
     pub fn new(config: &Config, stream: &Stream) -> ValueChecker {
-        let of_topic = |topic: &String| {
-            let mut stream = stream.clone();
-            stream.topics = vec![topic.clone()];
-            (topic.clone(), Replay::new(config, &stream))
-        };
+        let of_topic = |topic: &String| (topic.clone(), Replay::of_topic(config, stream, topic));
         ValueChecker(stream.topics.iter().map(of_topic).collect())
     }
 

@@ -12,7 +12,8 @@ use slotmap::{SlotMap, SparseSecondaryMap};
 
 use super::Key;
 
-const KEYS_WARMED: usize = 64;
+/// Enough keys that their waits for memory overlap, and few enough to stay in the cache until their turn.
+pub const KEYS_WARMED: usize = 64;
 const SLOTS_NOT_WORTH_FREEING: usize = if cfg!(test) { 2 } else { 1 << 14 };
 
 slotmap::new_key_type! {

@@ -37,10 +37,6 @@ fn assert_whole(series: &Series, range: Range, expected: &[String]) {
     assert!(ids(series, range.reversed()).iter().rev().eq(expected));
 }
 
-fn run_cql(deployment: &Deployment, cql: &str) {
-    block_on(CASSANDRA.query_unpaged(cql.replace("KEYSPACE", &deployment.name), ())).unwrap();
-}
-
 /// Inserts a row for each time into one partition, and waits until all have expired.
 fn bury(deployment: &Deployment, insert: &str, times: impl Iterator<Item = i64>) {
     let insert = format!("{} USING TTL 1", insert.replace("KEYSPACE", &deployment.name));
@@ -178,8 +174,8 @@ fn a_table_that_lists_no_sizes_is_read_with_care() {
     // The release that listed no sizes split no bucket either.
     deployment.partition_size = Some(1 << 30);
     let all = small_then_large(&block_on(Series::open(&deployment.config(), "s")).unwrap(), 0);
-    run_cql(&deployment, "ALTER TABLE KEYSPACE.buckets_series_s WITH comment = 'The buckets that hold data'");
-    run_cql(&deployment, "DELETE FROM KEYSPACE.buckets_series_s WHERE name = 'series_s sizes' AND idx = ''");
+    deployment.execute("ALTER TABLE KEYSPACE.buckets_series_s WITH comment = 'The buckets that hold data'");
+    deployment.execute("DELETE FROM KEYSPACE.buckets_series_s WHERE name = 'series_s sizes' AND idx = ''");
     let answers = Scales::new(&mut deployment).weigh(|series| assert_whole(series, Range::all(), &all));
     assert!((2 * MIB..=8 * MIB).contains(&answers[0]), "{answers:?}");
 }

@@ -43,7 +43,7 @@ fn a_raise_loses_nothing_and_only_new_windows_spread_wider() {
 
     // Version 0.1.0 stored no count.
     let forget = format!("DELETE FROM {}.definitions WHERE name = '{}' IF EXISTS", deployment.name, row_name(old));
-    block_on(CASSANDRA.query_unpaged(forget, ())).unwrap();
+    deployment.execute(&forget);
     deployment.tables = tables(20, &old.toml());
     assert!(json!(deployment.lines(&["check"])).to_string().contains("raise the publishers from 8 to 20"));
     deployment.catch_up();

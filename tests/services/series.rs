@@ -150,7 +150,7 @@ fn a_failed_read_of_the_index_is_an_error_not_an_empty_answer() {
     let deployment = Deployment::new(1, &format!("{THINGS}[series.s]\nbucket = '1h'"));
     let series = open(&deployment, "s");
     block_on(series.put(&thing(START, "x", ""))).unwrap();
-    block_on(CASSANDRA.query_unpaged(format!("DROP TABLE {}.buckets_series_s", deployment.name), ())).unwrap();
+    deployment.execute("DROP TABLE KEYSPACE.buckets_series_s");
     assert!(block_on(series.read(Range::all()).unwrap().try_next()).is_err());
 }
 
@@ -263,7 +263,7 @@ fn a_change_feed_moves_and_deletes_and_an_old_write_cannot_undo_a_newer_one() {
             "UPDATE {name}.series_orders USING TIMESTAMP {written} SET item = '{item}' \
              WHERE idx = 'open' AND bucket = '2019-09-30T10:00:00Z' AND shard = 0 AND time = '2019-09-30T10:00:00Z' AND id = '{id}'"
         );
-        block_on(CASSANDRA.query_unpaged(update, ())).unwrap();
+        deployment.execute(&update);
     }
     assert_eq!((orders("open"), orders("paid")), expected);
     assert_eq!(

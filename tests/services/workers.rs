@@ -126,7 +126,7 @@ fn a_restart_resumes_from_a_snapshot_and_the_internal_topic_is_trimmed() {
     deployment.send_all([heavy(0, 0), heavy(5000, 0)]);
     deployment.catch_up();
     assert_eq!(deployment.lines(&["query", "window", "w"])[0]["values"]["pages"], 1003);
-    block_on(CASSANDRA.query_unpaged(format!("TRUNCATE {}.snapshots", deployment.name), ())).unwrap();
+    deployment.execute("TRUNCATE KEYSPACE.snapshots");
     deployment.send_all([heavy(0, 0)]);
     assert!(deployment.refusal_to_run().contains("no usable snapshot"));
 }

@@ -32,7 +32,7 @@ pub async fn superseded(
     for (bucket, rows) in buckets.iter().enumerate() {
         let placements = routed.get(&bucket);
         let last_deletion = placements.and(last_deletion);
-        if !overwrites && rows.writes.iter().all(|write| Some(write.written_micros) > last_deletion) {
+        if !overwrites && last_deletion.is_none_or(|last| rows.writes.iter().all(|write| write.written_micros > last)) {
             continue;
         }
         searches.push(async move {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::emitter::Emitter;
-use super::keys::{KeyId, Keys};
+use super::keys::{KEYS_WARMED, KeyId, Keys};
 use super::spilled::Spilled;
 use super::timers::{KeyIds, Timers};
 use super::{Assigner, Extent, Key, KeyWindows, Partial, RecordKind, Step};
@@ -22,8 +22,6 @@ use crate::time::Time;
 
 /// The number is low, because a publisher may hold many windows in each of its partitions.
 const KEYS_THAT_STAY_CACHED: usize = 500;
-/// Enough keys that their waits for memory overlap, and few enough to stay in the cache until their turn.
-const KEYS_WARMED: usize = 64;
 
 /// How far time has come. Each bound is inclusive.
 #[derive(Clone, Copy, Debug, Default)]

@@ -54,6 +54,12 @@ impl Time {
         jiff::Timestamp::from_millisecond(self.clamp(Time::MIN, Time::MAX).0).expect("clamped to the calendar")
     }
 
+    /// Makes `highest` at least this.
+    #[inline(always)]
+    pub(crate) fn raise(self, highest: &mut Option<Time>) {
+        *highest = Some(highest.unwrap_or(self).max(self));
+    }
+
     /// How far apart the two are, whichever is first, so that a clock which is set back does not put a chore off.
     pub(crate) fn distance(self, other: Time) -> Span {
         (self - other).max(other - self)
@@ -108,31 +114,48 @@ impl From<Span> for std::time::Duration {
     }
 }
 
+/// These two saturate by a branch that is never taken, which costs each event a fraction of what `saturating_add` does.
+#[inline(always)]
+fn sum(a: i64, b: i64) -> i64 {
+    a.checked_add(b).unwrap_or_else(|| limit(b >= 0))
+}
+
+#[inline(always)]
+fn difference(a: i64, b: i64) -> i64 {
+    a.checked_sub(b).unwrap_or_else(|| limit(b < 0))
+}
+
+#[cold]
+#[inline(never)]
+fn limit(is_upper: bool) -> i64 {
+    if is_upper { i64::MAX } else { i64::MIN }
+}
+
 impl Add<Span> for Time {
     type Output = Time;
     fn add(self, span: Span) -> Time {
-        Time(self.0.saturating_add(span.0))
+        Time(sum(self.0, span.0))
     }
 }
 
 impl Add for Span {
     type Output = Span;
     fn add(self, other: Span) -> Span {
-        Span(self.0.saturating_add(other.0))
+        Span(sum(self.0, other.0))
     }
 }
 
 impl Sub<Span> for Time {
     type Output = Time;
     fn sub(self, span: Span) -> Time {
-        Time(self.0.saturating_sub(span.0))
+        Time(difference(self.0, span.0))
     }
 }
 
 impl Sub for Time {
     type Output = Span;
     fn sub(self, earlier: Time) -> Span {
-        Span(self.0.saturating_sub(earlier.0))
+        Span(difference(self.0, earlier.0))
     }
 }
 
@@ -213,6 +236,14 @@ mod tests {
         assert_eq!(Time(-1).floor(Span(1000)), Time(-1000));
         assert_eq!(Time(-1).ceil(Span(1000)), Time(0));
         assert_eq!(Time::from("1969-12-31T23:59:59.9995Z".parse::<jiff::Timestamp>().unwrap()), Time(-1));
+    }
+
+    #[test]
+    fn arithmetic_saturates() {
+        let edges = [i64::MIN, -1, 0, 1, i64::MAX];
+        for (a, b) in itertools::iproduct!(edges, edges) {
+            assert_eq!((sum(a, b), difference(a, b)), (a.saturating_add(b), a.saturating_sub(b)));
+        }
     }
 
     #[test]

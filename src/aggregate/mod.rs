@@ -35,8 +35,9 @@ use spread::Spread;
 use sum::Sum;
 use tally::Weights;
 
-/// What one event gives to one accumulator.
+/// What one event gives to one accumulator. Its tag is a byte of its own, which is quicker to test.
 #[derive(Clone, Debug)]
+#[repr(u8)]
 pub enum Operand {
     Missing,
     Present,
@@ -119,12 +120,21 @@ impl Accumulator {
     }
 
     /// Returns about how many bytes larger its encoding has become.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, operand: &Operand, time: Time) -> usize {
         match (self, operand) {
             (_, Operand::Missing) => {}
             (Self::Count(count), _) => *count += 1,
             (Self::Sum(sum), Operand::Amount(amount)) => sum.add(*amount),
+            (other, _) => return other.add_to_other(operand, time),
+        }
+        0
+    }
+
+    /// Only counts and sums are added in the caller's own loop.
+    #[inline(never)]
+    fn add_to_other(&mut self, operand: &Operand, time: Time) -> usize {
+        match (self, operand) {
             (Self::Min(least), Operand::Number(number)) => {
                 *least = Some(least.map_or(*number, |least| least.min(*number)))
             }

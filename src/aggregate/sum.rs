@@ -29,7 +29,7 @@ struct Rest {
 struct Wide(i128);
 
 impl Sum {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, amount: Amount) {
         self.count += 1;
         match amount {

@@ -97,7 +97,7 @@ impl Stream {
     }
 
     /// No clock is so fast that a true event lies further ahead.
-    #[inline]
+    #[inline(always)]
     pub fn horizon(&self, now: Time) -> Time {
         now + self.max_future + Span::DAY
     }

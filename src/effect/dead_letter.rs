@@ -22,9 +22,9 @@ pub struct DeadLetters {
 }
 
 impl DeadLetters {
-    #[inline]
+    #[inline(always)]
     pub fn has(&self, offset: Offset, element: Option<u32>) -> bool {
-        self.places.binary_search(&(offset, element)).is_ok()
+        !self.places.is_empty() && self.places.binary_search(&(offset, element)).is_ok()
     }
 }
 

@@ -75,7 +75,7 @@ impl FlushPolicy {
 
     #[inline]
     pub fn note_record(&mut self, partition: usize, timestamp: Option<Time>, wall_clock: Time) {
-        self.has_backlog[partition] = timestamp < Some(wall_clock - FRESH);
+        self.has_backlog[partition] = timestamp.is_none_or(|timestamp| timestamp < wall_clock - FRESH);
         self.records = self.records.saturating_add(1);
     }
 

@@ -32,12 +32,11 @@ impl Printed {
             self.minute_bytes = self.text.len() - "00Z".len();
         }
         self.text.truncate(self.minute_bytes);
-        let (millis, mut digits) = ((time - minute).millis(), itoa::Buffer::new());
-        // The leading 1 keeps the zeros.
-        let (seconds, fraction) = digits.format(100_000 + millis)[1..].split_at(2);
+        let millis = (time - minute).millis() as u32;
+        let digit = |unit: u32| char::from(b'0' + (millis / unit % 10) as u8);
         match millis % 1000 {
-            0 => self.text.extend([seconds, "Z"]),
-            _ => self.text.extend([seconds, ".", fraction, "Z"]),
+            0 => self.text.extend([digit(10_000), digit(1000), 'Z']),
+            _ => self.text.extend([digit(10_000), digit(1000), '.', digit(100), digit(10), digit(1), 'Z']),
         }
         &self.text
     }

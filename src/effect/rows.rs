@@ -240,18 +240,21 @@ impl Rows {
         let newest_first =
             |a: &BufferedRow, b: &BufferedRow| (b.written_micros, b.start).cmp(&(a.written_micros, a.start));
         // The numbers settle nearly every comparison, without a look at the text, which is rarely in the cache.
-        let numbers = |row: &BufferedRow| {
-            let partition = i128::from(row.index_hash) << 80
-                | i128::from((row.bucket - Time::MIN).millis()) << 16
-                | i128::from(row.shard);
-            (partition, i128::from(row.time.millis()) << 64 | i128::from(row.id_start))
+        let place = |row: &BufferedRow| {
+            let (bucket, within) = ((row.bucket - Time::MIN).millis(), (row.time - row.bucket).millis());
+            u128::from(row.index_hash) << 96
+                | (bucket as u128 % (1 << 49)) << 47
+                | u128::from(row.shard) << 31
+                | within.clamp(0, i32::MAX.into()) as u128
         };
+        let numbers = |row: &BufferedRow| (row.time, row.id_start);
         let in_full = |a: &BufferedRow, b: &BufferedRow| {
             a.row(text).address.cmp(&b.row(text).address).then_with(|| newest_first(a, b))
         };
-        self.rows.sort_unstable_by_key(numbers);
-        for tied in self.rows.chunk_by_mut(|a, b| numbers(a) == numbers(b)) {
-            tied.sort_unstable_by(in_full);
+        // The keys are moved about, since they are much smaller than the rows.
+        self.rows.sort_by_cached_key(place);
+        for tied in self.rows.chunk_by_mut(|a, b| place(a) == place(b)) {
+            tied.sort_unstable_by(|a, b| numbers(a).cmp(&numbers(b)).then_with(|| in_full(a, b)));
         }
         self.rows.dedup_by(|a, b| numbers(a) == numbers(b) && a.row(text).address == b.row(text).address);
     }

@@ -44,8 +44,8 @@ pub struct Decoder {
     file: Option<Plan>,
     /// It is `None` where there is no registry.
     registered: Option<HashMap<SchemaId, Result<Arc<Plan>, String>>>,
-    /// The last plan that a record named by a number in front, with those bytes. The next most likely has the same.
-    recent: Option<([u8; 5], Arc<Plan>)>,
+    /// The last plan that a record named. The next most likely has the same.
+    recent: Option<(SchemaId, Arc<Plan>)>,
     /// It is `None` where whole events are needed.
     wanted: Option<Named>,
 }
@@ -59,11 +59,6 @@ impl Plan {
         let takes_millis = matches!(time_unit, None | Some(TimeUnit::Ms));
         let picks = whole.picks(&Wanted { paths, time: *time, takes_millis, need });
         Plan { narrow: whole.narrowed(need).into(), picks, whole }
-    }
-
-    #[inline(always)]
-    fn pick(&self, framed: Option<&Framed<'_>>, value: &[u8], picked: &mut Picked) -> Option<()> {
-        self.whole.pick(self.picks.as_ref()?, framed, value, picked)
     }
 
     #[inline]
@@ -133,8 +128,10 @@ impl Decoder {
     fn frame<'a>(&self, value: &'a [u8], header: Option<&'a [u8]>) -> Option<Framed<'a>> {
         // Bare Avro can start with any byte, and neither Protobuf nor JSON can start like an id.
         let may_have_prefix = !matches!(self.file.as_ref().map(|file| &*file.whole), Some(Schema::Avro(_)));
-        let by_header = header.and_then(|header| Framed::by_header(header, value));
-        by_header.or_else(|| Framed::by_prefix(value).filter(|_| may_have_prefix))
+        match header.and_then(|header| Framed::by_header(header, value)) {
+            None if may_have_prefix => Framed::by_prefix(value),
+            by_header => by_header,
+        }
     }
 
     /// Picks the named fields out of a value, if that and its schema are plain enough. Otherwise it must be decoded.
@@ -142,20 +139,16 @@ impl Decoder {
     pub fn pick(&mut self, value: &[u8], headers: &dyn Headers, picked: &mut Picked) -> Option<()> {
         // This is most likely JSON, whose headers are then read only once.
         picked.clear(self.wanted.as_ref().filter(|_| self.file.is_some() || !value.starts_with(b"{"))?.fields.len());
-        let header = headers.last_value(VALUE_HEADER);
-        if let (None, Some((prefix, plan))) = (header, &self.recent)
-            && value.first_chunk() == Some(prefix)
-        {
-            return plan.pick(Framed::by_prefix(value).as_ref(), value, picked);
-        }
-        let Some(framed) = self.frame(value, header) else {
-            return self.file.as_ref()?.pick(None, value, picked);
+        let framed = self.frame(value, headers.last_value(VALUE_HEADER));
+        let plan = match (&framed, &self.recent) {
+            (None, _) => self.file.as_ref()?,
+            (Some(framed), Some((id, plan))) if framed.id == *id => plan,
+            (Some(framed), _) => {
+                let plan = self.registered.as_ref()?.get(&framed.id)?.as_ref().ok()?;
+                &self.recent.insert((framed.id, plan.clone())).1
+            }
         };
-        let plan = self.registered.as_ref()?.get(&framed.id)?.as_ref().ok()?;
-        if let (None, SchemaId::Number(_)) = (&header, framed.id) {
-            self.recent = Some((*value.first_chunk()?, plan.clone()));
-        }
-        plan.pick(Some(&framed), value, picked)
+        plan.whole.pick(plan.picks.as_ref()?, framed.as_ref(), value, picked)
     }
 
     /// Returns the JSON of a record's value, which is either in `json` or a part of the value itself.

@@ -2,31 +2,44 @@
 
 use wide::u8x16;
 
-/// The length of the string without escapes, or of the number without sign or exponent, that begins at `at`.
+use crate::schema::lanes::{at_most, to_escape};
+
+/// Returns what follows the string without escapes, or the number without sign or exponent, that `rest` begins with.
+/// `rest` is the end of `text`.
 #[inline(always)]
-pub fn length(text: &[u8], at: usize) -> Option<usize> {
-    let bytes = text.get(at..)?;
-    match bytes {
-        [b'"', ..] => {
-            let end = string_stop(text, at + 1)?;
-            (text[end] == b'"').then_some(end + 1 - at)
-        }
-        [b'1'..=b'9', ..] | [b'0', b'.' | b',' | b'}', ..] => {
-            let others = !sixteen_from(text, at, |lanes| at_most(lanes - u8x16::splat(b'0'), 9))?;
-            let whole = others.trailing_zeros() as usize;
-            let end =
-                if *bytes.get(whole)? == b'.' { (others & (others - 1)).trailing_zeros() as usize } else { whole };
-            (end < 16 && end != whole + 1 && matches!(bytes.get(end), Some(b',' | b'}'))).then_some(end)
-        }
-        _ => None,
+pub fn skip<'a>(text: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
+    let (&first, mut inside) = rest.split_first()?;
+    if first == b'"' {
+        return loop {
+            match sixteen_from(text, inside, to_escape) {
+                0 => inside = inside.get(16..)?,
+                stops => break inside.get(stops.trailing_zeros() as usize..)?.strip_prefix(b"\""),
+            }
+        };
     }
+    let others = !sixteen_from(text, rest, |lanes| at_most(lanes - u8x16::splat(b'0'), 9));
+    let whole = others.trailing_zeros() as usize;
+    if whole == 0 || (first == b'0' && whole > 1) {
+        return None;
+    }
+    let length = match *rest.get(whole)? {
+        b',' | b'}' => return rest.get(whole..),
+        b'.' => (others & (others - 1)).trailing_zeros() as usize,
+        _ => return None,
+    };
+    rest.get(length..).filter(|after| length > whole + 1 && matches!(after, [b',' | b'}', ..]))
 }
 
-/// Has a bit for each of the 16 bytes from `at` on that passes the test. Near the end, it looks at the text's last 16.
+/// Has a bit for each of the first 16 bytes of `rest` that passes the test, or none if `text` is shorter than that.
 #[inline(always)]
-fn sixteen_from(text: &[u8], at: usize, test: impl Fn(u8x16) -> u8x16) -> Option<u32> {
-    let start = at.min(text.len().checked_sub(16)?);
-    Some(test(u8x16::from_array(*text[start..].first_chunk()?)).to_bitmask() >> (at - start))
+fn sixteen_from(text: &[u8], rest: &[u8], test: impl Fn(u8x16) -> u8x16) -> u32 {
+    match rest.first_chunk() {
+        Some(lanes) => test(u8x16::from_array(*lanes)).to_bitmask(),
+        None => {
+            std::hint::cold_path();
+            text.last_chunk().map_or(0, |lanes| test(u8x16::from_array(*lanes)).to_bitmask() >> (16 - rest.len()))
+        }
+    }
 }
 
 /// The value of 4 to 16 digits. It reads them eight at a time, since a loop would seldom end where the processor expects.
@@ -58,25 +71,6 @@ fn eight_digits(word: u64) -> Option<i64> {
     is_digits.then_some(join(fours, 10_000, 32, 0xffff_ffff) as i64)
 }
 
-/// The index of the first quote, backslash or control character from `at` on.
-#[inline(always)]
-fn string_stop(text: &[u8], mut at: usize) -> Option<usize> {
-    let stops =
-        |lanes: u8x16| lanes.simd_eq(u8x16::splat(b'"')) | lanes.simd_eq(u8x16::splat(b'\\')) | at_most(lanes, 0x1f);
-    while at < text.len() {
-        match sixteen_from(text, at, stops)? {
-            0 => at += 16,
-            found => return Some(at + found.trailing_zeros() as usize),
-        }
-    }
-    None
-}
-
-#[inline(always)]
-fn at_most(lanes: u8x16, most: u8) -> u8x16 {
-    lanes.min(u8x16::splat(most)).simd_eq(lanes)
-}
-
 #[cfg(test)]
 mod tests {
     #[test]
@@ -96,8 +90,19 @@ mod tests {
     #[test]
     fn it_agrees_with_the_parser_wherever_it_answers() {
         let (random, mut answered) = (&mut fastrand::Rng::with_seed(1), 0);
-        let values =
-            ["0", "0.5", "7", "120.25", "1790762640123", "1234567890.12345", "\"\"", "\"é\"", "\"sixteen letters.\""];
+        let values = [
+            "0",
+            "0.5",
+            "7",
+            "120.25",
+            "1790762640123",
+            "1234567890.12345",
+            "1234567890123456",
+            "12345678901234.5",
+            "\"\"",
+            "\"é\"",
+            "\"sixteen letters.\"",
+        ];
         for _ in 0..50_000 {
             let mut text = format!("{},{}", random.choice(values).unwrap(), " ".repeat(random.usize(..32)));
             for _ in 0..random.u8(..3) {
@@ -106,7 +111,8 @@ mod tests {
                 text.insert(text.floor_char_boundary(random.usize(..text.trim_end().len())), letter);
             }
             let before = "7".repeat(random.usize(..20));
-            if let Some(length) = super::length((before.clone() + &text).as_bytes(), before.len()) {
+            if let Some(after) = super::skip((before + &text).as_bytes(), text.as_bytes()) {
+                let length = text.len() - after.len();
                 let mut parser = jiter::Jiter::new(text.as_bytes());
                 assert_eq!(parser.next_skip().ok().map(|()| parser.current_index()), Some(length), "{text:?}");
                 answered += 1;

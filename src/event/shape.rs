@@ -7,7 +7,8 @@ use jiter::{Jiter, JiterResult};
 
 use super::decoder::no_registry;
 use super::{DeadLetterReason, Json, MAX_EVENT_BYTES, Rejection, mend};
-use crate::schema::{Framed, as_text};
+use crate::schema::Framed;
+use crate::schema::lanes::as_text;
 
 /// Each element can become a dead letter, and all of a record's must fit one batch.
 pub(super) const MAX_ELEMENTS: usize = 50_000;
@@ -25,7 +26,7 @@ pub fn contents(record: &[u8]) -> Result<Contents<'_>, Rejection> {
 /// Returns the text of a record that is one object with nothing before it, as nearly all are.
 #[inline(always)]
 pub fn bare_object(record: &[u8]) -> Option<&str> {
-    record.starts_with(b"{").then(|| as_text(record))?.map(str::trim_ascii_end)
+    if record.starts_with(b"{") { as_text(record.trim_ascii_end()) } else { None }
 }
 
 impl Contents<'_> {

@@ -7,7 +7,7 @@ use super::{
     Amount, Decimal, FieldExtractor, MAX_KEY_BYTES, Number, decimal, mend, plain, read_time, write_json_string,
 };
 use crate::config::TimeSettings;
-use crate::schema::needs_escapes;
+use crate::schema::lanes::has_any_of;
 use crate::time::Time;
 
 const EXCERPT_CHARS: usize = 60;
@@ -36,7 +36,7 @@ impl<'a> Json<'a> {
 
     #[inline(always)]
     fn has_escapes(self) -> bool {
-        needs_escapes(&self.0.as_bytes()[1..self.0.len() - 1])
+        has_any_of(self.0.as_bytes(), *b"\\")
     }
 
     /// The content of a string that has no escapes.
@@ -89,12 +89,31 @@ impl<'a> Json<'a> {
     /// Appends the key as a JSON string, spelt the same however the producer escaped it.
     #[inline(always)]
     pub fn write_key(self, to: &mut String) -> Result<(), String> {
-        match self.key()? {
-            Cow::Borrowed(_) if self.0.starts_with('"') => to.push_str(self.0),
-            Cow::Borrowed(plain) => to.extend(["\"", plain, "\""]),
-            Cow::Owned(unescaped) => write_json_string(&unescaped, to),
+        if !self.is_plain_key() {
+            return self.write_any_key(to, write_json_string);
         }
+        to.push_str(self.0);
         Ok(())
+    }
+
+    /// Appends the key with no quotes.
+    #[inline(always)]
+    pub fn write_bare_key(self, to: &mut String) -> Result<(), String> {
+        if !self.is_plain_key() {
+            return self.write_any_key(to, |key, to| to.push_str(key));
+        }
+        to.push_str(&self.0[1..self.0.len() - 1]);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_plain_key(self) -> bool {
+        self.0.len() <= MAX_KEY_BYTES && self.0.starts_with('"') && !self.has_escapes()
+    }
+
+    #[inline(never)]
+    fn write_any_key(self, to: &mut String, write: impl FnOnce(&str, &mut String)) -> Result<(), String> {
+        self.key().map(|key| write(&key, to))
     }
 
     /// A number, also one written as a string.

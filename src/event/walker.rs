@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use jiter::{Jiter, JiterError, JiterResult, Peek};
+use wide::u8x16;
 
 use super::plain;
 
@@ -29,9 +30,9 @@ impl Node {
 /// themselves, and comparing these bytes is much quicker than parsing them.
 pub struct MemberPrefix {
     text: Vec<u8>,
-    /// The first 16 bytes of `text` as one number, and the bits of it that count.
-    start: u128,
-    mask: u128,
+    /// The first 16 bytes of `text`, and a bit for each of those places that it does not fill.
+    start: u8x16,
+    unfilled: u32,
     next: Next,
 }
 
@@ -39,13 +40,14 @@ impl MemberPrefix {
     /// Most are so short that a call to `memcmp` would cost more than the comparison.
     #[inline(always)]
     fn strip_from<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        match (bytes.first_chunk(), self.text.len()) {
-            (Some(start), length @ ..=16) => {
-                (u128::from_le_bytes(*start) & self.mask == self.start).then(|| &bytes[length..])
-            }
-            (_, 1) => bytes.strip_prefix(&[self.start as u8]),
-            _ => bytes.strip_prefix(&self.text[..]),
+        if let Some(start) = bytes.first_chunk()
+            && u8x16::from_array(*start).simd_eq(self.start).to_bitmask() | self.unfilled == u32::MAX
+            && self.text.len() <= 16
+        {
+            return Some(&bytes[self.text.len()..]);
         }
+        std::hint::cold_path();
+        if let [only] = self.text[..] { bytes.strip_prefix(&[only]) } else { bytes.strip_prefix(&self.text[..]) }
     }
 }
 
@@ -79,7 +81,7 @@ pub struct JsonWalker<'a> {
 
 impl<'a> JsonWalker<'a> {
     /// Reads all of `bytes` as the value of `node`.
-    #[inline]
+    #[inline(always)]
     pub fn whole(&mut self, node: usize) -> JiterResult<()> {
         let end = match self.bytes.first() {
             Some(b'{') => self.object(node, 0)?,
@@ -134,11 +136,15 @@ impl<'a> JsonWalker<'a> {
                 (None, at) => self.learn_lead(node, place, at)?,
             };
             let Next::Member(child) = next else { return Ok(at) };
-            at = match plain::length(self.bytes, at) {
-                Some(length) => self.note(child, at..at + length),
-                None => self.value(child, at)?,
-            };
-            place += 1;
+            (at, place) = (self.member(child, at)?, place + 1);
+        }
+    }
+
+    #[inline(never)]
+    fn member(&mut self, child: Option<usize>, at: usize) -> JiterResult<usize> {
+        match plain::skip(self.bytes, &self.bytes[at..]) {
+            Some(rest) => Ok(self.note(child, at..self.bytes.len() - rest.len())),
+            None => self.value(child, at),
         }
     }
 
@@ -146,24 +152,30 @@ impl<'a> JsonWalker<'a> {
     /// Returns where it stopped, and what comes there if the lead to that was known.
     #[inline(always)]
     fn repeated_members(&mut self, node: usize, place: &mut usize, at: usize) -> (Option<Next>, usize) {
-        let (bytes, base, found) = (self.bytes, self.base, &mut *self.found);
-        let mut rest = &bytes[at..];
-        for lead in self.leads[node].get(*place..).unwrap_or_default() {
-            let Some(value) = lead.strip_from(rest) else { break };
-            let start = bytes.len() - value.len();
-            let (Next::Member(child), Some(length)) = (lead.next, plain::length(bytes, start)) else {
-                return (Some(lead.next), start);
-            };
-            match child.map(|child| &mut found[child]) {
-                Some(earlier) if earlier.start < earlier.end => return (Some(lead.next), start),
-                Some(range) => *range = base + start..base + start + length,
-                None => {}
+        let (bytes, end) = (self.bytes, self.base + self.bytes.len());
+        let (mut rest, mut leads) = (&bytes[at..], self.leads[node].get(*place..).unwrap_or_default().iter());
+        let count = leads.len();
+        let next = loop {
+            let Some(lead) = leads.as_slice().first() else { break None };
+            let Some(value) = lead.strip_from(rest) else { break None };
+            rest = value;
+            let Next::Member(child) = lead.next else { break Some(Next::End) };
+            let Some(after) = plain::skip(bytes, value) else { break Some(lead.next) };
+            if let Some(child) = child {
+                let found = &mut self.found[child];
+                if found.start < found.end {
+                    break Some(lead.next);
+                }
+                *found = end - value.len()..end - after.len();
             }
-            (rest, *place) = (&value[length..], *place + 1);
-        }
-        (None, bytes.len() - rest.len())
+            rest = after;
+            leads.next();
+        };
+        *place += count - leads.len();
+        (next, bytes.len() - rest.len())
     }
 
+    #[inline(never)]
     fn learn_lead(&mut self, node: usize, place: usize, at: usize) -> JiterResult<(Next, usize)> {
         let (next, end) = self.step(at, |json| {
             let name = if place == 0 { json.known_object() } else { json.next_key() }?;
@@ -172,13 +184,13 @@ impl<'a> JsonWalker<'a> {
         let leads = &mut self.leads[node];
         if place < MAX_LEADS && end - at <= MAX_LEAD {
             let text = &self.bytes[at..end];
-            let start = text.iter().take(16).rfold(0, |start, byte| start << 8 | u128::from(*byte));
+            let start = u8x16::from_array(std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
             if place == leads.len() {
-                leads.push(MemberPrefix { text: Vec::new(), start, mask: 0, next });
+                leads.push(MemberPrefix { text: Vec::new(), start, unfilled: 0, next });
             }
             if let Some(lead) = leads.get_mut(place) {
                 text.clone_into(&mut lead.text);
-                (lead.start, lead.mask, lead.next) = (start, u128::MAX >> (128 - 8 * text.len().min(16)), next);
+                (lead.start, lead.unfilled, lead.next) = (start, u32::MAX << text.len().min(16), next);
             }
         }
         Ok((next, end))

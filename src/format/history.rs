@@ -44,14 +44,14 @@ pub struct History {
 
 impl Digest {
     /// An event beyond `horizon` has a wrong time, which must not hold every later milestone back.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, origin: Origin<'_>, time: Time, horizon: Time) {
         let place = (origin.offset.0 as u64) << 16 ^ u64::from(origin.element.unwrap_or(0));
         let mixed =
             u128::from(time.millis() as u64 ^ 0x9e37_79b9_7f4a_7c15) * u128::from(place ^ 0xd6e8_feb8_6659_fd93);
         self.sum = self.sum.wrapping_add((((mixed >> 64) as u64 ^ mixed as u64) >> 16) as u32);
         if time <= horizon {
-            self.newest = self.newest.max(Some(time));
+            time.raise(&mut self.newest);
         }
     }
 }
@@ -71,7 +71,7 @@ impl History {
     #[inline]
     pub fn mark_if_due(&mut self, next: Offset) {
         let last = self.milestones.last().and_then(|last| last.digest.newest);
-        if self.digest.newest > last.map(|last| last + MILESTONE_EVERY) {
+        if self.digest.newest.is_some_and(|newest| last.is_none_or(|last| newest > last + MILESTONE_EVERY)) {
             self.mark(next);
         }
     }
@@ -82,6 +82,7 @@ impl History {
         self.mark(next);
     }
 
+    #[cold]
     fn mark(&mut self, next: Offset) {
         self.milestones.push(Milestone { next, digest: self.digest });
         if self.milestones.len() > MAX_MILESTONES {

@@ -10,18 +10,24 @@ use crate::time::Time;
 
 impl Ingest {
     /// Takes the next record of the partition with this index, and returns what of it is to be a dead letter.
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, index: usize, record: &Record<'_>, now: Time) -> Vec<RejectedEvent> {
         if record.offset < self.sources[index].position {
-            return Vec::new();
+            Vec::new()
+        } else if self.decoding.is_some() {
+            self.decode_and_take(index, record, now)
+        } else {
+            self.take(index, record, record.value.map_or(Value::Null, Value::Json), now)
         }
-        let Some(decoding) = &mut self.decoding else {
-            return self.take(index, record, record.value.map_or(Value::Null, Value::Json), now);
-        };
+    }
+
+    fn decode_and_take(&mut self, index: usize, record: &Record<'_>, now: Time) -> Vec<RejectedEvent> {
+        let decoding = self.decoding.as_mut().expect("the caller has looked");
         let mut buffer = self.decoded.take().unwrap_or_default();
         let rejected = match decoding.decode(record, &mut buffer).filter(|_| !self.sources[index].is_held) {
-            Some(Decoded { key, value }) => {
-                self.take(index, &Record { key: key.as_deref().or(record.key), ..*record }, value, now)
+            Some(Decoded { key: None, value }) => self.take(index, record, value, now),
+            Some(Decoded { key: Some(key), value }) => {
+                self.take(index, &Record { key: Some(&key), ..*record }, value, now)
             }
             None => {
                 self.sources[index].is_held = true;
@@ -32,35 +38,32 @@ impl Ingest {
         rejected
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn take(&mut self, index: usize, record: &Record<'_>, value: Value<'_>, now: Time) -> Vec<RejectedEvent> {
         let (source, mut rejected) = (&mut self.sources[index], Vec::new());
         source.audit.pass(record.offset);
         let is_new = record.offset >= source.next;
         self.had_list = false;
-        let outcome = match value {
+        let only_event = match value {
+            Value::Json(json) if self.exploder.is_none() => bare_object(json).map(|text| (text, None)),
+            Value::Picked(text, picked) => Some((text, Some(picked))),
+            _ => None,
+        };
+        let outcome = match (only_event, value) {
             // A dead letter stays one when it is read again, because it may have been mended and sent anew.
             _ if source.dead.has(record.offset, None) => None,
-            Value::Null => None,
-            Value::Json(json)
-                if self.exploder.is_none()
-                    && let Some(text) = bare_object(json) =>
-            {
-                Some(self.apply(index, record, &Element::only(record, text, None), now))
+            (Some((text, picked)), _) => Some(self.apply(index, record, &Element::only(record, text, picked), now)),
+            (None, Value::Json(json)) if !json.trim_ascii_start().is_empty() => {
+                self.apply_all(index, record, json, now, &mut rejected).transpose()
             }
-            Value::Json(json) if json.trim_ascii_start().is_empty() => None,
-            Value::Json(json) => self.apply_all(index, record, json, now, &mut rejected).transpose(),
-            Value::Picked(text, picked) => {
-                Some(self.apply(index, record, &Element::only(record, text, Some(picked)), now))
-            }
-            Value::Rejected(rejection) => Some(Err(rejection.into())),
+            (None, Value::Rejected(rejection)) => Some(Err(rejection)),
+            (None, _) => None,
         };
         if !is_new {
             rejected.clear();
         }
 
-        let (source, has_registry) =
-            (&mut self.sources[index], self.decoding.as_ref().is_some_and(Decoding::has_registry));
+        let source = &mut self.sources[index];
         source.reach(record.offset.next());
         if is_new {
             source.checkpoint.history.mark_if_due(source.next);
@@ -73,6 +76,7 @@ impl Ingest {
                 Some(Ok(Fate::Duplicate)) => ledger.duplicates += 1,
                 Some(Err(rejection)) => {
                     ledger.dead += 1;
+                    let has_registry = self.decoding.as_ref().is_some_and(Decoding::has_registry);
                     let rejection = explain_by_headers(*rejection, record.headers, has_registry);
                     rejected.push(RejectedEvent { rejection, element: None });
                 }
@@ -91,6 +95,7 @@ impl Ingest {
     }
 
     /// Takes a record that may hold any number of events, and returns `None` if it holds none.
+    #[inline(never)]
     fn apply_all(
         &mut self,
         index: usize,
@@ -120,9 +125,10 @@ impl Ingest {
                 exploded,
                 place: Place::new(record.offset, judged),
             };
-            let Some(number) = number else { return self.apply(index, record, &element, now).map(Some) };
+            let outcome = self.apply(index, record, &element, now);
+            let Some(number) = number else { return outcome.map(Some) };
             self.had_list = true;
-            let outcome = match self.apply(index, record, &element, now) {
+            let outcome = match outcome {
                 Ok(outcome) => outcome,
                 // The copy that counts has made this dead letter already.
                 Err(_) if self.is_duplicate(index, element.place) => Fate::Duplicate,

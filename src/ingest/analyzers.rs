@@ -1,15 +1,13 @@
 //! Pre-aggregates one analyzer's changes within a batch, as increment batches that each keep Redis busy only briefly.
 
 use std::fmt::Write;
-use std::hash::BuildHasher;
 use std::hint::black_box;
 use std::ops::Range;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use foldhash::fast::RandomState;
 
-use super::batch_index::{BatchIndex, Hashes, IndexEntry, LOOKUP_GROUP_SIZE, is_same};
+use super::batch_index::{BatchIndex, LOOKUP_GROUP_SIZE, is_same};
 use super::source::SourcePartition;
 use crate::aggregate::Bins;
 use crate::config::{Analyzer, AnalyzerKind, Stream};
@@ -19,6 +17,7 @@ use crate::effect::{
 use crate::event::{Decimal, Event, FieldExtractor, Json, Predicate, Slot};
 use crate::format::Reset;
 use crate::position::{Offset, Origin, Partition};
+use crate::schema::lanes::as_text;
 use crate::time::{Span, Time};
 
 /// Past this, a key gets another cell, so that an increment batch can be sent in small parts, and Lua can hold a cell's values.
@@ -33,7 +32,7 @@ type ResetFilter = (Option<String>, Vec<Offset>);
 /// What an analyzer takes from one event. Its key and then its item lie in [`AnalyzerPreAggregator::texts`].
 #[derive(Clone, Copy)]
 struct AnalyzerInput {
-    key_bytes: usize,
+    key_end: usize,
     weight: Decimal,
     value: f64,
 }
@@ -63,11 +62,14 @@ pub struct AnalyzerPreAggregator {
     reading: Option<AnalyzerInput>,
     waiting: Vec<BufferedInput>,
     texts: String,
+    /// The texts of the event at hand start here.
+    texts_start: usize,
+    /// The last event was in the bucket that starts at this time.
+    recent_bucket: Time,
     /// The open increment batch begins at these offsets, one for each source.
     fences: Vec<Offset>,
     cells: Vec<Cell>,
     table: BatchIndex,
-    hasher: RandomState,
     newest: Option<Time>,
     latest: Option<Time>,
     /// This is the work of the open increment batch.
@@ -99,10 +101,11 @@ impl AnalyzerPreAggregator {
             reading: None,
             waiting: Vec::new(),
             texts: String::new(),
+            texts_start: 0,
+            recent_bucket: Time::MIN.floor(analyzer.bucket),
             fences,
             cells: Vec::new(),
             table: BatchIndex::default(),
-            hasher: RandomState::default(),
             newest: None,
             latest: None,
             work: 0,
@@ -121,103 +124,113 @@ impl AnalyzerPreAggregator {
     }
 
     /// Takes what the analyzer needs from the event, and changes nothing yet.
-    #[inline]
-    pub fn read(&mut self, event: &Event<'_>) {
+    #[inline(always)]
+    fn read(&mut self, event: &Event<'_>) {
         self.reading = None;
         if !self.predicate.passes(event) {
             return;
         }
-        let text = |slot: Option<Slot>, otherwise: &'static str| match slot {
-            Some(slot) => event.usable(slot, Json::key),
-            None => Some(otherwise.into()),
-        };
-        let (item, value) = match (self.kind, self.of) {
-            (AnalyzerKind::Quantile, Some(of)) => {
-                (text(None, ""), event.usable(of, |value| Ok(value.quantity()?.float())))
+        let texts = &mut self.texts;
+        texts.truncate(self.texts_start);
+        let has_key = match self.key {
+            Some(slot) => write_text(event, slot, texts),
+            None => {
+                texts.push_str(ONLY_KEY);
+                true
             }
-            (_, of) => (text(of, ""), Some(0.0)),
+        };
+        let key_end = texts.len();
+        let value = match (self.kind, self.of) {
+            (AnalyzerKind::Quantile, Some(of)) => event.usable(of, |value| Ok(value.quantity()?.float())),
+            (_, Some(of)) => write_text(event, of, texts).then_some(0.0),
+            (_, None) => Some(0.0),
         };
         let weight = self.weight.map_or(Some(Decimal::ONE), |weight| event.usable(weight, read_weight));
-        if let (Some(key), Some(item), Some(weight), Some(value)) = (text(self.key, ONLY_KEY), item, weight, value) {
-            self.texts.truncate(self.waiting.last().map_or(0, |last| last.item_end));
-            self.texts.extend([&*key, &*item]);
-            self.reading = Some(AnalyzerInput { key_bytes: key.len(), weight, value });
+        if let (true, Some(weight), Some(value)) = (has_key, weight, value) {
+            self.reading = Some(AnalyzerInput { key_end, weight, value });
         }
     }
 
     /// Adds the event that was just read, unless Redis has it already.
-    #[inline]
-    pub fn add(&mut self, source: usize, origin: Origin<'_>, time: Time, latest: Option<Time>) {
+    #[inline(always)]
+    fn add(&mut self, source: usize, origin: Origin<'_>, time: Time, latest: Option<Time>) {
         let offset = origin.offset;
-        let Some(AnalyzerInput { key_bytes, weight, value }) = self.reading.filter(|_| offset >= self.fences[source])
+        let Some(AnalyzerInput { key_end, weight, value }) = self.reading.filter(|_| offset >= self.fences[source])
         else {
             return;
         };
-        (self.newest, self.latest) = (self.newest.max(Some(time)), self.latest.max(latest));
-        let start = self.waiting.last().map_or(0, |last| last.item_end);
-        let key = start..start + key_bytes;
-        let forgets = |(only, before): &ResetFilter| {
-            offset < before[source] && only.as_ref().is_none_or(|only| *only == self.texts[key.end..])
-        };
-        if !self.resets.is_empty()
-            && self.resets.get(&self.texts[key.clone()]).is_some_and(|resets| resets.iter().any(forgets))
-        {
+        time.raise(&mut self.newest);
+        latest.inspect(|latest| latest.raise(&mut self.latest));
+        let key = self.texts_start..key_end;
+        if !self.resets.is_empty() && self.is_forgotten(key.clone(), source, offset) {
             return;
         }
         if self.keeps_samples {
             write!(self.texts, "{origin}").expect("a string takes any text");
         }
-        self.waiting.push(BufferedInput {
-            key,
-            item_end: self.texts.len(),
-            weight,
-            value,
-            time,
-            bucket: time.floor(self.bucket),
-        });
+        if !(Span::ZERO..self.bucket).contains(&(time - self.recent_bucket)) {
+            self.recent_bucket = time.floor(self.bucket);
+        }
+        self.texts_start = self.texts.len();
+        let (item_end, bucket) = (self.texts_start, self.recent_bucket);
+        self.waiting.push(BufferedInput { key, item_end, weight, value, time, bucket });
         if self.waiting.len() == LOOKUP_GROUP_SIZE {
             self.add_waiting();
         }
     }
 
+    #[inline(never)]
+    fn is_forgotten(&self, key: Range<usize>, source: usize, offset: Offset) -> bool {
+        let forgets = |(only, before): &ResetFilter| {
+            offset < before[source] && only.as_ref().is_none_or(|only| *only == self.texts[key.end..])
+        };
+        self.resets.get(&self.texts[key.clone()]).is_some_and(|resets| resets.iter().any(forgets))
+    }
+
     fn add_waiting(&mut self) {
         let AnalyzerPreAggregator { cells, work, bytes, texts, waiting, .. } = self;
+        let key = |one: &BufferedInput| &texts.as_bytes()[one.key.clone()];
         let item = |one: &BufferedInput| &texts[one.key.end..one.item_end];
-        let hash = |one: &BufferedInput| self.hasher.hash_one((&texts.as_bytes()[one.key.clone()], one.bucket)) as u32;
-        let hashes: Hashes = waiting.iter().map(hash).collect();
+        let guesses = self.table.guess(waiting.iter().map(|one| (key(one), one.bucket)));
         // These reads only bring into the cache what the last loop needs.
-        let guesses = self.table.guess(&hashes);
-        let guessed = || guesses.iter().zip(&*waiting).filter_map(|(at, one)| Some((&cells[(*at)? as usize], one)));
+        let guessed = || guesses.iter().zip(&*waiting).filter_map(|(guess, one)| Some((guess.among(cells)?, one)));
         black_box(guessed().map(|(cell, _)| cell.key.len() + cell.events as usize).sum::<usize>());
-        black_box(guessed().map(|(cell, one)| cell.change.touch(item(one))).sum::<usize>());
+        if matches!(self.kind, AnalyzerKind::Uv | AnalyzerKind::Topk) {
+            black_box(guessed().map(|(cell, one)| cell.change.touch(|| item(one))).sum::<usize>());
+        }
 
-        for (one, hash) in waiting.iter().zip(hashes) {
-            let (&BufferedInput { weight, value, time, bucket, .. }, key, item) =
-                (one, &texts[one.key.clone()], item(one));
-            let entry =
-                self.table.entry(hash, |index| cells[index].bucket == bucket && is_same(&cells[index].key, key));
-            let entry = entry.or_insert_with(|| {
+        let has_members = self.keeps_samples || self.kind == AnalyzerKind::Uv;
+        let most_events = if has_members { MAX_CELL_MEMBERS } else { u64::MAX };
+        for (one, guess) in waiting.iter().zip(guesses) {
+            let (&BufferedInput { weight, value, time, bucket, .. }, key) = (one, key(one));
+            let index = self.table.find_or_add(
+                guess,
+                cells,
+                #[inline(always)]
+                |cell, _| cell.bucket == bucket && cell.events < most_events && is_same(cell.key.as_bytes(), key),
+            );
+            if index == cells.len() {
                 *work += CELL_WORK + key.len() / 64;
                 *bytes += 2 * size_of::<Cell>() + key.len();
-                cells.push(Cell { bucket, key: key.into(), events: 0, change: Increment::new(self.kind) });
-                IndexEntry::new(hash, cells.len() - 1)
-            });
-            let (cell, length) = (&mut cells[entry.get().index()], item.len());
+                let key = as_text(key).expect("a key is text").into();
+                cells.push(Cell { bucket, key, events: 0, change: Increment::new(self.kind) });
+            }
+            let (cell, length) = (&mut cells[index], one.item_end - one.key.end);
             cell.events += 1;
             let mut grow =
                 |more_work: usize, more_bytes: usize| (*work, *bytes) = (*work + more_work, *bytes + more_bytes);
             match &mut cell.change {
                 Increment::Counter(total) => *total += weight,
-                Increment::Pv(views) => views.push(Sample { time, value, record: item.into() }),
+                Increment::Pv(views) => views.push(Sample { time, value, record: item(one).into() }),
                 Increment::Uv(visitors) => {
                     grow(0, 4 + length);
-                    visitors.push(item);
+                    visitors.push(item(one));
                 }
-                Increment::Topk(scores) => match scores.get_mut(item) {
+                Increment::Topk(scores) => match scores.get_mut(item(one)) {
                     Some(score) => *score += weight,
                     None => {
                         grow(3 + length / 64, 80 + length);
-                        scores.insert(item.into(), weight);
+                        scores.insert(item(one).into(), weight);
                     }
                 },
                 Increment::Quantile(parts) => {
@@ -226,18 +239,19 @@ impl AnalyzerPreAggregator {
                         0
                     }) += 1;
                     if self.keeps_samples {
-                        parts.1.push(Sample { time, value, record: item.into() });
+                        parts.1.push(Sample { time, value, record: item(one).into() });
                     }
                 }
             }
             if self.keeps_samples {
                 grow(SAMPLE_WORK, 3 * size_of::<Sample>());
             }
-            if cell.events >= MAX_CELL_MEMBERS && (self.keeps_samples || self.kind == AnalyzerKind::Uv) {
-                entry.remove();
+            if cell.events >= most_events {
+                self.table.remove(guess, index);
             }
         }
         waiting.clear();
+        self.texts_start = 0;
     }
 
     pub fn is_full(&self) -> bool {
@@ -278,6 +292,38 @@ impl AnalyzerPreAggregator {
         self.bytes = 0;
         std::mem::take(&mut self.increments)
     }
+}
+
+#[inline(never)]
+pub fn read_for_all(analyzers: &mut [AnalyzerPreAggregator], event: &Event<'_>) {
+    for analyzer in analyzers {
+        analyzer.read(event);
+    }
+}
+
+#[inline(never)]
+pub fn add_to_all(
+    analyzers: &mut [AnalyzerPreAggregator],
+    source: usize,
+    origin: Origin<'_>,
+    time: Time,
+    latest: Option<Time>,
+) {
+    for analyzer in analyzers {
+        analyzer.add(source, origin, time, latest);
+    }
+}
+
+/// Returns whether the field has a usable value.
+#[inline(always)]
+fn write_text(event: &Event<'_>, slot: Slot, to: &mut String) -> bool {
+    event
+        .usable(
+            slot,
+            #[inline(always)]
+            |value| value.write_bare_key(to),
+        )
+        .is_some()
 }
 
 fn read_weight(value: Json<'_>) -> Result<Decimal, String> {

@@ -1,5 +1,6 @@
 //! What ingest does with one event: filter it, tell its time, and give it to every window, series and analyzer.
 
+use super::analyzers::{add_to_all, read_for_all};
 use super::duplicates::Dedupe;
 use super::event_time::event_time;
 use super::series::Fallback;
@@ -46,6 +47,7 @@ impl<'a> Element<'a> {
 impl Ingest {
     /// Every consumer of the event reads it first, so that a dead letter leaves no trace in any of them.
     /// The rejection is boxed so that the result comes back in registers.
+    #[inline(always)]
     pub(super) fn apply(
         &mut self,
         index: usize,
@@ -100,12 +102,13 @@ impl Ingest {
         }
         let id = self.dedupe.as_ref().and_then(|dedupe| dedupe.id(&event, exploded));
         let only_claims = self.dedupe.as_ref().is_some_and(Dedupe::only_claims);
-        let latest = source.checkpoint.latest_with(time, stamped);
         let must_read = !only_claims || self.stream.strict;
-        self.analyzers.iter_mut().filter(|_| must_read).for_each(|analyzer| analyzer.read(&event));
+        if must_read && !self.analyzers.is_empty() {
+            read_for_all(&mut self.analyzers, &event);
+        }
         if !is_new && source.dead.are_all {
             // The event was accepted, whatever a window or series that was added since would say.
-            self.analyzers.iter_mut().for_each(|analyzer| analyzer.add(index, origin, time, latest));
+            add_to_all(&mut self.analyzers, index, origin, time, source.checkpoint.latest_with(time, stamped));
             source.audit.add(origin, time, self.stream.horizon(now));
             return Ok(Fate::Accepted);
         }
@@ -135,8 +138,8 @@ impl Ingest {
             }
         }
 
-        if self.feeds_stores {
-            self.analyzers.iter_mut().for_each(|analyzer| analyzer.add(index, origin, time, latest));
+        if self.feeds_stores && !self.analyzers.is_empty() {
+            add_to_all(&mut self.analyzers, index, origin, time, source.checkpoint.latest_with(time, stamped));
         }
         if !is_new {
             source.audit.add(origin, time, self.stream.horizon(now));

@@ -44,6 +44,7 @@ impl RebuildAudit {
         }
     }
 
+    #[cold]
     fn judge(&mut self, Milestone { next, digest }: Milestone) {
         let (met, count) = (std::mem::take(&mut self.met), std::mem::take(&mut self.met_count));
         let sum = digest.sum.wrapping_sub(std::mem::replace(&mut self.sum_before, digest.sum));

@@ -14,7 +14,7 @@ const USUAL_CLOCK_ERROR: Span = Span::from_seconds(10);
 impl Checkpoint {
     /// Moves the clock for an accepted event. `stamped` is its record's timestamp, capped at the wall clock.
     /// `offsets` are those of the last event's record and of this one's.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, time: Time, stamped: Time, offsets: [Offset; 2], stream: &Stream) {
         let capped = time.min(stamped);
         if let Some(previous) = self.previous.replace(capped) {
@@ -24,10 +24,10 @@ impl Checkpoint {
                 let offset = offsets[usize::from(previous <= from)];
                 self.note_leap(Leap { offset, from, to: confirmed });
             }
-            self.clock = self.clock.max(Some(confirmed));
-            self.watermark = self.watermark.max(Some(confirmed - stream.watermark_delay));
+            confirmed.raise(&mut self.clock);
+            (confirmed - stream.watermark_delay).raise(&mut self.watermark);
         }
-        self.newest = self.newest.max(Some(time));
+        time.raise(&mut self.newest);
         self.times.add(time, self.clock);
         self.silence = Silence::Active;
     }
@@ -50,6 +50,7 @@ impl Checkpoint {
     }
 
     /// A longer leap stays the suspect until the clock has gone as far again.
+    #[cold]
     fn note_leap(&mut self, leap: Leap) {
         if self.leap.is_none_or(|known| leap.to - known.to >= known.to - known.from) {
             self.leap = Some(leap);

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use super::{Ingest, Record};
 use crate::config::{Config, Stream};
 use crate::event::{Answer, Decoder, MAX_EVENT_BYTES, Named, Rejection, Undecoded, Width, is_possible};
-use crate::schema::{Picked, SchemaId, as_text};
+use crate::schema::lanes::as_text;
+use crate::schema::{Picked, SchemaId};
 use crate::time::{Span, Time};
 
 /// The records after the one that waits are searched for their ids too, since each hold costs a new fetch from Kafka.
@@ -35,7 +36,7 @@ pub(super) enum Value<'a> {
     Json(&'a [u8]),
     /// The text has only the named fields' values.
     Picked(&'a str, &'a Picked),
-    Rejected(Rejection),
+    Rejected(Box<Rejection>),
 }
 
 impl Decoding {
@@ -54,7 +55,7 @@ impl Decoding {
     }
 
     /// Returns `None` if the record must wait for a schema.
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(&mut self, record: &Record<'a>, buffer: &'a mut Picked) -> Option<Decoded<'a>> {
         let key = record.key.filter(|_| self.reads_keys).map_or(Ok(None), |key| self.decoder.key(key, record.headers));
         let key = key.map_err(|id| self.await_schema(id));
@@ -67,7 +68,7 @@ impl Decoding {
             }
             Some(value) => match self.decoder.value(value, record.headers, Width::Narrow, &mut buffer.text) {
                 Ok(json) => Value::Json(json),
-                Err(Undecoded::Rejected(rejection)) => Value::Rejected(rejection),
+                Err(Undecoded::Rejected(rejection)) => Value::Rejected(rejection.into()),
                 Err(Undecoded::Awaits(id)) => {
                     self.await_schema(id);
                     return None;

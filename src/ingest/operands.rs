@@ -40,16 +40,21 @@ impl OperandReader {
     /// Counts and sums are written straight to their place, since an operand is large to hand back.
     #[inline(always)]
     pub fn read(&self, event: &Event<'_>, operand: &mut Operand) {
-        match (self.field, self.function) {
+        match self.field {
             _ if !self.predicate.passes(event) => *operand = Operand::Missing,
-            (None, _) => *operand = Operand::Present,
-            (Some(slot), Function::Sum) if let Some(integer) = event.get(slot).and_then(Json::plain_integer) => {
+            None => *operand = Operand::Present,
+            Some(slot)
+                if let Function::Sum = self.function
+                    && let Some(value) = event.get(slot)
+                    && let Some(integer) = value.plain_integer() =>
+            {
                 *operand = Operand::Amount(Amount::Exact(Decimal::whole(integer.into())));
             }
-            (Some(slot), _) => *operand = self.read_field(slot, event),
+            Some(slot) => *operand = self.read_field(slot, event),
         }
     }
 
+    #[inline(never)]
     fn read_field(&self, slot: Slot, event: &Event<'_>) -> Operand {
         let operand = event.usable(slot, |value| match self.function {
             Function::Count | Function::Formula => Ok(Operand::Present),

@@ -1,18 +1,15 @@
 //! Folds events into partials by key and extent, for one window or for several that share the work.
 
-use std::hash::BuildHasher;
 use std::hint::black_box;
 use std::ops::Range;
 
-use foldhash::fast::RandomState;
-use hashbrown::hash_table::Entry;
-
-use super::batch_index::{BatchIndex, Hashes, IndexEntry, LOOKUP_GROUP_SIZE, is_same};
+use super::batch_index::{BatchIndex, Guess, LOOKUP_GROUP_SIZE, is_same};
 use super::operands::OperandReader;
 use crate::aggregate::{Accumulator, Accumulators, Operand};
 use crate::config::{Shape, Stream, Window};
 use crate::effect::next_capacity;
 use crate::event::{Event, FieldExtractor, IssueKind, MAX_KEY_BYTES, Predicate, Slot};
+use crate::schema::lanes::as_text;
 use crate::time::{Span, Time};
 use crate::window::{Extent, Partial};
 
@@ -41,7 +38,7 @@ pub struct PartialFolder {
     keys: String,
     operands: Vec<Operand>,
     open: OpenPartials,
-    last_hash: u32,
+    last_guess: Guess,
 }
 
 #[derive(Default)]
@@ -51,7 +48,6 @@ struct OpenPartials {
     /// By how many bytes each has grown, as far as any has.
     growth: Vec<usize>,
     index: BatchIndex,
-    hasher: RandomState,
     bytes: usize,
 }
 
@@ -62,41 +58,60 @@ impl OpenPartials {
         gap.map_or(extent, |gap| Extent { from: extent.from.floor(gap), to: Time::MAX })
     }
 
-    #[inline]
-    fn hash(&self, key: &str, extent: Extent) -> u32 {
-        self.hasher.hash_one((key.as_bytes(), OpenPartials::slot(self.session_gap, extent).from)) as u32
+    /// Returns the index of the partial for this key and extent, which it makes if there is none.
+    #[inline(always)]
+    fn find(&mut self, guess: Guess, key: &[u8], extent: Extent, readers: &[OperandReader]) -> usize {
+        let (growth, slot) = (&self.growth, |extent| OpenPartials::slot(self.session_gap, extent));
+        let index = self.index.find_or_add(
+            guess,
+            &self.partials,
+            #[inline(always)]
+            |partial, index| {
+                is_same(partial.key.as_bytes(), key)
+                    && (partial.extent == extent || slot(partial.extent) == slot(extent))
+                    && growth.get(index).is_none_or(|bytes| *bytes <= MAX_PARTIAL_BYTES)
+            },
+        );
+        match self.partials.get_mut(index) {
+            Some(partial) => partial.extent = partial.extent.joined(extent),
+            None => self.open(key, extent, readers),
+        }
+        index
     }
 
-    /// `add` changes the values, and returns by how many bytes they have grown.
+    #[inline(never)]
+    fn open(&mut self, key: &[u8], extent: Extent, readers: &[OperandReader]) {
+        self.bytes += size_of::<Partial>() + key.len() + readers.len() * size_of::<Accumulator>();
+        let key = as_text(key).expect("a key is text").into();
+        let partial = self.partials.push_mut(Partial { key, extent, values: Accumulators::new() });
+        partial.values.reserve_exact(readers.len());
+        readers.iter().for_each(|value| partial.values.push(Accumulator::new(value.function)));
+    }
+
     #[inline(always)]
-    fn update(
-        &mut self,
-        (hash, key, extent): (u32, &str, Extent),
-        readers: &[OperandReader],
-        add: impl FnOnce(&mut [Accumulator]) -> usize,
-    ) {
-        let (partials, slot) = (&mut self.partials, |extent| OpenPartials::slot(self.session_gap, extent));
-        let is_own = |partial: &Partial| {
-            is_same(&partial.key, key) && (partial.extent == extent || slot(partial.extent) == slot(extent))
-        };
-        let entry = self.index.entry(hash, |index| is_own(&partials[index])).or_insert_with(|| {
-            self.bytes += size_of::<Partial>() + key.len() + readers.len() * size_of::<Accumulator>();
-            let partial = partials.push_mut(Partial { key: key.into(), extent, values: Accumulators::new() });
-            partial.values.reserve_exact(readers.len());
-            readers.iter().for_each(|value| partial.values.push(Accumulator::new(value.function)));
-            IndexEntry::new(hash, partials.len() - 1)
-        });
-        let partial = &mut partials[entry.get().index()];
-        partial.extent = partial.extent.joined(extent);
-        let grown = add(&mut partial.values);
-        if grown > 0 {
-            self.bytes += 3 * grown;
-            self.growth.resize(partials.len(), 0);
-            self.growth[entry.get().index()] += grown;
-            if self.growth[entry.get().index()] > MAX_PARTIAL_BYTES {
-                entry.remove();
+    fn note_growth(&mut self, guess: Guess, index: usize, bytes: usize) {
+        if bytes > 0 {
+            self.bytes += 3 * bytes;
+            self.growth.resize(self.partials.len(), 0);
+            self.growth[index] += bytes;
+            if self.growth[index] > MAX_PARTIAL_BYTES {
+                self.index.remove(guess, index);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn write_key_part(event: &Event<'_>, slot: Slot, to: &mut String) {
+    if event
+        .usable(
+            slot,
+            #[inline(always)]
+            |value| value.write_key(to),
+        )
+        .is_none()
+    {
+        to.push_str("null");
     }
 }
 
@@ -122,7 +137,7 @@ impl PartialFolder {
             waiting: Vec::new(),
             keys: String::new(),
             open: OpenPartials { session_gap, ..OpenPartials::default() },
-            last_hash: 0,
+            last_guess: Guess::NONE,
         }
     }
 
@@ -153,64 +168,69 @@ impl PartialFolder {
 
     #[inline(always)]
     fn read_key(&mut self, event: &Event<'_>) {
-        let key = &mut self.keys;
         self.key_start = self.waiting.last().map_or(0, |last| last.key.end);
-        key.truncate(self.key_start);
-        let is_compound = self.key_fields.len() > 1;
+        self.keys.truncate(self.key_start);
+        match self.key_fields[..] {
+            [] => self.keys.push_str("null"),
+            [slot] => write_key_part(event, slot, &mut self.keys),
+            _ => self.read_compound_key(event),
+        }
+    }
+
+    #[inline(never)]
+    fn read_compound_key(&mut self, event: &Event<'_>) {
+        let key = &mut self.keys;
         for (index, &slot) in self.key_fields.iter().enumerate() {
-            if is_compound {
-                key.push(if index == 0 { '[' } else { ',' });
-            }
+            key.push(if index == 0 { '[' } else { ',' });
             let part_start = key.len();
-            if event.usable(slot, |value| value.write_key(key)).is_none() {
-                key.push_str("null");
-            } else if is_compound && key.len() - self.key_start > MAX_KEY_BYTES {
+            write_key_part(event, slot, key);
+            if key.len() - self.key_start > MAX_KEY_BYTES && &key[part_start..] != "null" {
                 let cause = format!("which takes the key past the limit of {MAX_KEY_BYTES} bytes; shorten or hash it");
                 event.note_issue(slot, IssueKind::Unusable, cause);
                 key.replace_range(part_start.., "null");
             }
         }
-        match self.key_fields.len() {
-            0 => key.push_str("null"),
-            1 => {}
-            _ => key.push(']'),
-        }
+        key.push(']');
     }
 
     /// Folds in the event that was just read.
-    #[inline]
+    #[inline(always)]
     pub fn fold(&mut self, extent: Extent, time: Time) {
         self.waiting.push(BufferedEvent { key: self.key_start..self.keys.len(), extent, time });
     }
 
     fn fold_waiting(&mut self) {
-        let PartialFolder { open, keys, value_fields, .. } = self;
-        let hashes: Hashes = self.waiting.iter().map(|one| open.hash(&keys[one.key.clone()], one.extent)).collect();
+        let PartialFolder { open, value_fields, waiting, .. } = self;
+        let key = |event: &BufferedEvent| &self.keys.as_bytes()[event.key.clone()];
+        let wanted = waiting.iter().map(|one| (key(one), OpenPartials::slot(open.session_gap, one.extent).from));
+        let guesses = &open.index.guess(wanted)[..waiting.len()];
         // These reads only bring into the cache what the last loop needs.
-        let guesses = open.index.guess(&hashes);
-        let guessed = guesses.iter().flatten().map(|index| &open.partials[*index as usize]);
+        let touch =
+            |partial: &Partial| (partial.key.len() + partial.values.len()) ^ partial.extent.to.millis() as usize;
         black_box(
-            guessed
-                .map(|partial| (partial.key.len() + partial.values.len()) ^ partial.extent.to.millis() as usize)
-                .reduce(usize::wrapping_add),
+            guesses.iter().filter_map(|guess| guess.among(&open.partials)).map(touch).fold(0, usize::wrapping_add),
         );
 
-        let mut operands = self.operands.iter();
-        for (BufferedEvent { key, extent, time }, hash) in self.waiting.drain(..).zip(hashes) {
-            self.last_hash = hash;
-            open.update((hash, &keys[key], extent), value_fields, |values| {
-                values.iter_mut().zip(&mut operands).map(|(value, operand)| value.add(operand, time)).sum()
-            });
+        for (number, (event, guess)) in waiting.iter().zip(guesses).enumerate() {
+            let (index, mut grown) = (open.find(*guess, key(event), event.extent, value_fields), 0);
+            let operands = &self.operands[number * value_fields.len()..];
+            for (value, operand) in open.partials[index].values.iter_mut().zip(operands) {
+                grown += value.add(operand, event.time);
+            }
+            open.note_growth(*guess, index, grown);
         }
+        self.last_guess = *guesses.last().unwrap_or(&self.last_guess);
+        waiting.clear();
     }
 
     /// Merges values that another folder has gathered, and that have grown by so many bytes there.
     #[inline]
     pub fn merge<'a>(&mut self, key: &str, extent: Extent, more: impl Iterator<Item = &'a Accumulator>, grown: usize) {
-        self.open.update((self.open.hash(key, extent), key, extent), &self.value_fields, |values| {
-            values.iter_mut().zip(more).for_each(|(value, more)| value.merge(more));
-            grown
-        });
+        let open = &mut self.open;
+        let guess = open.index.blind_guess(key.as_bytes(), OpenPartials::slot(open.session_gap, extent).from);
+        let index = open.find(guess, key.as_bytes(), extent, &self.value_fields);
+        open.partials[index].values.iter_mut().zip(more).for_each(|(value, more)| value.merge(more));
+        open.note_growth(guess, index, grown);
     }
 
     /// Takes the newest partial alone, if it is the last event's and is wanted.
@@ -219,9 +239,7 @@ impl PartialFolder {
         let OpenPartials { partials, growth, index, .. } = &mut self.open;
         let partial = partials.pop_if(is_wanted)?;
         growth.truncate(partials.len());
-        if let Entry::Occupied(entry) = index.entry(self.last_hash, |index| index == partials.len()) {
-            entry.remove();
-        }
+        index.remove(self.last_guess, partials.len());
         Some(partial)
     }
 

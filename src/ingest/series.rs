@@ -197,8 +197,11 @@ impl RowMapper {
 /// An id or an index value. One that is only too long does name a row, which cannot be stored under any other name.
 #[inline]
 fn row_name<'a>(event: &Event<'a>, slot: Slot) -> Result<Option<Cow<'a, str>>, Rejection> {
-    if event.get(slot).is_some_and(|value| value.0.len() > MAX_KEY_BYTES && value.text().is_ok()) {
-        return event.vital(slot, DeadLetterReason::Unstorable, Json::name);
+    match event.get(slot) {
+        Some(value) if let Ok(name) = value.name() => Ok(Some(name)),
+        Some(value) if value.0.len() > MAX_KEY_BYTES && value.text().is_ok() => {
+            event.vital(slot, DeadLetterReason::Unstorable, Json::name)
+        }
+        _ => Ok(event.usable(slot, Json::name)),
     }
-    Ok(event.usable(slot, Json::name))
 }

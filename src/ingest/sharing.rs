@@ -52,14 +52,23 @@ impl WindowSharing {
     }
 
     /// Takes what the windows need from the event, and changes nothing yet.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, event: &Event<'_>, windows: &mut [WindowPreAggregator]) {
-        self.apart[..self.always_apart].iter().for_each(|index| windows[*index].folder.read(event));
+        for index in &self.apart[..self.always_apart] {
+            windows[*index].folder.read(event);
+        }
+        if !self.groups.is_empty() {
+            self.read_for_groups(event);
+        }
+    }
+
+    #[inline(never)]
+    fn read_for_groups(&mut self, event: &Event<'_>) {
         self.groups.iter_mut().for_each(|group| group.folder.read(event));
     }
 
     /// Folds the event that was just read into the panes. Returns the windows that have read it and have yet to add it.
-    #[inline]
+    #[inline(always)]
     pub fn add(
         &mut self,
         event: &Event<'_>,
@@ -67,6 +76,20 @@ impl WindowSharing {
         watermark: Option<Time>,
         windows: &mut [WindowPreAggregator],
     ) -> &[usize] {
+        if !self.groups.is_empty() {
+            self.add_to_groups(event, time, watermark, windows);
+        }
+        &self.apart
+    }
+
+    #[inline(never)]
+    fn add_to_groups(
+        &mut self,
+        event: &Event<'_>,
+        time: Time,
+        watermark: Option<Time>,
+        windows: &mut [WindowPreAggregator],
+    ) {
         self.apart.truncate(self.always_apart);
         for group in self.groups.iter_mut().filter(|group| group.folder.passes) {
             let pane = group.pane(time, windows);
@@ -77,7 +100,6 @@ impl WindowSharing {
                 self.apart.extend(group.members.iter().map(|(index, _)| index));
             }
         }
-        &self.apart
     }
 
     /// What the panes will take, at most, once the windows have them.

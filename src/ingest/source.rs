@@ -85,6 +85,7 @@ impl SourcePartition {
         }
     }
 
+    #[inline(always)]
     pub fn reach(&mut self, position: Offset) {
         self.position = self.position.max(position);
         self.audit.pass(position);

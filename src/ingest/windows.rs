@@ -51,7 +51,7 @@ impl WindowPreAggregator {
         self.assigner.earliest_end(self.assigner.extent(time)) + self.rules.allowed_lateness
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn extent(&mut self, time: Time) -> Extent {
         if !(matches!(self.assigner, Assigner::Tumbling(_)) && (self.recent.from..self.recent.to).contains(&time)) {
             self.recent = self.assigner.extent(time);
@@ -60,7 +60,7 @@ impl WindowPreAggregator {
     }
 
     /// Folds in the event that was just read. Returns its partition's watermark if that made it too late for a window.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, time: Time, watermark: Option<Time>) -> Option<Time> {
         self.earliest_end = None;
         if !self.folder.passes {

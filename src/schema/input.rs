@@ -1,6 +1,9 @@
 //! Reads what both binary formats are made of. No length that the bytes claim is believed before they are there.
 
+use super::lanes::{as_text, leading_ascii};
 use super::{Fit, misfit};
+
+const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
 
 /// The bytes that are still to be read.
 pub struct Input<'a>(pub &'a [u8]);
@@ -8,6 +11,13 @@ pub struct Input<'a>(pub &'a [u8]);
 #[cold]
 fn cut_short<T>() -> Fit<T> {
     misfit("is cut short")
+}
+
+/// It takes no `Input`, so that the caller's can stay in the registers.
+#[cold]
+fn split_varint(bytes: &[u8]) -> Fit<(u64, &[u8])> {
+    let mut input = Input(bytes);
+    Ok((input.varint()?, input.0))
 }
 
 impl<'a> Input<'a> {
@@ -37,6 +47,23 @@ impl<'a> Input<'a> {
         if self.0.len() < 10 { cut_short() } else { misfit("has a number of more than 64 bits") }
     }
 
+    /// Reads a number that nearly always has one or two bytes, such as a length.
+    #[inline(always)]
+    pub fn short_varint(&mut self) -> Fit<u64> {
+        let number;
+        (number, self.0) = match *self.0 {
+            [first @ ..0x80, ref rest @ ..] => (first.into(), rest),
+            [first, second @ ..0x80, ref rest @ ..] => (u64::from(first & 0x7f) | u64::from(second) << 7, rest),
+            _ => split_varint(self.0)?,
+        };
+        Ok(number)
+    }
+
+    #[inline(always)]
+    pub fn short_zigzag(&mut self) -> Fit<i64> {
+        self.short_varint().map(from_zigzag)
+    }
+
     #[inline(always)]
     pub fn zigzag(&mut self) -> Fit<i64> {
         self.varint().map(from_zigzag)
@@ -50,7 +77,15 @@ impl<'a> Input<'a> {
     /// Reads what [`write_optional_bytes`] has written. The outer `None` means that it is cut short.
     #[inline(always)]
     pub fn optional_bytes(&mut self) -> Option<Option<&'a [u8]>> {
-        u64::try_from(self.zigzag().ok()?).map_or(Some(None), |length| self.take(length).ok().map(Some))
+        let number = self.short_varint().ok()?;
+        if number & 1 == 1 { Some(None) } else { self.take(number >> 1).ok().map(Some) }
+    }
+
+    /// Steps over text. What follows a short one is looked at too, which spares a branch on its length.
+    #[inline(always)]
+    pub fn skip_text(&mut self, length: u64) -> Fit {
+        let (ascii, text) = (leading_ascii(self.0), self.take(length)?);
+        if text.len() <= ascii { Ok(()) } else { ensure_text(text) }
     }
 
     #[inline(always)]
@@ -94,38 +129,6 @@ pub fn write_optional_bytes(bytes: Option<&[u8]>, to: &mut Vec<u8>) {
         Some(bytes) => write_bytes(bytes, to),
         None => write_long(-1, to),
     }
-}
-
-/// Folds the bytes eight at a time, some of them twice. Most strings are too short for a loop over single bytes to end
-/// where the processor expects.
-#[inline(always)]
-pub fn fold_words(bytes: &[u8], of_word: impl Fn(u64) -> u64) -> u64 {
-    const SPACES: u64 = u64::from_ne_bytes([b' '; 8]);
-    if let Some(last) = bytes.last_chunk() {
-        let words = bytes.as_chunks().0.iter().map(|word| of_word(u64::from_ne_bytes(*word)));
-        return words.fold(of_word(u64::from_ne_bytes(*last)), |all, one| all | one);
-    }
-    of_word(match (bytes.first_chunk(), bytes.last_chunk(), bytes) {
-        (Some(first), Some(last), _) => {
-            u64::from(u32::from_ne_bytes(*first)) << 32 | u64::from(u32::from_ne_bytes(*last))
-        }
-        (_, _, [first, ..]) => {
-            SPACES << 24 | u64::from(u32::from_le_bytes([*first, bytes[bytes.len() / 2], bytes[bytes.len() - 1], 0]))
-        }
-        _ => SPACES,
-    })
-}
-
-pub const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
-
-/// The libraries' checks take longer to start than this takes for a usual event in ASCII.
-#[inline(always)]
-pub fn as_text(bytes: &[u8]) -> Option<&str> {
-    if fold_words(bytes, |word| word) & HIGH_BITS == 0 {
-        // SAFETY: no byte has its high bit set, so all are ASCII.
-        return Some(unsafe { str::from_utf8_unchecked(bytes) });
-    }
-    simdutf8::basic::from_utf8(bytes).ok()
 }
 
 #[inline(always)]

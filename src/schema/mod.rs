@@ -7,6 +7,7 @@ mod avro;
 mod frame;
 mod given;
 mod input;
+pub mod lanes;
 mod output;
 mod picks;
 mod protobuf;
@@ -16,8 +17,8 @@ pub mod tests;
 use std::path::Path;
 
 pub use frame::{Framed, KEY_HEADER, SchemaId, VALUE_HEADER};
-pub use input::{Input, as_text, to_zigzag, write_bytes, write_long, write_optional_bytes};
-pub use output::{needs_escapes, write_json_string};
+pub use input::{Input, to_zigzag, write_bytes, write_long, write_optional_bytes};
+pub use output::write_json_string;
 pub use picks::{Picked, Wanted};
 
 use avro::Avro;
@@ -161,7 +162,7 @@ impl Schema {
     }
 
     /// `framed` is the record again, if it has an id. Returns `None` for one that is unusual, or does not fit.
-    #[inline]
+    #[inline(always)]
     pub fn pick(&self, picks: &Picks, framed: Option<&Framed<'_>>, record: &[u8], picked: &mut Picked) -> Option<()> {
         match (self, picks) {
             (Schema::Avro(avro), Picks::Avro(picks)) => avro.pick(picks, framed.map_or(record, |one| one.body), picked),

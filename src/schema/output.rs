@@ -9,21 +9,13 @@ use jiff::civil::{Date, Time};
 use jiff::fmt::temporal::DateTimePrinter;
 use jiff::tz::Offset;
 
-use super::input::{HIGH_BITS, fold_words};
+use super::lanes::needs_escapes;
 use super::{Fit, MAX_JSON_BYTES, past_limit};
 
 pub const NANOS: i64 = 1_000_000_000;
 pub const SECONDS_A_DAY: i64 = 86_400;
 const PRINTER: DateTimePrinter = DateTimePrinter::new();
 const NO_FAILURE: &str = "a vector takes any bytes";
-
-#[inline(always)]
-pub fn needs_escapes(text: &[u8]) -> bool {
-    let each = |byte| u64::from_ne_bytes([byte; 8]);
-    let any_below = |word: u64, limit| word.wrapping_sub(each(limit)) & !word & HIGH_BITS;
-    fold_words(text, |word| any_below(word, 0x20) | any_below(word ^ each(b'"'), 1) | any_below(word ^ each(b'\\'), 1))
-        != 0
-}
 
 pub fn write_json_string(text: &str, to: &mut String) {
     if needs_escapes(text.as_bytes()) {

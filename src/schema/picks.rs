@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::Need;
 use super::input::ensure_text;
-use super::output::{write_integer, write_text};
+use super::lanes::is_plain_ascii;
+use super::output::{in_quotes, write_integer, write_text};
 
 /// The values that were picked from one record.
 #[derive(Default)]
@@ -54,10 +55,12 @@ impl Wanted<'_> {
 }
 
 impl Picked {
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self, paths: usize) {
         self.text.clear();
-        self.found.resize(paths, 0..0);
+        if self.found.len() != paths {
+            self.found = vec![0..0; paths];
+        }
         self.found.fill(0..0);
         self.millis = None;
     }
@@ -71,18 +74,26 @@ impl Picked {
 
     #[inline(always)]
     pub(super) fn note_text(&mut self, index: usize, text: &[u8]) -> Option<()> {
-        ensure_text(text).ok()?;
         let start = self.text.len();
-        write_text(text, &mut self.text);
+        if is_plain_ascii(text) {
+            in_quotes(&mut self.text, |to| to.extend_from_slice(text));
+        } else {
+            self.write_any_text(text)?;
+        }
         self.found[index] = start..self.text.len();
         Some(())
     }
 
+    #[inline(never)]
+    fn write_any_text(&mut self, text: &[u8]) -> Option<()> {
+        ensure_text(text).ok().map(|()| write_text(text, &mut self.text))
+    }
+
     #[inline(always)]
     pub(super) fn note_time(&mut self, index: usize, millis: i64) -> Option<()> {
-        self.millis = Some(millis);
+        (self.millis, self.found[index]) = (Some(millis), self.text.len()..self.text.len() + 1);
         self.text.push(b'0');
-        self.note(index, self.text.len() - 1)
+        Some(())
     }
 
     /// Takes a time that is a bare integer. Any but the commonest kind is left to the reader of times.
@@ -98,6 +109,7 @@ impl Picked {
     pub(super) fn note_integer(&mut self, index: usize, number: i64) -> Option<()> {
         let start = self.text.len();
         write_integer(number, &mut self.text);
-        self.note(index, start)
+        self.found[index] = start..self.text.len();
+        Some(())
     }
 }

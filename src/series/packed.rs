@@ -2,6 +2,8 @@
 //!
 //! A replay may cut its batches elsewhere, so a slice's rows can repeat an item. The reader keeps its last write.
 
+use std::ops::Range;
+
 use super::item::{Item, Version};
 use crate::effect::{Layout, Row};
 use crate::format::{PackedEntry, encode_block};
@@ -10,10 +12,11 @@ use crate::time::{Span, Time};
 /// A reader holds one slice of each shard at a time.
 const SLICES_IN_A_BUCKET: i64 = 16;
 
-/// The start of the slice that holds `time`.
-pub fn slice(layout: Layout, time: Time) -> Time {
+/// Returns the slice that holds `time`.
+pub fn slice(layout: Layout, time: Time) -> Range<Time> {
     let (bucket, length) = (time.floor(layout.bucket), (layout.bucket.millis() / SLICES_IN_A_BUCKET).max(1));
-    bucket + Span::from_millis((time - bucket).millis() / length * length)
+    let start = bucket + Span::from_millis((time - bucket).millis() / length * length);
+    start..(start + Span::from_millis(length)).min(bucket + layout.bucket)
 }
 
 /// Returns the block's id and the block.

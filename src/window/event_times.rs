@@ -37,10 +37,10 @@ impl EventTimes {
         self.until.is_none() && self.ahead.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, time: Time, clock: Option<Time>) {
-        if Some(time) <= clock || self.until.is_some_and(|until| time - until <= MIN_GAP) {
-            self.until = self.until.max(Some(time));
+        if self.until.is_some_and(|until| time - until <= MIN_GAP) || Some(time) <= clock {
+            time.raise(&mut self.until);
         } else {
             self.add_ahead(time, clock);
         }

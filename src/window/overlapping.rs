@@ -2,6 +2,7 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Bound, Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +43,18 @@ impl RollingWindow {
 impl Overlapping {
     fn covering<'a>(&'a self, end: Time, assigner: &Assigner) -> impl Iterator<Item = &'a [Accumulator]> + use<'a> {
         let latest = assigner.last_end(end - Span::MILLISECOND);
-        let candidates = self.panes.range((end, Time::MIN)..=(latest.max(end), Time::MAX));
-        candidates.filter(move |((_, first), _)| *first <= end).map(|(_, pane)| &**pane)
+        let candidates = self.panes_by_last(end..latest.max(end).next());
+        candidates.filter(move |((_, first), _)| *first <= end).map(|(_, pane)| pane)
+    }
+
+    /// Returns the panes whose last window ends in the range. Each bound that the tree is given costs a search.
+    fn panes_by_last(&self, ends: Range<Time>) -> impl Iterator<Item = (&(Time, Time), &[Accumulator])> {
+        let is_from_first = self.panes.first_key_value().is_none_or(|((last, _), _)| *last >= ends.start);
+        let from = if is_from_first { Bound::Unbounded } else { Bound::Included((ends.start, Time::MIN)) };
+        self.panes
+            .range((from, Bound::Unbounded))
+            .take_while(move |((last, _), _)| *last < ends.end)
+            .map(|(ends, pane)| (ends, &**pane))
     }
 
     fn move_cursor(&self, cursor: &mut RollingWindow, end: Time, assigner: &Assigner) {
@@ -52,13 +63,10 @@ impl Overlapping {
         if end < cursor.end {
             std::mem::swap(&mut for_early, &mut for_late);
         }
-        for (_, pane) in
-            self.panes.range((early, Time::MIN)..(late, Time::MIN)).filter(|((_, first), _)| *first <= early)
-        {
-            cursor.apply(for_early, pane);
-        }
+        let leaving = self.panes_by_last(early..late).filter(|((_, first), _)| *first <= early);
+        leaving.for_each(|(_, pane)| cursor.apply(for_early, pane));
         if let Assigner::Sliding(size) = *assigner {
-            let entering = self.panes.range(((early + size).max(late), Time::MIN)..(late + size, Time::MIN));
+            let entering = self.panes_by_last((early + size).max(late)..late + size);
             entering.for_each(|(_, pane)| cursor.apply(for_late, pane));
         } else {
             let entering = self.entries.range((early, Time::MAX)..(late, Time::MAX)).filter(|(_, last)| *last >= late);

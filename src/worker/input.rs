@@ -110,7 +110,7 @@ impl Input {
         self.ingest.sources[index].verdicts.as_ref().is_some_and(|verdicts| verdicts.is_lost(offset))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, index: usize, record: &ConsumerRecord<'_>, now: Time) -> Vec<RejectedEvent> {
         let ConsumerRecord { offset, timestamp, key, value, headers, .. } = *record;
         self.ingest.accept(index, &Record { offset, timestamp, key, value, headers }, now)

@@ -1,7 +1,12 @@
 //! The parts of a URL as it was written. Logs hold bare paths, which a URL parser would refuse or rewrite.
 
+use crate::schema::lanes::has_any_of;
+
 #[inline(always)]
 fn without_query(url: &str) -> &str {
+    if !has_any_of(url.as_bytes(), *b"?#") {
+        return url;
+    }
     &url[..memchr::arch::all::memchr::Two::new(b'?', b'#').find(url.as_bytes()).unwrap_or(url.len())]
 }
 

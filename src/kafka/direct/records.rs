@@ -133,8 +133,8 @@ fn next_record<'a, 'b: 'a>(
 ) -> Option<ConsumerRecord<'a>> {
     // The first byte holds attributes, which are unused.
     let mut fields = Input(batch.optional_bytes()??.get(1..)?);
-    let timestamp = header.timestamp(fields.zigzag().ok()?);
-    let offset = Offset(header.first_offset.checked_add(fields.zigzag().ok()?)?);
+    let timestamp = header.timestamp(fields.short_zigzag().ok()?);
+    let offset = Offset(header.first_offset.checked_add(fields.short_zigzag().ok()?)?);
     let (key, value) = (fields.optional_bytes()?, fields.optional_bytes()?);
     headers.0 = fields.0;
     let timestamp = (timestamp >= 0).then_some(Time::from_millis(timestamp));
@@ -147,8 +147,12 @@ struct PackedHeaders<'a>(&'a [u8]);
 impl Headers for PackedHeaders<'_> {
     fn visit<'a>(&'a self, visitor: &mut HeaderVisitor<'a, '_>) {
         let mut input = Input(self.0);
-        let count = input.zigzag().unwrap_or(0);
+        let count = input.short_zigzag().unwrap_or(0);
         let headers = (0..count).map_while(|_| Some((input.optional_bytes()??, input.optional_bytes()?)));
         headers.for_each(|(name, value)| visitor(name, value));
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0 == [0]
     }
 }

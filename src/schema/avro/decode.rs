@@ -51,9 +51,13 @@ fn write_raw(json: &[u8], to: &mut Vec<u8>) {
 impl<'a> Input<'a> {
     /// A negative length becomes one that no record has.
     #[inline(always)]
+    pub fn avro_length(&mut self) -> Fit<u64> {
+        self.short_varint().map(|number| number.rotate_right(1))
+    }
+
+    #[inline(always)]
     pub fn avro_bytes(&mut self) -> Fit<&'a [u8]> {
-        let length = self.zigzag()?;
-        self.take(length.cast_unsigned())
+        self.avro_length().and_then(|length| self.take(length))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::decode::Decoder;
 use super::{Avro, Clock, Type};
-use crate::schema::input::{Input, ensure_text};
+use crate::schema::input::Input;
 use crate::schema::path_below;
 use crate::schema::picks::{Pick, Picked, Wanted};
 
@@ -20,6 +20,7 @@ enum Step {
     /// The union has only null and text, which has this index.
     SkipOptionalText(u8),
     Text(usize),
+    Long(usize),
     Millis(usize),
     Other(usize, Pick<Picks>),
 }
@@ -70,16 +71,25 @@ impl Avro {
                 }
             }
             (Pick::Value(index), Type::Text) => Step::Text(index),
+            (Pick::Value(index), Type::Long) => Step::Long(index),
             (Pick::Time(index), Type::Time(_, 1000)) => Step::Millis(index),
             (pick, _) => Step::Other(place, pick),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pick(&self, picks: &Picks, record: &[u8], picked: &mut Picked) -> Option<()> {
         let mut decoder = Decoder::new(self, record);
         decoder.pick(picks, 1, picked)?;
         decoder.input.0.is_empty().then_some(())
+    }
+}
+
+impl Input<'_> {
+    #[inline(always)]
+    fn skip_avro_text(&mut self) -> Option<()> {
+        let length = self.avro_length().ok()?;
+        self.skip_text(length).ok()
     }
 }
 
@@ -90,16 +100,17 @@ impl Decoder<'_> {
         let mut input = Input(self.input.0);
         for step in steps {
             match *step {
-                Step::SkipText => ensure_text(input.avro_bytes().ok()?).ok()?,
+                Step::SkipText => input.skip_avro_text()?,
                 Step::SkipLong => input.varint().map(drop).ok()?,
-                Step::SkipInt => u32::try_from(input.varint().ok()?).map(drop).ok()?,
+                Step::SkipInt => u32::try_from(input.short_varint().ok()?).map(drop).ok()?,
                 Step::SkipDouble => input.array::<8>().map(drop).ok()?,
                 Step::SkipOptionalText(index) => match input.array().ok()? {
-                    [branch] if branch == 2 * index => ensure_text(input.avro_bytes().ok()?).ok()?,
+                    [branch] if branch == 2 * index => input.skip_avro_text()?,
                     [0 | 2] => {}
                     _ => return None,
                 },
                 Step::Text(index) => picked.note_text(index, input.avro_bytes().ok()?)?,
+                Step::Long(index) => picked.note_integer(index, input.zigzag().ok()?)?,
                 Step::Millis(index) => picked.note_time(index, input.zigzag().ok()?)?,
                 Step::Other(place, ref pick) => {
                     self.input.0 = input.0;
@@ -112,7 +123,7 @@ impl Decoder<'_> {
         Some(())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn pick_by_type(&mut self, place: usize, pick: &Pick<Picks>, depth: usize, picked: &mut Picked) -> Option<()> {
         let (of_type, start) = (self.branch(place).ok()?, picked.text.len());
         match (pick, of_type) {

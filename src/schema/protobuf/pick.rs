@@ -106,7 +106,10 @@ impl Protobuf {
             (input.0, next) = (rest, next + 1);
             let at = match *step {
                 Step::SkipVarint => input.varint().map(|_| None).ok()?,
-                Step::SkipText => ensure_text(input.delimited().ok()?).map(|()| None).ok()?,
+                Step::SkipText => {
+                    let length = input.short_varint().ok()?;
+                    input.skip_text(length).map(|()| None).ok()?
+                }
                 Step::SkipFixed(length) => input.take(length.into()).map(|_| None).ok()?,
                 Step::Text(index, at) => picked.note_text(index.into(), input.delimited().ok()?).map(|()| Some(at))?,
                 Step::Int64(index, at) => {
@@ -140,6 +143,7 @@ impl Protobuf {
     }
 
     /// Takes any one field, and returns its place if it is wanted. `next` is the place that is likely to come next.
+    #[inline(never)]
     fn pick_field(
         &self,
         picks: &Picks,

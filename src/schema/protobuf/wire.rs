@@ -43,7 +43,7 @@ impl<'a> Input<'a> {
 
     #[inline(always)]
     pub fn delimited(&mut self) -> Fit<&'a [u8]> {
-        self.varint().and_then(|length| self.take(length))
+        self.short_varint().and_then(|length| self.take(length))
     }
 
     #[cold]

@@ -104,14 +104,3 @@ fn only_a_time_that_is_surely_in_milliseconds_is_picked_as_one() {
         }
     }
 }
-
-#[test]
-fn the_quick_looks_at_a_text_agree_with_plain_ones() {
-    let random = &mut Rng::with_seed(1);
-    for _ in 0..20_000 {
-        let text: Vec<u8> =
-            (0..random.usize(0..20)).map(|_| if random.u8(0..8) == 0 { random.u8(..) } else { b'a' }).collect();
-        assert_eq!(needs_escapes(&text), text.iter().any(|byte| matches!(byte, ..0x20 | b'"' | b'\\')), "{text:?}");
-        assert_eq!(input::ensure_text(&text).is_ok(), str::from_utf8(&text).is_ok(), "{text:?}");
-    }
-}

@@ -109,7 +109,8 @@ impl ReadRequest {
     }
 
     fn packed_place(&self, partition: Partition, range: std::ops::Range<Cursor>, keep_bytes: usize) -> PagePosition {
-        let blocks = Cursor::at(packed::slice(self.table.layout, range.start.time))..Cursor::at(range.end.time.next());
+        let blocks =
+            Cursor::at(packed::slice(self.table.layout, range.start.time).start)..Cursor::at(range.end.time.next());
         let walk = RangePager::new(blocks, Bounds::TimesAndIds, self.is_reversed);
         PagePosition {
             partition,

@@ -55,14 +55,18 @@ pub type Request<'a> = SmallVec<PartitionWrite<'a>, 1>;
 
 pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
     let max_bytes = if layout.is_packed { FULL_BLOCK_BYTES } else { MAX_BATCH_BYTES };
-    let (mut runs, mut batches, mut partition) = (Vec::<BucketRows>::new(), Vec::<RowBatch>::new(), None);
+    let (mut runs, mut batches, mut last) = (Vec::<BucketRows>::new(), Vec::<RowBatch>::new(), None);
+    let mut slice = Time::MIN..Time::MIN;
     for (number, RowSummary { index, bucket, shard, time, bytes, is_deletion, ttl_seconds }) in
         rows.summaries().enumerate()
     {
         let more = ROW_OVERHEAD_BYTES + bytes;
-        let here = (bucket, shard, layout.is_packed.then(|| packed::slice(layout, time)), index);
-        let before = partition.replace(here);
-        if before.is_none_or(|before| (before.0, before.3) != (bucket, index)) {
+        if layout.is_packed && !slice.contains(&time) {
+            slice = packed::slice(layout, time);
+        }
+        let (run, place) = ((bucket, index), (shard, slice.start));
+        let before = last.replace((run, place)).filter(|before| before.0 == run);
+        if before.is_none() {
             let batches = batches.len()..batches.len();
             runs.push(BucketRows {
                 key: (index.into(), bucket),
@@ -72,8 +76,9 @@ pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
                 largest_row_bytes: 0,
             });
         }
+        let is_adjacent = before.is_some_and(|before| before.1 == place);
         match batches.last_mut() {
-            Some(RowBatch { rows, bytes }) if before == Some(here) && *bytes + more <= max_bytes => {
+            Some(RowBatch { rows, bytes }) if is_adjacent && *bytes + more <= max_bytes => {
                 (rows.end, *bytes) = (number + 1, *bytes + more)
             }
             _ => batches.push(RowBatch { rows: number..number + 1, bytes: more }),

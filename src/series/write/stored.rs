@@ -48,7 +48,7 @@ impl<'a> StoredRows<'a> {
     pub fn values(&self, number: usize, sender: &Sender<'_>) -> Values<'_> {
         let Some((id, block)) = self.blocks.get(number) else { return Values::Row(sender.capped(self.item(number))) };
         let first = sender.capped(self.item(self.batches[number].rows.start));
-        let address = Address { time: packed::slice(self.layout, first.address.time), id, ..first.address };
+        let address = Address { time: packed::slice(self.layout, first.address.time).start, id, ..first.address };
         Values::Block(Row { address, ..first }, block)
     }
 

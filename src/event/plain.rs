@@ -4,8 +4,8 @@ use wide::u8x16;
 
 use crate::schema::lanes::{at_most, to_escape};
 
-/// Returns what follows the string without escapes, or the number without sign or exponent, that `rest` begins with.
-/// `rest` is the end of `text`.
+/// Returns what follows the value that `rest` begins with, if that is a string without escapes, a number without an
+/// exponent, or a word. `rest` is the end of `text`.
 #[inline(always)]
 pub fn skip<'a>(text: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
     let (&first, mut inside) = rest.split_first()?;
@@ -17,17 +17,19 @@ pub fn skip<'a>(text: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
             }
         };
     }
-    let others = !sixteen_from(text, rest, |lanes| at_most(lanes - u8x16::splat(b'0'), 9));
+    let digits = if first == b'-' { inside } else { rest };
+    let others = !sixteen_from(text, digits, |lanes| at_most(lanes - u8x16::splat(b'0'), 9));
     let whole = others.trailing_zeros() as usize;
-    if whole == 0 || (first == b'0' && whole > 1) {
-        return None;
+    if whole == 0 {
+        return rest.strip_prefix(b"true").or(rest.strip_prefix(b"false")).or(rest.strip_prefix(b"null"));
     }
-    let length = match *rest.get(whole)? {
-        b',' | b'}' => return rest.get(whole..),
+    let length = match *digits.get(whole)? {
+        _ if digits[0] == b'0' && whole > 1 => return None,
+        b',' | b'}' => return digits.get(whole..),
         b'.' => (others & (others - 1)).trailing_zeros() as usize,
         _ => return None,
     };
-    rest.get(length..).filter(|after| length > whole + 1 && matches!(after, [b',' | b'}', ..]))
+    digits.get(length..).filter(|after| length > whole + 1 && matches!(after, [b',' | b'}', ..]))
 }
 
 /// Has a bit for each of the first 16 bytes of `rest` that passes the test, or none if `text` is shorter than that.
@@ -93,6 +95,11 @@ mod tests {
         let values = [
             "0",
             "0.5",
+            "-0",
+            "-12.5",
+            "true",
+            "false",
+            "null",
             "7",
             "120.25",
             "1790762640123",

@@ -181,6 +181,8 @@ impl<'a> JsonWalker<'a> {
             let name = if place == 0 { json.known_object() } else { json.next_key() }?;
             Ok(name.map_or(Next::End, |name| Next::Member(self.nodes[node].child(name))))
         })?;
+        // Python puts a space after each colon.
+        let end = end + usize::from(matches!((next, self.bytes.get(end)), (Next::Member(_), Some(b' '))));
         let leads = &mut self.leads[node];
         if place < MAX_LEADS && end - at <= MAX_LEAD {
             let text = &self.bytes[at..end];

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::format::parts::marker_shard;
 use crate::series::item::Version;
 use crate::series::{Item, Range, Table};
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 const PARTITIONS_AT_ONCE: usize = 32;
 const MAX_PAGE_ROWS: usize = 2048;
@@ -130,7 +130,12 @@ async fn hop_through(
         let answer =
             cassandra.session.execute_unpaged(before, values).await.map_err(|error| cassandra.failed(error))?;
         let page = cassandra.rows::<(CqlTimestamp, String, String, i64)>(answer)?;
-        let (is_last, longest_run) = (page.len() < rows, page.chunk_by(|a, b| a.1 == b.1).map(<[_]>::len).max());
+        let is_last = page.len() < rows;
+        let is_dense = page.chunk_by(|a, b| a.1 == b.1).any(|run| {
+            let [newest, oldest] = [&run[0], &run[run.len() - 1]].map(|row| Time::from_millis(row.0.0));
+            run.len() >= ROWS_WORTH_A_HOP
+                || (run.len() == rows && is_worth_a_hop(run.len(), newest - oldest, oldest - bucket.start))
+        });
         for (time, id, json, written_micros) in page {
             let time = Time::from_millis(time.0);
             has_taken &= place.0 == id;
@@ -143,7 +148,24 @@ async fn hop_through(
             return Ok(());
         }
         let cannot_hop = !has_taken && times.contains(&place.1) && place.1 > Time::MIN;
-        let is_sparse = cannot_hop || longest_run < Some(rows.min(ROWS_WORTH_A_HOP));
-        rows = if is_sparse { 2 * rows } else { 4 }.min(most_rows);
+        rows = if is_dense && !cannot_hop { 4 } else { 2 * rows }.min(most_rows);
+    }
+}
+
+/// Whether an id that has so many rows within `seen` is likely to have many more in the rest of its bucket.
+fn is_worth_a_hop(rows: usize, seen: Span, rest: Span) -> bool {
+    rest.times(rows as i64 - 1) >= seen.times(ROWS_WORTH_A_HOP as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_key_of_minutes_is_hopped_over_and_one_of_days_is_read_through() {
+        let minutes = |count: i64| Span::from_seconds(60 * count);
+        assert!(is_worth_a_hop(4, minutes(3), minutes(716)));
+        assert!(!is_worth_a_hop(4, minutes(200), minutes(500)));
+        assert!(!is_worth_a_hop(4, Span::DAY.times(3), Span::DAY.times(8)));
     }
 }

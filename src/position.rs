@@ -103,11 +103,6 @@ pub trait Headers {
     /// Passes on each name and value, in order.
     fn visit<'a>(&'a self, visitor: &mut HeaderVisitor<'a, '_>);
 
-    /// It may be false where that is not quick to tell.
-    fn is_empty(&self) -> bool {
-        false
-    }
-
     fn all(&self) -> Vec<Header> {
         let mut all = Vec::new();
         self.visit(&mut |name, value| all.push((String::from_utf8_lossy(name).into(), value.map(<[u8]>::to_vec))));
@@ -117,9 +112,7 @@ pub trait Headers {
     /// Of several headers with one name, the last counts.
     fn last_value(&self, name: &str) -> Option<&[u8]> {
         let mut last = None;
-        if !self.is_empty() {
-            self.visit(&mut |found, value| last = if found == name.as_bytes() { value } else { last });
-        }
+        self.visit(&mut |found, value| last = if found == name.as_bytes() { value } else { last });
         last
     }
 }

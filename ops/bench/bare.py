@@ -1,6 +1,6 @@
 """Makes a feature's writes with nothing but the store's own client, which is the least that they can cost the store.
 
-Redis gets only the commands that hold the samples. Tidemark's fence, expiry and indexes count as its overhead.
+Redis gets only the commands that hold the samples, in Tidemark's order. The fence, expiry and indexes count as overhead.
 """
 
 import itertools
@@ -21,6 +21,8 @@ PV_BATCH, QUANTILE_BATCH, MAX_MEMBERS = 125_000, 4_500, 2000
 BUCKET_MS = 10_000
 # An exact quantile's bins keep 7 of a float's 52 bits.
 DROPPED_BITS = 45
+
+flat = itertools.chain.from_iterable
 
 
 class View(NamedTuple):
@@ -53,7 +55,7 @@ def cells(topic: str, batch_size: int, key: Callable[[View], str]) -> Iterator[t
 
 def pv_commands(topic: str) -> Commands:
     for page, _, cell in cells(topic, PV_BATCH, lambda view: view.page):
-        yield "ZADD", f"bare:pv:{page}", *(word for view in cell for word in (view.time, view.record))
+        yield "ZADD", f"bare:pv:{page}", *flat(sorted(((view.time, view.record) for view in cell), reverse=True))
 
 
 def quantile_commands(topic: str) -> Commands:
@@ -61,8 +63,8 @@ def quantile_commands(topic: str) -> Commands:
         bins = Counter(int.from_bytes(struct.pack(">d", view.latency)) >> DROPPED_BITS for view in cell)
         yield from (("HINCRBY", f"bare:quantile:b:{bucket}", number, count) for number, count in bins.items())
         samples = [(view, f"{view.time}:{view.latency}:{view.record}") for view in cell]
-        yield "ZADD", "bare:quantile:v", *(word for view, member in samples for word in (view.latency, member))
-        yield "ZADD", "bare:quantile:ts", *(word for view, member in samples for word in (view.time, member))
+        yield "ZADD", "bare:quantile:v", *flat(sorted((view.latency, member) for view, member in samples))
+        yield "ZADD", "bare:quantile:ts", *flat(sorted((view.time, member) for view, member in samples))
 
 
 def piped(commands: Commands) -> Seconds:

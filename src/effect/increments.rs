@@ -98,10 +98,10 @@ impl Increment {
 
     /// Reads what adding `item` will touch, and returns a number that means nothing.
     #[inline]
-    pub fn touch<'a>(&self, item: impl FnOnce() -> &'a str) -> usize {
+    pub fn touch(&self, item: &str) -> usize {
         match self {
             Increment::Uv(visitors) => visitors.0.last().map_or(0, |byte| (*byte).into()),
-            Increment::Topk(scores) => scores.contains_key(item()).into(),
+            Increment::Topk(scores) => scores.contains_key(item).into(),
             _ => 0,
         }
     }

@@ -62,8 +62,6 @@ pub struct AnalyzerPreAggregator {
     reading: Option<AnalyzerInput>,
     waiting: Vec<BufferedInput>,
     texts: String,
-    /// The texts of the event at hand start here.
-    texts_start: usize,
     /// The last event was in the bucket that starts at this time.
     recent_bucket: Time,
     /// The open increment batch begins at these offsets, one for each source.
@@ -101,7 +99,6 @@ impl AnalyzerPreAggregator {
             reading: None,
             waiting: Vec::new(),
             texts: String::new(),
-            texts_start: 0,
             recent_bucket: Time::MIN.floor(analyzer.bucket),
             fences,
             cells: Vec::new(),
@@ -123,6 +120,12 @@ impl AnalyzerPreAggregator {
             .push((reset.item.clone(), partitions.map(before).collect()));
     }
 
+    /// The texts of the event at hand start here.
+    #[inline(always)]
+    fn texts_start(&self) -> usize {
+        self.waiting.last().map_or(0, |last| last.item_end)
+    }
+
     /// Takes what the analyzer needs from the event, and changes nothing yet.
     #[inline(always)]
     fn read(&mut self, event: &Event<'_>) {
@@ -130,8 +133,8 @@ impl AnalyzerPreAggregator {
         if !self.predicate.passes(event) {
             return;
         }
+        self.texts.truncate(self.texts_start());
         let texts = &mut self.texts;
-        texts.truncate(self.texts_start);
         let has_key = match self.key {
             Some(slot) => write_text(event, slot, texts),
             None => {
@@ -161,7 +164,7 @@ impl AnalyzerPreAggregator {
         };
         time.raise(&mut self.newest);
         latest.inspect(|latest| latest.raise(&mut self.latest));
-        let key = self.texts_start..key_end;
+        let key = self.texts_start()..key_end;
         if !self.resets.is_empty() && self.is_forgotten(key.clone(), source, offset) {
             return;
         }
@@ -171,8 +174,7 @@ impl AnalyzerPreAggregator {
         if !(Span::ZERO..self.bucket).contains(&(time - self.recent_bucket)) {
             self.recent_bucket = time.floor(self.bucket);
         }
-        self.texts_start = self.texts.len();
-        let (item_end, bucket) = (self.texts_start, self.recent_bucket);
+        let (item_end, bucket) = (self.texts.len(), self.recent_bucket);
         self.waiting.push(BufferedInput { key, item_end, weight, value, time, bucket });
         if self.waiting.len() == LOOKUP_GROUP_SIZE {
             self.add_waiting();
@@ -196,7 +198,7 @@ impl AnalyzerPreAggregator {
         let guessed = || guesses.iter().zip(&*waiting).filter_map(|(guess, one)| Some((guess.among(cells)?, one)));
         black_box(guessed().map(|(cell, _)| cell.key.len() + cell.events as usize).sum::<usize>());
         if matches!(self.kind, AnalyzerKind::Uv | AnalyzerKind::Topk) {
-            black_box(guessed().map(|(cell, one)| cell.change.touch(|| item(one))).sum::<usize>());
+            black_box(guessed().map(|(cell, one)| cell.change.touch(item(one))).sum::<usize>());
         }
 
         let has_members = self.keeps_samples || self.kind == AnalyzerKind::Uv;
@@ -251,7 +253,6 @@ impl AnalyzerPreAggregator {
             }
         }
         waiting.clear();
-        self.texts_start = 0;
     }
 
     pub fn is_full(&self) -> bool {

@@ -65,10 +65,16 @@ impl Picked {
         self.millis = None;
     }
 
-    /// Takes the text from `start` on as a path's value. JSON has no NaN or infinity, so those are unusual.
+    /// Takes the text from `start` on as a path's value.
+    #[inline(always)]
+    fn keep(&mut self, index: usize, start: usize) {
+        self.found[index] = start..self.text.len();
+    }
+
+    /// Keeps a value of any type. JSON has no NaN or infinity, so those are unusual.
     #[inline(always)]
     pub(super) fn note(&mut self, index: usize, start: usize) -> Option<()> {
-        self.found[index] = start..self.text.len();
+        self.keep(index, start);
         (!matches!(self.text.last(), Some(b'N' | b'y'))).then_some(())
     }
 
@@ -80,7 +86,7 @@ impl Picked {
         } else {
             self.write_any_text(text)?;
         }
-        self.found[index] = start..self.text.len();
+        self.keep(index, start);
         Some(())
     }
 
@@ -91,8 +97,9 @@ impl Picked {
 
     #[inline(always)]
     pub(super) fn note_time(&mut self, index: usize, millis: i64) -> Option<()> {
-        (self.millis, self.found[index]) = (Some(millis), self.text.len()..self.text.len() + 1);
+        self.millis = Some(millis);
         self.text.push(b'0');
+        self.keep(index, self.text.len() - 1);
         Some(())
     }
 
@@ -109,7 +116,7 @@ impl Picked {
     pub(super) fn note_integer(&mut self, index: usize, number: i64) -> Option<()> {
         let start = self.text.len();
         write_integer(number, &mut self.text);
-        self.found[index] = start..self.text.len();
+        self.keep(index, start);
         Some(())
     }
 }

@@ -38,6 +38,7 @@ pub struct Table {
     /// The first statement reads forwards, and the second backwards.
     pub(super) list_buckets: [PreparedStatement; 2],
     find_entries: OnceCell<PreparedStatement>,
+    list_partitions: OnceCell<PreparedStatement>,
     reads: RowReads,
     /// Only the parts of a split bucket are merged by write timestamp, which costs Cassandra more to give.
     reads_with_write_times: OnceCell<RowReads>,
@@ -87,6 +88,7 @@ impl Table {
             put_bucket,
             list_buckets: [buckets, buckets_back],
             find_entries: OnceCell::new(),
+            list_partitions: OnceCell::new(),
             reads,
             reads_with_write_times: OnceCell::new(),
             write_time_reads: OnceCell::new(),
@@ -106,6 +108,15 @@ impl Table {
         let buckets = self.cassandra.qualified(&self.name.buckets);
         let cql = format!("SELECT bucket FROM {buckets} WHERE name = ? AND idx = ? AND bucket IN ?");
         self.find_entries.get_or_try_init(|| self.cassandra.prepare(cql)).await
+    }
+
+    pub(super) async fn list_partitions(&self) -> Result<&PreparedStatement> {
+        let cql = format!(
+            "SELECT time, id, item FROM {} WHERE idx = ? AND bucket IN ? AND shard IN ? \
+             AND (time, id) >= (?, ?) AND (time, id) < (?, ?) LIMIT ?",
+            self.cassandra.qualified(&self.name.rows)
+        );
+        self.list_partitions.get_or_try_init(|| self.cassandra.prepare(cql)).await
     }
 
     /// While nothing is being filled, it is read at most once a second.

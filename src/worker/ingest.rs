@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::{BoxFuture, join_all, try_join_all};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::backoff::Backoff;
@@ -121,10 +121,9 @@ impl Stage for IngestStage {
 async fn keep_sweeping(services: Arc<Services>, stream: Stream) {
     while services.config.analyzers_of(&stream).next().is_some() {
         tokio::time::sleep(SWEEP_EVERY.into()).await;
-        for analyzer in services.config.analyzers_of(&stream) {
-            // The writes report a Redis that is down, and the next round tries again.
-            services.analyzers[&analyzer.name].sweep().await.ok();
-        }
+        // The writes report a Redis that is down, and the next round tries again.
+        join_all(services.config.analyzers_of(&stream).map(|analyzer| services.analyzers[&analyzer.name].sweep()))
+            .await;
     }
 }
 

@@ -17,6 +17,8 @@ pub enum Mode {
     SwallowReplyTo(&'static str),
     /// Cuts each connection at a request that holds this text.
     CutAt(&'static str),
+    /// Counts how often requests hold this text.
+    Count(&'static str),
     /// In every reply, puts the second bytes in place of the first. They must be as many.
     Rewrite(&'static [u8], &'static [u8]),
 }
@@ -25,6 +27,7 @@ struct State {
     mode: Mode,
     sockets: Vec<TcpStream>,
     swallowed: usize,
+    counted: usize,
     server_port: u16,
 }
 
@@ -36,7 +39,13 @@ pub struct Proxy {
 impl Proxy {
     pub fn to(server_port: u16) -> Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let state = Arc::new(Mutex::new(State { mode: Mode::Pass, sockets: Vec::new(), swallowed: 0, server_port }));
+        let state = Arc::new(Mutex::new(State {
+            mode: Mode::Pass,
+            sockets: Vec::new(),
+            swallowed: 0,
+            counted: 0,
+            server_port,
+        }));
         let proxy = Proxy { port: listener.local_addr().unwrap().port(), state: state.clone() };
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().filter(|_| state.lock().unwrap().mode != Mode::Down) {
@@ -72,6 +81,11 @@ impl Proxy {
         self.state.lock().unwrap().sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
+    /// Returns the count since the last call.
+    pub fn take_count(&self) -> usize {
+        std::mem::take(&mut self.state.lock().unwrap().counted)
+    }
+
     /// How many replies were swallowed, or requests cut.
     pub fn swallowed(&self) -> usize {
         self.state.lock().unwrap().swallowed
@@ -98,6 +112,7 @@ fn pump(mut from: TcpStream, mut to: TcpStream, is_request: bool, state: &Mutex<
                 from.shutdown(Shutdown::Both).ok();
                 break;
             }
+            Mode::Count(text) if is_request => state.counted += memchr::memmem::find_iter(bytes, text).count(),
             Mode::Rewrite(old, new) if !is_request => {
                 while let Some(at) = find(bytes, old) {
                     bytes[at..at + old.len()].copy_from_slice(new);

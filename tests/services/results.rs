@@ -12,6 +12,7 @@ use tidemark::{Span, Time};
 
 use crate::harness::*;
 use crate::naive;
+use crate::proxy::{Mode, Proxy};
 
 const START: i64 = 1_569_837_600_000;
 const MINUTE: i64 = 60_000;
@@ -110,6 +111,24 @@ fn latest_top_and_fill_agree_with_the_events_through_every_interface() {
         let words = ["query", "window", "w"].into_iter().chain(options.split(' '));
         assert!(shop.refusal(&Vec::from_iter(words)).contains(cause), "{options}");
     }
+}
+
+#[test]
+fn the_newest_of_many_rare_keys_are_found_without_a_request_for_each() {
+    const DAY: i64 = 1440 * MINUTE;
+    let mut shop = Deployment::new(1, "time = 'ts'\n[window.w]\ntumbling = '1d'\nkey = 'k'");
+    let event = |day: i64, key: i64| json!({ "ts": START + day * DAY, "k": format!("rare key {key:04}") });
+    shop.send_all((0..5).flat_map(|day| (0..8000).map(move |key| event(day, key))).chain([event(30, 0)]));
+    shop.catch_up();
+    let proxy = Proxy::to(shop.cassandra_port);
+    shop.cassandra_port = proxy.port;
+    let results = block_on(Results::open(&shop.config(), "w")).unwrap();
+
+    proxy.set(Mode::Count("rare key"));
+    let (newest, requests) = (read(results.latest(None, Range::all())), proxy.take_count());
+    let days = newest.iter().map(|record| (naive::bounds(record).1 - START).div_euclid(DAY) + 1);
+    assert!(days.eq([30].into_iter().chain([4; 7999])));
+    assert!((1..2000).contains(&requests), "{requests} requests named a key");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use tidemark::Time;
 use tidemark::series::{Range, Series};
 
 use crate::harness::*;
+use crate::proxy::{Mode, Proxy};
 
 const START: i64 = 1_387_072_974_000;
 
@@ -143,6 +144,37 @@ fn a_cursor_outlives_its_item_and_stays_in_range_and_a_rewind_reads_afresh(layou
         block_on(items.parsed::<Thing>().try_collect::<Vec<_>>()).unwrap(),
         [0, 1, 2, 4].map(|n| things[n].clone())
     );
+}
+
+#[test]
+fn small_buckets_share_requests_and_a_full_or_heavy_one_among_them_is_read_whole() {
+    const OWNER: &str = "in each request";
+    let mut deployment = Deployment::new(1, &format!("{THINGS}[series.s]\nbucket = '1s'\nshards = 4\nindex = 'owner'"));
+    let proxy = Proxy::to(deployment.cassandra_port);
+    deployment.cassandra_port = proxy.port;
+    let (series, random) = (open(&deployment, "s"), &mut fastrand::Rng::with_seed(1));
+    let mut things = Vec::new();
+    for bucket in 0..1000 {
+        let count = [(300, 60), (500, 128), (700, 2000)].iter().find(|full| full.0 == bucket).map_or(3, |full| full.1);
+        things.extend((0..count).map(|n| thing(START + bucket * 1000 + random.i64(0..3), &n.to_string(), OWNER)));
+    }
+    let heavy = json!({ "ts": START + 900_000, "id": "heavy", "owner": OWNER, "text": "x".repeat(50_000) });
+    block_on(series.put(&heavy)).unwrap();
+    block_on(series.put_all(&things)).unwrap();
+    things.push(thing(START + 900_000, "heavy", OWNER));
+    things.sort();
+
+    proxy.set(Mode::Count(OWNER));
+    let all = Range::all().index(OWNER);
+    assert!(read(&series, all.clone()) == things);
+    let requests = proxy.take_count();
+    assert!((200..1000).contains(&requests), "{requests} requests for 4,000 partitions");
+    assert!(read(&series, all.clone().reversed()).iter().rev().eq(&things));
+    let (from, to) = (START + 290_001, START + 510_002);
+    let range = all.from(Time::from_millis(from)).to(Time::from_millis(to));
+    let part: Vec<_> = things.iter().filter(|thing| (from..to).contains(&thing.ts)).cloned().collect();
+    assert!(read(&series, range.clone()) == part);
+    assert!(in_pages_of_ten(&series, &range.reversed()).iter().rev().eq(&part));
 }
 
 #[test]

@@ -23,6 +23,9 @@ use crate::time::{Span, Time};
 
 const HISTOGRAMS_AT_ONCE: usize = 64;
 const SCANS_AT_ONCE: usize = 32;
+// A member is `time:value:record`.
+const TIME_PART: usize = 0;
+const VALUE_PART: usize = 1;
 
 /// How many samples each bin has.
 type Histogram = BTreeMap<i32, u64>;
@@ -118,18 +121,25 @@ impl Quantile {
     }
 }
 
+/// Appends the arguments of a `ZADD`. Each member's score is one of its own parts.
+fn pack_members(members: &[(Time, f64, String)], part: usize, to: &mut Vec<u8>) {
+    pack_list(2 * members.len(), to);
+    for (.., member) in members {
+        pack_bytes(member.split(':').nth(part).expect("it was just written").as_bytes(), to);
+        pack_bytes(member.as_bytes(), to);
+    }
+}
+
 #[async_trait]
 impl AnalyzerBackend for Quantile {
     fn lua(&self) -> &'static str {
         "TYPES = keys and { 'none', 'zset', 'zset' } or { 'none' }
          apply = function(name, packed)
-           local bins, samples = cmsgpack.unpack(packed)
+           local bins, by_value, by_time = cmsgpack.unpack(packed)
            for at = 1, #bins, 2 do call('HINCRBY', ARGV[name], bins[at], bins[at + 1]) end
-           if #samples == 0 then return end
-           local scores = #samples / 3
-           call('ZADD', ARGV[name + 1], unpack(samples, 1, 2 * scores))
-           for sample = 1, scores do samples[2 * sample - 1] = samples[2 * scores + sample] end
-           call('ZADD', ARGV[name + 2], unpack(samples, 1, 2 * scores))
+           if #by_value == 0 then return end
+           call('ZADD', ARGV[name + 1], unpack(by_value))
+           call('ZADD', ARGV[name + 2], unpack(by_time))
          end
          trim = keys and function(name, finish, most) return trim_samples(ARGV[name + 2], ARGV[name + 1], finish, most) end"
     }
@@ -151,14 +161,14 @@ impl AnalyzerBackend for Quantile {
             pack(bin, to);
             pack(count, to);
         }
-        // Each value goes with its member. The times follow, and take the values' places for the second set.
-        pack_list(3 * samples.len(), to);
-        for Sample { time, value, record } in samples {
-            let value = value.to_compact_string();
-            pack_bytes(value.as_bytes(), to);
-            pack_bytes(format!("{}:{value}:{record}", time.millis()).as_bytes(), to);
-        }
-        samples.iter().for_each(|sample| pack(sample.time.millis(), to));
+        let mut members = Vec::from_iter(samples.iter().map(|Sample { time, value, record }| {
+            (*time, *value, format!("{}:{}:{record}", time.millis(), value.to_compact_string()))
+        }));
+        // In order, each member's place is near the last one's, which is then in Redis's cache.
+        members.sort_unstable_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)));
+        pack_members(&members, VALUE_PART, to);
+        members.sort_unstable_by_key(|(time, ..)| *time);
+        pack_members(&members, TIME_PART, to);
     }
 
     async fn read(&self, redis: &Redis, scopes: &[Scope<'_>]) -> Result<Vec<Value>> {

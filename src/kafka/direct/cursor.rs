@@ -47,6 +47,10 @@ impl Cursor {
         }
     }
 
+    pub fn is_at_end(&self) -> bool {
+        self.leader.is_some() && self.reported_end == Some(self.offset)
+    }
+
     pub fn request(&self, usual_bytes: usize) -> FetchPartition {
         let bytes = usual_bytes.max(self.batch_bytes + self.batch_bytes / 4);
         FetchPartition::default()

@@ -25,6 +25,9 @@ use crate::{Error, Result};
 
 /// A broker holds a fetch for this long while it has nothing to send.
 const MAX_WAIT_MILLIS: i32 = 200;
+/// It holds it for this long where every partition is known to be read to its end, so that an idle worker seldom wakes.
+/// A partition that moves to that broker waits for as long.
+const MAX_WAIT_AT_END_MILLIS: i32 = 500;
 const READ_COMMITTED: i8 = 1;
 const LOOK_FOR_MISSING_LEADERS_EVERY: Duration = Duration::from_millis(100);
 /// A leader that is cut off from the other brokers does not learn that it has been replaced.
@@ -188,8 +191,9 @@ impl Fetcher {
             bytes += partition.partition_max_bytes as usize;
             topics.last_mut().expect("it was just added").partitions.push(partition);
         }
+        let is_at_end = self.cursors.iter().all(Cursor::is_at_end);
         let request = FetchRequest::default()
-            .with_max_wait_ms(MAX_WAIT_MILLIS)
+            .with_max_wait_ms(if is_at_end { MAX_WAIT_AT_END_MILLIS } else { MAX_WAIT_MILLIS })
             .with_min_bytes(1)
             .with_max_bytes(bytes.min(self.spec.fetch_bytes) as i32)
             .with_isolation_level(READ_COMMITTED)

@@ -144,15 +144,21 @@ fn next_record<'a, 'b: 'a>(
 /// A count, and then each header's name and value.
 struct PackedHeaders<'a>(&'a [u8]);
 
-impl Headers for PackedHeaders<'_> {
-    fn visit<'a>(&'a self, visitor: &mut HeaderVisitor<'a, '_>) {
+impl<'a> PackedHeaders<'a> {
+    fn iter(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
         let mut input = Input(self.0);
         let count = input.short_zigzag().unwrap_or(0);
-        let headers = (0..count).map_while(|_| Some((input.optional_bytes()??, input.optional_bytes()?)));
-        headers.for_each(|(name, value)| visitor(name, value));
+        (0..count).map_while(move |_| Some((input.optional_bytes()??, input.optional_bytes()?)))
+    }
+}
+
+impl Headers for PackedHeaders<'_> {
+    fn visit<'a>(&'a self, visitor: &mut HeaderVisitor<'a, '_>) {
+        self.iter().for_each(|(name, value)| visitor(name, value));
     }
 
-    fn is_empty(&self) -> bool {
-        self.0 == [0]
+    /// Each record with a schema asks for this, so it goes without a visitor.
+    fn last_value(&self, name: &str) -> Option<&[u8]> {
+        self.iter().filter(|(found, _)| *found == name.as_bytes()).last()?.1
     }
 }

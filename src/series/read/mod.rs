@@ -1,12 +1,14 @@
 //! Reading a series. `scan` merges buckets, parts and shards, which `request` reads a page at a time.
 
 mod buckets;
+mod head;
 mod index_pager;
 mod newest;
 mod pager;
 mod request;
 mod scan;
 mod slice_merger;
+mod small_buckets;
 
 use std::pin::Pin;
 use std::sync::Arc;

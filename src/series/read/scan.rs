@@ -2,7 +2,6 @@
 //!
 //! A part is opened only once the read reaches its times, so a long read holds pages of few parts at once.
 
-use std::cmp::Ordering;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
@@ -11,7 +10,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Runs;
 use super::buckets::{Bucket, Buckets, LaterPart};
+use super::head::Head;
 use super::request::{Page, PagePosition, PageSize, Partition, ReadRequest};
+use super::small_buckets::SmallBuckets;
 use crate::Result;
 use crate::event::MAX_EVENT_BYTES;
 use crate::format::parts::marker_shard;
@@ -49,12 +50,16 @@ struct Shard {
     next: Option<AbortOnDropHandle<Result<Page>>>,
 }
 
-/// The next item of one shard. The heap's greatest is the one to return first.
-struct Head {
-    version: Version,
-    shard: usize,
-    is_packed: bool,
-    is_reversed: bool,
+/// What has been asked for before the read reaches it.
+enum Ahead {
+    Bucket(Vec<Shard>),
+    Small(SmallBuckets),
+}
+
+impl Ahead {
+    fn buckets(&self) -> usize {
+        if let Ahead::Small(small) = self { small.buckets.len() } else { 1 }
+    }
 }
 
 pub struct Scan {
@@ -62,9 +67,11 @@ pub struct Scan {
     left: u64,
     buckets: Buckets,
     /// Each with the most that its first pages can weigh.
-    ahead: VecDeque<(Vec<Shard>, usize)>,
+    ahead: VecDeque<(Ahead, usize)>,
     /// The count starts at zero, so that a short read fetches only what it returns.
     buckets_ahead: usize,
+    /// It ends when a request for several partitions fails, as one does under a guardrail or among many tombstones.
+    may_share_requests: bool,
     shards: Vec<Shard>,
     /// The current bucket's parts that the read has not reached. The next is last.
     unopened: Vec<LaterPart>,
@@ -86,6 +93,7 @@ impl Scan {
             query: query.into(),
             ahead: VecDeque::new(),
             buckets_ahead: if is_history { HISTORY_BUCKETS_AHEAD } else { 0 },
+            may_share_requests: true,
             shards: Vec::new(),
             unopened: Vec::new(),
             heads: BinaryHeap::new(),
@@ -170,24 +178,79 @@ impl Scan {
         self.shard_numbers().chain(markers).map(shard).collect()
     }
 
-    async fn enter_next_bucket(&mut self) -> Result<bool> {
+    fn open_first_part(&self, bucket: Bucket) -> (Ahead, usize) {
+        let count = self.shard_numbers().len();
+        (Ahead::Bucket(self.open(bucket, bucket.start, count)), self.page_size(bucket, count).max_bytes * count)
+    }
+
+    /// Judges the next buckets by the one that has just been read.
+    async fn fetch_ahead(&mut self) -> Result<()> {
+        let mut buckets_a_request = 0;
         if !self.shards.is_empty() {
-            let by_memory = AHEAD_BYTES / self.bucket_bytes.clamp(1, PAGE_BYTES * self.shards.len());
-            self.buckets_ahead =
-                (2 * self.buckets_ahead + 1).min(by_memory).min(MAX_REQUESTS_AHEAD / self.shards.len());
+            let partitions = self.shards.len().max(self.shard_numbers().len());
+            let by_memory = AHEAD_BYTES / self.bucket_bytes.clamp(1, PAGE_BYTES * partitions);
+            self.buckets_ahead = (2 * self.buckets_ahead + 1).min(by_memory).min(MAX_REQUESTS_AHEAD / partitions);
             // Pages that are larger than their buckets would only take up the room of other requests.
-            self.page_rows = self.page_rows.min(FIRST_PAGE_ROWS.max(2 * self.bucket_items / self.shards.len()));
+            self.page_rows = self.page_rows.min(FIRST_PAGE_ROWS.max(2 * self.bucket_items / partitions));
+            if self.may_share_requests {
+                // The first bucket may have been read only in part, so it says nothing of their size.
+                let wanted = (self.left as usize / self.bucket_items.max(1)).min(self.buckets_ahead.saturating_sub(1));
+                buckets_a_request = self.query.buckets_a_request(self.bucket_items).min(wanted);
+            }
         }
-        while self.ahead.len() <= self.buckets_ahead
+        while self.ahead.iter().map(|(ahead, _)| ahead.buckets()).sum::<usize>() <= self.buckets_ahead
             && self.ahead.iter().map(|(_, bytes)| bytes).sum::<usize>() < MAX_AHEAD_BYTES
-            && let Some(bucket) = self.buckets.next(&self.query).await?
         {
-            let count = self.shard_numbers().len();
-            let bytes = self.page_size(bucket, count).max_bytes * count;
-            self.ahead.push_back((self.open(bucket, bucket.start, count), bytes));
+            let (mut small, mut other) = (Vec::new(), None);
+            while other.is_none()
+                && small.len() < buckets_a_request.max(1)
+                && let Some(bucket) = self.buckets.next(&self.query).await?
+            {
+                match buckets_a_request > 0 && self.query.may_share_request(&bucket) {
+                    true => small.push(bucket),
+                    false => other = Some(bucket),
+                }
+            }
+            if small.is_empty() && other.is_none() {
+                break;
+            }
+            if !small.is_empty() {
+                let bytes = self.query.max_shared_bytes(small.len());
+                self.ahead.push_back((Ahead::Small(SmallBuckets::fetch(&self.query, small)), bytes));
+            }
+            self.ahead.extend(other.map(|bucket| self.open_first_part(bucket)));
         }
-        let Some((shards, _)) = self.ahead.pop_front() else { return Ok(false) };
-        (self.shards, self.bucket_bytes, self.bucket_items) = (shards, 0, 0);
+        Ok(())
+    }
+
+    /// Small buckets that came together count as one, with a single shard.
+    async fn take_ahead(&mut self) -> Option<Vec<Shard>> {
+        (self.bucket_bytes, self.bucket_items) = (0, 0);
+        loop {
+            let SmallBuckets { buckets, answer } = match self.ahead.pop_front()?.0 {
+                Ahead::Bucket(shards) => return Some(shards),
+                Ahead::Small(small) => small,
+            };
+            match answer.await {
+                Ok(Ok(Some(items))) => {
+                    self.bucket_items = items.len().div_ceil(buckets.len());
+                    return Some(vec![Shard { bucket: buckets[0], items: items.into_iter(), next: None }]);
+                }
+                Ok(Ok(None)) => {}
+                // The requests for single partitions report a failure that lasts.
+                failure => {
+                    tracing::debug!("reading single partitions after {:?}", failure.map(Result::err));
+                    self.may_share_requests = false;
+                }
+            }
+            buckets.into_iter().rev().for_each(|bucket| self.ahead.push_front(self.open_first_part(bucket)));
+        }
+    }
+
+    async fn enter_next_bucket(&mut self) -> Result<bool> {
+        self.fetch_ahead().await?;
+        let Some(shards) = self.take_ahead().await else { return Ok(false) };
+        self.shards = shards;
         let mut parts = self.shards[0].bucket.later_parts(&self.query).await?;
         parts.sort_unstable_by_key(|part| self.entry_time(part));
         if !self.query.is_reversed {
@@ -257,38 +320,3 @@ impl Scan {
         }
     }
 }
-
-impl Head {
-    fn place(&self) -> (Time, &String) {
-        (self.version.item.time, &self.version.item.id)
-    }
-
-    /// The greater of two writes of one item stands. A tie ends as it would within one partition.
-    fn cmp_writes(&self, other: &Head) -> Ordering {
-        let by_json = self.version.item.json.cmp(&other.version.item.json);
-        let by_json = if self.is_packed { by_json.reverse() } else { by_json };
-        let rank = |version: &Version| (version.written_micros, version.is_deletion());
-        rank(&self.version).cmp(&rank(&other.version)).then(by_json)
-    }
-}
-
-impl Ord for Head {
-    fn cmp(&self, other: &Head) -> Ordering {
-        let order = self.place().cmp(&other.place());
-        if self.is_reversed { order } else { order.reverse() }.then_with(|| self.cmp_writes(other))
-    }
-}
-
-impl PartialOrd for Head {
-    fn partial_cmp(&self, other: &Head) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Head {
-    fn eq(&self, other: &Head) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Head {}

@@ -64,8 +64,8 @@ pub fn cut(rows: &Rows, layout: Layout) -> (Vec<BucketRows>, Vec<RowBatch>) {
         if layout.is_packed && !slice.contains(&time) {
             slice = packed::slice(layout, time);
         }
-        let (run, place) = ((bucket, index), (shard, slice.start));
-        let before = last.replace((run, place)).filter(|before| before.0 == run);
+        let (key, place) = ((bucket, index), (shard, slice.start));
+        let before = last.replace((key, place)).filter(|before| before.0 == key);
         if before.is_none() {
             let batches = batches.len()..batches.len();
             runs.push(BucketRows {

@@ -55,7 +55,7 @@ def cells(topic: str, batch_size: int, key: Callable[[View], str]) -> Iterator[t
 
 def pv_commands(topic: str) -> Commands:
     for page, _, cell in cells(topic, PV_BATCH, lambda view: view.page):
-        yield "ZADD", f"bare:pv:{page}", *flat(sorted(((view.time, view.record) for view in cell), reverse=True))
+        yield "ZADD", f"bare:pv:{page}", *flat((view.time, view.record) for view in cell)
 
 
 def quantile_commands(topic: str) -> Commands:

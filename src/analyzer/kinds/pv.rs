@@ -1,10 +1,7 @@
 //! `pv`: a sorted set of each page's views by time, at `<prefix>:pv:<page>`. It counts to the millisecond.
 
-use std::cmp::Reverse;
-
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use itertools::Itertools;
 
 use crate::Result;
 use crate::analyzer::backend::{AnalyzerBackend, Scope, count_by_time, pack, pack_bytes};
@@ -45,8 +42,7 @@ impl AnalyzerBackend for PageViews {
 
     fn encode(&self, change: &Increment, to: &mut Vec<u8>) {
         let Increment::Pv(views) = change else { unreachable!("a cell is of its analyzer's kind") };
-        // Redis finds each place near the last in a large set, and steps over none of the new members in a small one.
-        for view in views.iter().sorted_unstable_by_key(|view| Reverse(view.time)) {
+        for view in views {
             pack(view.time.millis(), to);
             pack_bytes(view.record.as_bytes(), to);
         }

@@ -22,6 +22,9 @@ const FRESH: Span = Span::from_millis(500);
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 /// A record ends this wait at once. A rebalance does not.
 const QUIET_WAIT: Duration = Duration::from_millis(100);
+/// Waking is most of what an idle worker does, so it waits longer once nothing has come for a while.
+const RESTING_WAIT: Duration = Duration::from_millis(250);
+const RESTS_AFTER: Duration = Duration::from_secs(3);
 
 /// What a stage's open batch holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +62,7 @@ pub enum Action {
 /// The policy's times are on a monotonic clock, and may count from any moment.
 #[derive(Default)]
 pub struct FlushPolicy {
+    empty_since: Option<Duration>,
     filling_since: Option<Duration>,
     rows_sent_at: Option<Duration>,
     unsent_since: Option<Duration>,
@@ -92,8 +96,10 @@ impl FlushPolicy {
     /// The caller must carry the action out. `state` comes from [`FlushPolicy::escalate`].
     pub fn next_action(&mut self, state: BatchState, unacknowledged: Unacknowledged, now: Duration) -> Action {
         if state == BatchState::Empty {
-            return Action::Read(QUIET_WAIT);
+            let empty_for = now - *self.empty_since.get_or_insert(now);
+            return Action::Read(if empty_for < RESTS_AFTER { QUIET_WAIT } else { RESTING_WAIT });
         }
+        self.empty_since = None;
         let filling_since = *self.filling_since.get_or_insert(now);
         let age = now - self.rows_sent_at.unwrap_or(filling_since);
         let has_backlog = self.has_backlog.contains(&true);
@@ -161,6 +167,13 @@ mod tests {
         let records = [(100, Filling, NONE, BUSY), (119, Filling, NONE, BUSY), (120, Filling, NONE, Flush)];
         let offsets = [(130, OnlyOffsets, NONE, BUSY), (329, OnlyOffsets, NONE, BUSY), (330, OnlyOffsets, NONE, Flush)];
         assert_timeline(0, &[&[(0, Empty, NONE, Read(QUIET_WAIT))][..], &records, &offsets].concat());
+    }
+
+    #[test]
+    fn a_stage_wakes_less_often_after_three_empty_seconds_until_something_comes() {
+        let (quiet, resting) = (Read(QUIET_WAIT), Read(RESTING_WAIT));
+        let empty = [(500, Empty, NONE, quiet), (3499, Empty, NONE, quiet), (3500, Empty, NONE, resting)];
+        assert_timeline(0, &[&empty[..], &[(3600, Full, NONE, Flush), (3601, Empty, NONE, quiet)]].concat());
     }
 
     #[test]
